@@ -1,0 +1,33 @@
+"""Long-horizon reinforcement learning in JAX.
+
+Importing the package registers its environments with Gymnasium. JAX itself loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from jaxrl_hier._errors import NonFiniteError, UsageError
+
+if TYPE_CHECKING:
+    from jaxrl_hier.run import Policy, evaluate, load_policy, presets, train
+
+__version__ = "0.1.0"
+__all__ = ["NonFiniteError", "Policy", "UsageError", "evaluate", "load_policy", "presets", "train"]
+
+gymnasium.register(
+    "jaxrl_hier/PointMaze-v0",
+    entry_point="jaxrl_hier.envs._point_maze:PointMazeEnv",
+    max_episode_steps=500,
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(importlib.import_module("jaxrl_hier.run"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,7 @@
+"""`python -m jaxrl_hier` is `jaxrl-hier`."""
+
+import sys
+
+from jaxrl_hier.run._cli import main
+
+sys.exit(main())

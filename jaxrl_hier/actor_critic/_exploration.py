@@ -1,0 +1,23 @@
+"""Noise on deterministic actions, for exploring and for smoothing targets."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl_hier.core import Bounds
+
+
+def gaussian_noise(
+    key: jax.Array, action: jax.Array, bounds: Bounds, *, std: ArrayLike, clip: ArrayLike = jnp.inf
+) -> jax.Array:
+    """Return action + half_width · clip(std · ε, ±clip), clipped to the box, `[..., A]`.
+
+    `std` and `clip` are scalars or `[A]`, in half-widths of the box. Every element has its own ε.
+    """
+    noise = jnp.clip(std * jax.random.normal(key, action.shape), jnp.negative(clip), clip)
+    return bounds.clip(action + bounds.half_width * noise)
+
+
+def noise_decay(step: ArrayLike, *, rate: float, period: float, floor: float) -> jax.Array:
+    """Return the factor max(rate^(step / period), floor)."""
+    return jnp.maximum(rate ** (jnp.asarray(step) / period), floor)

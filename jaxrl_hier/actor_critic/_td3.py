@@ -1,0 +1,218 @@
+"""TD3 (Fujimoto et al. 2018), and DDPG as a setting of it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier.actor_critic._exploration import gaussian_noise
+from jaxrl_hier.core import Bounds, Metrics, PyTree
+from jaxrl_hier.core._trees import index
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3Config:
+    """Settings of the losses and the optimisers."""
+
+    ddpg: bool = False
+    """Train as DDPG: one critic, no target noise and no delay."""
+    discount: float = 0.99
+    """Discount for each transition."""
+    actor_lr: float = 1e-4
+    """Adam's step size for the actor."""
+    critic_lr: float = 1e-3
+    """Adam's step size for the critics."""
+    tau: float = 0.005
+    """How far the target networks move after each actor step."""
+    delay: int = 2
+    """Critic steps for each actor step."""
+    target_noise: float | tuple[float, ...] = 0.2
+    """Deviation of the noise on target actions, in half-widths of the action box."""
+    target_noise_clip: float | tuple[float, ...] = 0.5
+    """Bound on that noise, in the same unit."""
+    target_range: tuple[float, float] | None = None
+    """Clip TD targets to this interval."""
+    huber_delta: float | None = 1.0
+    """Where the critic's loss turns from square to linear. None keeps it square."""
+    residual_weight: float = 0.0
+    """Share of the residual-gradient loss in the critic's loss."""
+    dqda_clip: float | None = None
+    """Clip each element of dQ/da to this size."""
+    action_norm_weight: float = 0.0
+    """Penalty on the Euclidean norm of the whole batch of actions."""
+    l1_weight: float = 0.0
+    """L1 penalty on the actor's output: at HIRO's high level, the subgoal."""
+    l1_from: int = 2
+    """Leading entries of the output that the L1 penalty spares."""
+
+    def __post_init__(self) -> None:
+        require_fraction(self, "discount", "tau", "residual_weight")
+        require_positive(self, "actor_lr", "critic_lr", "tau", "delay", "huber_delta", "dqda_clip")
+        require_non_negative(
+            self, "target_noise", "target_noise_clip", "action_norm_weight", "l1_weight", "l1_from"
+        )
+        low, high = self.target_range or (0, 1)
+        require(low < high, f"target_range must be [low, high], got {[low, high]}")
+
+    @property
+    def critics(self) -> int:
+        """How many critics `td3_init` takes."""
+        return 1 if self.ddpg else 2
+
+    @property
+    def critic_steps(self) -> int:
+        """How many batches one `td3_update` takes."""
+        return 1 if self.ddpg else self.delay
+
+
+class TD3Model(NamedTuple):
+    """The networks, as plain functions, and the action box. Observations are any PyTree."""
+
+    actor: Callable[[PyTree, PyTree], jax.Array]
+    """`(params, obs) -> action [B, A]`, inside the box."""
+    critic: Callable[[PyTree, PyTree, jax.Array], jax.Array]
+    """`(params of one critic, obs, action) -> value [B]`."""
+    bounds: Bounds
+
+
+class TD3Batch(NamedTuple):
+    """Transitions, `[B, ...]`."""
+
+    obs: PyTree
+    action: jax.Array
+    reward: jax.Array
+    next_obs: PyTree
+    continues: jax.Array
+    """Multiplies the discount: 0 where the task ended, 1 elsewhere, time limits included."""
+
+
+class TD3State(NamedTuple):
+    actor: PyTree
+    critics: tuple[PyTree, ...]
+    target_actor: PyTree
+    target_critics: tuple[PyTree, ...]
+    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState
+
+
+def td3_init(actor: PyTree, critics: Sequence[PyTree], config: TD3Config) -> TD3State:
+    """Start from the parameters of an actor and of `config.critics` critics."""
+    critics = tuple(critics)
+    require(len(critics) == config.critics, f"Need {config.critics} critics, got {len(critics)}.")
+    return TD3State(
+        actor,
+        critics,
+        *jax.tree.map(jnp.copy, (actor, critics)),
+        optax.adam(config.actor_lr).init(actor),
+        optax.adam(config.critic_lr).init(critics),
+    )
+
+
+def td3_target(
+    actor: PyTree,
+    critics: Sequence[PyTree],
+    batch: TD3Batch,
+    key: jax.Array,
+    model: TD3Model,
+    config: TD3Config,
+) -> jax.Array:
+    """Return y = r + γ · continues · min_i Q_i(s', μ(s') + noise), `[B]`.
+
+    The noisy action is clipped to the box. No gradient is stopped here.
+    """
+    action = model.actor(actor, batch.next_obs)
+    if not config.ddpg:
+        std, clip = jnp.asarray(config.target_noise), jnp.asarray(config.target_noise_clip)
+        action = gaussian_noise(key, action, model.bounds, std=std, clip=clip)
+    value = jnp.stack([model.critic(params, batch.next_obs, action) for params in critics]).min(0)
+    chex.assert_equal_shape([value, batch.reward, batch.continues])
+    target = batch.reward + config.discount * batch.continues * value
+    return jnp.clip(target, *config.target_range) if config.target_range else target
+
+
+def td3_critic_loss(
+    critics: Sequence[PyTree],
+    state: TD3State,
+    batch: TD3Batch,
+    key: jax.Array,
+    model: TD3Model,
+    config: TD3Config,
+) -> tuple[jax.Array, Metrics]:
+    """Return the mean over rows and critics of huber(Q_i(s, a) - y), with y from `state`'s targets.
+
+    A `residual_weight` w gives (1 - w) times that, plus w times the same loss with y from the
+    online networks and the gradient flowing through it.
+    """
+    value = jnp.stack([model.critic(params, batch.obs, batch.action) for params in critics])
+
+    def loss_against(target: jax.Array) -> jax.Array:
+        if config.huber_delta is None:
+            return optax.l2_loss(value - target).mean()
+        return optax.huber_loss(value - target, delta=config.huber_delta).mean()
+
+    target = td3_target(state.target_actor, state.target_critics, batch, key, model, config)
+    loss = loss_against(jax.lax.stop_gradient(target))
+    if weight := config.residual_weight:
+        online_target = td3_target(state.actor, critics, batch, key, model, config)
+        loss = (1 - weight) * loss + weight * loss_against(online_target)
+    return loss, {"critic_loss": loss, "value": value.mean()}
+
+
+def td3_actor_loss(
+    actor: PyTree, critic: PyTree, obs: PyTree, model: TD3Model, config: TD3Config
+) -> tuple[jax.Array, Metrics]:
+    """Return -(2 / A) · mean Q(s, μ(s)) plus the penalties on μ(s).
+
+    The factor is HIRO's, so that its penalty weights carry over. The gradient reaches the actor
+    alone, through dQ/da, which `dqda_clip` bounds.
+    """
+    action = model.actor(actor, obs)
+    rows, size = action.shape
+    value_and_dqda = jax.value_and_grad(lambda a: model.critic(critic, obs, a).sum())
+    value, dqda = jax.lax.stop_gradient(value_and_dqda(action))
+    if config.dqda_clip is not None:
+        dqda = jnp.clip(dqda, -config.dqda_clip, config.dqda_clip)
+    value += jnp.sum(dqda * (action - jax.lax.stop_gradient(action)))  # adds 0, with slope dqda
+    loss = -2 / size * value / rows
+    if config.action_norm_weight:
+        loss += config.action_norm_weight * optax.safe_norm(action, 0.0)
+    if config.l1_weight:
+        loss += config.l1_weight * jnp.abs(action[:, config.l1_from :]).sum(-1).mean()
+    return loss, {"actor_loss": loss}
+
+
+def td3_update(
+    state: TD3State, batches: TD3Batch, key: jax.Array, model: TD3Model, config: TD3Config
+) -> tuple[TD3State, Metrics]:
+    """Step the critics on each of `batches [config.critic_steps, B, ...]`, then the actor once.
+
+    The actor learns from the first critic on the last batch, and then the targets follow.
+    """
+    chex.assert_shape(batches.reward, (config.critic_steps, None))
+
+    def critic_step(state: TD3State, x: tuple[TD3Batch, jax.Array]) -> tuple[TD3State, Metrics]:
+        gradient = jax.grad(td3_critic_loss, has_aux=True)
+        grads, metrics = gradient(state.critics, state, *x, model, config)
+        updates, optimizer = optax.adam(config.critic_lr).update(grads, state.critic_optimizer)
+        critics = optax.apply_updates(state.critics, updates)
+        return state._replace(critics=critics, critic_optimizer=optimizer), metrics
+
+    keys = jax.random.split(key, config.critic_steps)
+    state, critic_metrics = jax.lax.scan(critic_step, state, (batches, keys))
+
+    gradient = jax.grad(td3_actor_loss, has_aux=True)
+    grads, metrics = gradient(state.actor, state.critics[0], index(batches.obs, -1), model, config)
+    updates, optimizer = optax.adam(config.actor_lr).update(grads, state.actor_optimizer)
+    actor = optax.apply_updates(state.actor, updates)
+    state = state._replace(
+        actor=actor,
+        actor_optimizer=optimizer,
+        target_actor=optax.incremental_update(actor, state.target_actor, config.tau),
+        target_critics=optax.incremental_update(state.critics, state.target_critics, config.tau),
+    )
+    return state, metrics | jax.tree.map(jnp.mean, critic_metrics)

@@ -1,0 +1,182 @@
+"""One TD3 learner on a state joined with a context: the core of every agent here."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier.actor_critic import (
+    TD3Batch,
+    TD3Config,
+    TD3Model,
+    TD3State,
+    gaussian_noise,
+    noise_decay,
+    td3_init,
+    td3_update,
+)
+from jaxrl_hier.agents._task import Seen, Task
+from jaxrl_hier.core import Bounds, Metrics, PyTree
+from jaxrl_hier.hierarchy import Context, merge_context
+from jaxrl_hier.networks import MLP
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LevelConfig(TD3Config):
+    """Settings of one TD3 learner, with its networks, replay and exploration."""
+
+    hidden: tuple[int, ...] = (300, 300)
+    """Widths of the hidden layers of the actor and the critics."""
+    batch_size: int = 100
+    """Rows in each gradient step."""
+    capacity: int = 200_000
+    """Entries in the replay buffer."""
+    updates_per_step: float = 1.0
+    """Critic steps for each environment step. A burst is rounded to whole actor steps."""
+    reward_scale: float = 1.0
+    """Multiplies this learner's rewards."""
+    noise: float | tuple[float, ...] = 0.1
+    """Deviation of the exploration noise, in half-widths of the action box."""
+    noise_decay: float = 1.0
+    """Factor by which the noise shrinks every `noise_decay_steps`."""
+    noise_decay_steps: int = 1_000_000
+    """See `noise_decay`."""
+    noise_floor: float = 0.5
+    """Share of the noise that never decays."""
+    mask: tuple[int, ...] = ()
+    """Entries of the state that the networks see as 0, such as the position."""
+
+    def __post_init__(self) -> None:
+        TD3Config.__post_init__(self)
+        require(self.hidden, "hidden needs at least one width")
+        require_positive(self, "hidden", "batch_size", "capacity", "updates_per_step")
+        require_positive(self, "reward_scale", "noise_decay_steps")
+        require_non_negative(self, "noise", "mask")
+        require_fraction(self, "noise_decay", "noise_floor")
+
+
+class Inputs(NamedTuple):
+    """What the networks read, already scaled, with any leading axes."""
+
+    state: jax.Array
+    context: Context
+    raw: tuple[PyTree, ...] = ()
+    """Further arguments of the critic hook."""
+
+
+def require_size(name: str, value: float | Sequence[float] | None, size: int) -> None:
+    """Check a setting that is one number, or one for each dimension."""
+    require(
+        np.shape(value) in ((), (size,)),  # type: ignore[arg-type]
+        f"{name} takes one number or {size}, one for each dimension, but got {value}.",
+    )
+
+
+class Level:
+    """A goal-conditioned actor and its critics. The caller holds their state and the replay."""
+
+    def __init__(
+        self,
+        config: LevelConfig,
+        task: Task,
+        *,
+        context_sizes: Sequence[int],
+        action_size: int,
+        critic_outputs: int = 1,
+        critic_hook: Callable[..., jax.Array] | None = None,
+    ) -> None:
+        for name in ("noise", "target_noise", "target_noise_clip"):
+            require_size(name, getattr(config, name), action_size)
+        require(
+            all(entry < task.state_size for entry in config.mask),
+            f"mask {list(config.mask)} does not fit a state of {task.state_size} entries.",
+        )
+        require(
+            config.capacity >= task.cycle_steps,
+            f"capacity is {config.capacity}, below the {task.cycle_steps} steps of one rollout. "
+            "Raise it, or lower update_every.",
+        )
+        self.config, self._task, self._critic_hook = config, task, critic_hook
+        self._input_size, self._action_size = task.state_size + sum(context_sizes), action_size
+        self._masked = np.isin(np.arange(task.state_size), config.mask)
+        self._actor = MLP(tuple(config.hidden), action_size)
+        self._critic = MLP(tuple(config.hidden), critic_outputs)
+
+    def init(self, key: jax.Array) -> TD3State:
+        actor_key, *critic_keys = jax.random.split(key, 1 + self.config.critics)
+        x, action = jnp.zeros(self._input_size), jnp.zeros(self._action_size)
+        critics = [self._critic.init(key, x, action) for key in critic_keys]
+        return td3_init(self._actor.init(actor_key, x), critics, self.config)
+
+    def model(self, bounds: Bounds) -> TD3Model:
+        """Return the networks as functions of `Inputs`, with actions in the box's own units."""
+
+        def merged(inputs: Inputs) -> jax.Array:
+            return merge_context(jnp.where(self._masked, 0, inputs.state), inputs.context)
+
+        def actor(params: PyTree, inputs: Inputs) -> jax.Array:
+            output: PyTree = self._actor.apply(params, merged(inputs))
+            return bounds.from_unit(jnp.tanh(output))
+
+        def critic(params: PyTree, inputs: Inputs, action: jax.Array) -> jax.Array:
+            action = bounds.to_unit(action) if self._task.config.normalize else action
+            output: PyTree = self._critic.apply(params, merged(inputs), action)
+            if self._critic_hook:
+                return jax.vmap(self._critic_hook)(output, *inputs.raw)
+            return output[..., 0]
+
+        return TD3Model(actor, critic, bounds)
+
+    def act(
+        self,
+        actor: PyTree,
+        inputs: Inputs,
+        bounds: Bounds,
+        seen: Seen,
+        key: jax.Array,
+        *,
+        greedy: bool,
+    ) -> jax.Array:
+        """Return one action `[A]`: the actor's, with noise unless greedy, or a warm-up draw."""
+        action, config = self.model(bounds).actor(actor, inputs), self.config
+        if greedy:
+            return action
+        noise_key, uniform_key = jax.random.split(key)
+        std = jnp.asarray(config.noise) * noise_decay(
+            seen.steps,
+            rate=config.noise_decay,
+            period=config.noise_decay_steps,
+            floor=config.noise_floor,
+        )
+        noisy = gaussian_noise(noise_key, action, bounds, std=std)
+        return jnp.where(self._task.draws_uniformly(seen), bounds.sample(uniform_key), noisy)
+
+    def fit(
+        self,
+        state: TD3State,
+        sample: Callable[[jax.Array, int], tuple[TD3Batch, Metrics]],
+        bounds: Bounds,
+        key: jax.Array,
+    ) -> tuple[TD3State, Metrics]:
+        """Take one rollout's share of updates, on rows from `sample(key, count)`."""
+        config, model = self.config, self.model(bounds)
+        shape = (config.critic_steps, config.batch_size)
+        rounds = max(1, round(config.updates_per_step * self._task.cycle_steps / shape[0]))
+
+        def one_round(state: TD3State, keys: jax.Array) -> tuple[TD3State, Metrics]:
+            rows, sample_metrics = sample(keys[0], shape[0] * shape[1])
+            rows = rows._replace(reward=config.reward_scale * rows.reward)
+            batches = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), rows)
+            state, metrics = td3_update(state, batches, keys[1], model, config)
+            return state, metrics | sample_metrics
+
+        state, metrics = jax.lax.scan(one_round, state, jax.random.split(key, (rounds, 2)))
+        return state, jax.tree.map(jnp.mean, metrics)
+
+
+def prefixed(prefix: str, metrics: Metrics) -> Metrics:
+    return {f"{prefix}/{name}": value for name, value in metrics.items()}

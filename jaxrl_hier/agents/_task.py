@@ -1,0 +1,142 @@
+"""How off-policy agents see a task: its spaces, its scales and the pace of collection."""
+
+import dataclasses
+import math
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier.core import (
+    Bounds,
+    EnvSpec,
+    PyTree,
+    RunningStats,
+    Schedule,
+    Step,
+    encode,
+    encoded_size,
+    zeros,
+)
+from jaxrl_hier.hierarchy import Context
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TaskConfig:
+    """Settings of collection and normalisation."""
+
+    warmup_steps: int = 1_000
+    """Steps to collect before the first update."""
+    warmup_actions: Literal["uniform", "policy"] = "uniform"
+    """Warm up with uniform draws, or with the untrained actors and their noise."""
+    update_every: int = 100
+    """Steps, over all copies, between two bursts of updates."""
+    normalize: bool = True
+    """Standardise observations, and show actions and subgoals to the networks as ±1."""
+    normalize_rewards: bool = True
+    """Divide task rewards by their running root mean square."""
+
+    def __post_init__(self) -> None:
+        require_non_negative(self, "warmup_steps")
+        require_positive(self, "update_every")
+
+
+class Seen(NamedTuple):
+    """Statistics of all the steps recorded so far."""
+
+    steps: jax.Array
+    state: RunningStats
+    target: tuple[RunningStats, ...]
+    reward: RunningStats
+
+
+class Task:
+    """Splits observations into a state and a task target, and scales both for networks.
+
+    The target is a goal environment's `desired_goal`; other environments have none. The state is
+    all the rest, flattened, with a goal environment's `observation` first. Actions are flat too.
+    """
+
+    def __init__(self, spec: EnvSpec, config: TaskConfig, *, min_warmup: int = 0) -> None:
+        box = spec.action_space
+        require(
+            isinstance(box, spaces.Box) and box.is_bounded() and box.dtype.kind == "f",  # type: ignore[union-attr]
+            f"Agents built on TD3 need continuous actions in a finite Box, but the environment "
+            f"has {box}. Choose another environment, or wrap this one.",
+        )
+        assert isinstance(box, spaces.Box)
+        self.config, self._box = config, box
+        low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
+        self.bounds = Bounds(jnp.float32((high + low) / 2), jnp.float32((high - low) / 2))
+        self.action_size = low.size
+
+        self.space = spec.observation_space
+        self.example_obs = zeros(self.space)
+        parts = self.space.spaces if isinstance(self.space, spaces.Dict) else {}
+        self.has_target = "desired_goal" in parts
+        self._state_parts = sorted(
+            set(parts) - {"desired_goal"}, key=lambda n: (n != "observation", n)
+        )
+        self.target_sizes = (encoded_size(parts["desired_goal"]),) if self.has_target else ()
+        self.state_size = encoded_size(self.space) - sum(self.target_sizes)
+
+        self.schedule = Schedule(
+            rollout_steps=math.ceil(config.update_every / spec.copies),
+            warmup_steps=max(config.warmup_steps, min_warmup),
+        )
+        self.cycle_steps = self.schedule.rollout_steps * spec.copies
+
+    def part(self, obs: PyTree, name: str) -> jax.Array:
+        """Flatten one entry of Dict observations."""
+        assert isinstance(self.space, spaces.Dict)
+        return encode(self.space[name], obs[name])
+
+    def state(self, obs: PyTree) -> jax.Array:
+        """Return `[..., state_size]` in the environment's units."""
+        if not self._state_parts:
+            return encode(self.space, obs)
+        return jnp.concatenate([self.part(obs, name) for name in self._state_parts], -1)
+
+    def target(self, obs: PyTree) -> Context:
+        return (self.part(obs, "desired_goal"),) if self.has_target else ()
+
+    def env_action(self, action: jax.Array) -> jax.Array:
+        """Give `[A]` the environment's shape. The clip removes rounding past the bounds."""
+        return jnp.clip(action.reshape(self._box.shape), self._box.low, self._box.high)
+
+    def flat_action(self, steps: Step) -> jax.Array:
+        return steps.action.reshape(*steps.reward.shape, -1)
+
+    def init_seen(self) -> Seen:
+        target = tuple(RunningStats.init((size,)) for size in self.target_sizes)
+        state = RunningStats.init((self.state_size,))
+        return Seen(jnp.zeros((), jnp.int32), state, target, RunningStats.init())
+
+    def see(self, seen: Seen, steps: Step) -> Seen:
+        return Seen(
+            seen.steps + steps.reward.size,
+            seen.state.update(self.state(steps.obs)),
+            tuple(map(RunningStats.update, seen.target, self.target(steps.obs))),
+            seen.reward.update(steps.reward),
+        )
+
+    def draws_uniformly(self, seen: Seen) -> jax.Array:
+        uniform = np.bool_(self.config.warmup_actions == "uniform")
+        return (seen.steps < self.schedule.warmup_steps) & uniform
+
+    def scaled(self, stats: RunningStats, x: jax.Array) -> jax.Array:
+        """Standardise `x`, if normalisation is on and there are statistics yet."""
+        return jnp.where(stats.count > 0, stats.standardize(x), x) if self.config.normalize else x
+
+    def scaled_state(self, seen: Seen, obs: PyTree) -> jax.Array:
+        return self.scaled(seen.state, self.state(obs))
+
+    def scaled_target(self, seen: Seen, obs: PyTree) -> Context:
+        return tuple(map(self.scaled, seen.target, self.target(obs)))
+
+    def scaled_reward(self, seen: Seen, reward: jax.Array) -> jax.Array:
+        rms = seen.reward.rms
+        return reward / jnp.where(rms > 0, rms, 1) if self.config.normalize_rewards else reward

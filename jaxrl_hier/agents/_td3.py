@@ -1,0 +1,92 @@
+"""The flat TD3 agent."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier.actor_critic import TD3Batch, TD3State
+from jaxrl_hier.agents._level import Inputs, Level, LevelConfig, prefixed
+from jaxrl_hier.agents._task import Seen, Task, TaskConfig
+from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Step
+from jaxrl_hier.core._trees import merge_time
+from jaxrl_hier.replay import Ring
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3AgentConfig(LevelConfig, TaskConfig):
+    """Settings of the flat TD3 agent."""
+
+    hidden: tuple[int, ...] = (128, 128)
+    """Widths of the hidden layers of the actor and the critics."""
+    actor_lr: float = 1e-3
+    """Adam's step size for the actor."""
+    capacity: int = 1_000_000
+    """Entries in the replay buffer."""
+
+    def __post_init__(self) -> None:
+        LevelConfig.__post_init__(self)
+        TaskConfig.__post_init__(self)
+
+
+class Policy(NamedTuple):
+    actor: PyTree
+    seen: Seen
+
+
+class Learner(NamedTuple):
+    td3: TD3State
+    seen: Seen
+    replay: Ring
+
+
+class TD3(Agent):
+    """TD3 on the task's reward. On a goal environment, `desired_goal` is its context."""
+
+    Config = TD3AgentConfig
+
+    def __init__(self, spec: EnvSpec, config: TD3AgentConfig) -> None:
+        self.config = config
+        self._task = task = Task(spec, config)
+        self._level = Level(
+            config, task, context_sizes=task.target_sizes, action_size=task.action_size
+        )
+        self.schedule = task.schedule
+
+    def init(self, key: jax.Array) -> Learner:
+        obs = self._task.example_obs
+        row = TD3Batch(obs, self._task.bounds.center, jnp.zeros(()), obs, jnp.zeros(()))
+        replay = Ring.init(row, self.config.capacity)
+        return Learner(self._level.init(key), self._task.init_seen(), replay)
+
+    def policy(self, learner: Learner) -> Policy:
+        return Policy(learner.td3.actor, learner.seen)
+
+    def act(
+        self, policy: Policy, memory: PyTree, obs: PyTree, key: jax.Array, *, greedy: bool
+    ) -> Decision:
+        inputs, bounds = self._inputs(policy.seen, obs), self._task.bounds
+        action = self._level.act(policy.actor, inputs, bounds, policy.seen, key, greedy=greedy)
+        return Decision(self._task.env_action(action))
+
+    def record(self, learner: Learner, steps: Step) -> tuple[Learner, Metrics]:
+        action, continues = self._task.flat_action(steps), 1.0 - steps.terminated
+        rows = merge_time(TD3Batch(steps.obs, action, steps.reward, steps.next_obs, continues))
+        seen = self._task.see(learner.seen, steps)
+        return learner._replace(seen=seen, replay=learner.replay.add(rows)), {}
+
+    def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
+        def sample(key: jax.Array, count: int) -> tuple[TD3Batch, Metrics]:
+            rows = learner.replay.sample(key, count)
+            return rows._replace(
+                obs=self._inputs(learner.seen, rows.obs),
+                reward=self._task.scaled_reward(learner.seen, rows.reward),
+                next_obs=self._inputs(learner.seen, rows.next_obs),
+            ), {}
+
+        td3, metrics = self._level.fit(learner.td3, sample, self._task.bounds, key)
+        return learner._replace(td3=td3), prefixed("td3", metrics)
+
+    def _inputs(self, seen: Seen, obs: PyTree) -> Inputs:
+        return Inputs(self._task.scaled_state(seen, obs), self._task.scaled_target(seen, obs))

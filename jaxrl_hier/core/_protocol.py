@@ -1,0 +1,100 @@
+"""The contract between an agent and the training loop."""
+
+import dataclasses
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import gymnasium
+import jax
+
+PyTree: TypeAlias = Any
+Metrics: TypeAlias = dict[str, jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """All that an agent knows of its task: one environment's spaces, and how many copies run."""
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    copies: int = 1
+
+
+class Schedule(NamedTuple):
+    """How the loop alternates between acting and learning."""
+
+    rollout_steps: int = 1
+    """Steps that each environment copy takes between two calls of `record` and `update`."""
+    warmup_steps: int = 0
+    """Steps, over all copies, to collect before the first `update`."""
+
+
+class Decision(NamedTuple):
+    """What `Agent.act` returns, for one environment."""
+
+    action: PyTree
+    memory: PyTree = ()
+    """Handed to the episode's next `act`."""
+    extras: PyTree = ()
+    """Comes back in `Step.extras`: a log-probability or a subgoal, say."""
+
+
+class Step(NamedTuple):
+    """One real transition. `next_obs` is the observation before any reset."""
+
+    obs: PyTree
+    action: PyTree
+    reward: jax.Array
+    next_obs: PyTree
+    terminated: jax.Array
+    """The task ended: nothing follows, so do not bootstrap."""
+    truncated: jax.Array
+    """The episode was cut short: bootstrap from `next_obs`."""
+    first: jax.Array
+    """`obs` begins an episode. After a resume this can follow a step that did not end one."""
+    info: dict[str, jax.Array]
+    """Signals from the environment. `success` is 0 or 1, or NaN if the task reports none."""
+    extras: PyTree = ()
+
+    @property
+    def done(self) -> jax.Array:
+        return self.terminated | self.truncated
+
+
+class Agent(Protocol):
+    """Pure functions over three kinds of state, each a PyTree of arrays.
+
+    - The *learner* is all that training needs: networks, optimisers, replay.
+    - The *policy* is the part of it that acts. It is saved apart and loads without the rest.
+    - The *memory* belongs to one environment and is reset at the start of each episode.
+
+    The loop builds an agent as `cls(spec, config)`, where `config` is an instance of the dataclass
+    `cls.Config`, or as `cls(spec)` if there is no such attribute. Two more methods are optional:
+
+    - `observe(memory, step) -> (memory, reset)` sees each transition of one environment as it
+      happens. A true `reset` truncates a training episode.
+    - `pictures(policy, episode) -> {name: uint8 [H, W, 3]}` draws from an evaluation episode, a
+      `Step` of `[T, ...]`, when training ends.
+    """
+
+    schedule: Schedule
+
+    def init(self, key: jax.Array) -> PyTree:
+        """Return a new learner."""
+
+    def policy(self, learner: PyTree) -> PyTree:
+        """Return the part of the learner that `act` needs."""
+
+    def init_memory(self) -> PyTree:
+        """Return one environment's memory at the start of an episode."""
+        return ()
+
+    def act(
+        self, policy: PyTree, memory: PyTree, obs: PyTree, key: jax.Array, *, greedy: bool
+    ) -> Decision:
+        """Choose an action for one environment. `greedy` is static, and turns exploration off."""
+
+    def record(self, learner: PyTree, steps: Step) -> tuple[PyTree, Metrics]:
+        """Take in a rollout of `[rollout_steps, copies, ...]`. Metrics are scalars."""
+
+    def update(self, learner: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
+        """Take all the gradient steps that are due after one rollout. Metrics are scalars."""

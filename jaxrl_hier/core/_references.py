@@ -1,0 +1,97 @@
+"""Users' code, named as `module:name` or `file.py:name`."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from jaxrl_hier._errors import UsageError, require, suggestion
+
+Reference: TypeAlias = str | Callable[..., Any]
+
+_PATTERN = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, str) and _PATTERN.fullmatch(value) is not None
+
+
+def resolve(reference: Reference) -> Any:
+    """Import the class or function that a reference names. A callable stands for itself."""
+    if callable(reference):
+        return reference
+    require(is_reference(reference), f"{reference!r} is not module:name or file.py:name.")
+    where, _, name = reference.rpartition(":")
+    module = import_source(where)
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise UsageError(f"{where} defines no {name}.{suggestion(name, dir(module))}") from None
+
+
+def import_source(where: str) -> ModuleType:
+    """Import the `module` or `file.py` of a reference."""
+    try:
+        return _import_file(where) if where.endswith(".py") else importlib.import_module(where)
+    except (ImportError, SyntaxError) as error:
+        raise UsageError(f"Cannot import {where}: {error}") from error
+
+
+def portable(value: Any) -> Any:
+    """Turn a callable or a relative file reference into text that resolves from any folder."""
+    if callable(value):
+        return _name_of(value)
+    if isinstance(value, str) and (file := re.fullmatch(r"(.+\.py):(\S+)", value)):
+        return f"{Path(file[1]).expanduser().resolve()}:{file[2]}"
+    return value
+
+
+def source_file(reference: str) -> Path | None:
+    """Return the file behind a `module:...` or `file.py:...` that has been imported."""
+    where = reference.rpartition(":")[0]
+    file = where if where.endswith(".py") else getattr(sys.modules.get(where), "__file__", None)
+    return Path(file) if file and os.path.isfile(file) else None
+
+
+def _name_of(value: Callable[..., Any]) -> str:
+    name = getattr(value, "__qualname__", "<unnamed>")
+    require(
+        "<" not in name,
+        f"{value!r} has no name by which a run could import it again. "
+        "Pass a class or a function defined at the top level of a file or notebook.",
+    )
+    module = value.__module__
+    file = getattr(sys.modules.get(module), "__file__", None)
+    is_script = "." not in module and file and not file.endswith("__init__.py")
+    return f"{Path(str(file)).resolve() if is_script else module}:{name}"
+
+
+def _import_file(file: str) -> ModuleType:
+    path = Path(file).expanduser().resolve()
+    require(path.is_file(), f"There is no file {path}.")
+    for loaded in (sys.modules.get("__main__"), sys.modules.get(path.stem)):
+        if loaded and Path(getattr(loaded, "__file__", None) or "").resolve() == path:
+            return loaded
+    # The name follows the contents, so that a notebook sees an edit to the file.
+    name = f"_user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        if (
+            str(path.parent) not in sys.path
+        ):  # so that it can import its neighbours, as a script can
+            sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,75 @@
+"""Gymnasium spaces as PyTrees of arrays, and as flat vectors for networks."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+
+from jaxrl_hier._errors import UsageError
+from jaxrl_hier.core._protocol import PyTree
+
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class Bounds(NamedTuple):
+    """The box `center ± half_width`, both `[A]`."""
+
+    center: jax.Array
+    half_width: jax.Array
+
+    def clip(self, x: jax.Array) -> jax.Array:
+        """Clip `[..., A]` to the box, dimension by dimension."""
+        return jnp.clip(x, self.center - self.half_width, self.center + self.half_width)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        """Draw `[A]` uniformly from the box."""
+        return self.from_unit(jax.random.uniform(key, self.center.shape, minval=-1, maxval=1))
+
+    def from_unit(self, x: jax.Array) -> jax.Array:
+        """Map `[..., A]` affinely from ±1 onto the box."""
+        return self.center + self.half_width * x
+
+    def to_unit(self, x: jax.Array) -> jax.Array:
+        """Invert `from_unit`. A dimension of no width is only shifted."""
+        return (x - self.center) / jnp.where(self.half_width > 0, self.half_width, 1)
+
+
+def zeros(space: Space) -> PyTree:
+    """Return NumPy zeros with the structure, shapes and JAX dtypes of the space's members."""
+    if isinstance(space, spaces.Dict):
+        return {name: zeros(part) for name, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(zeros(part) for part in space)
+    if isinstance(space, _ARRAY_SPACES):
+        return np.zeros(space.shape or (), jax.dtypes.canonicalize_dtype(space.dtype))
+    raise UsageError(
+        f"The space {space} is not supported. Wrap the environment so that it uses Box, Discrete, "
+        "MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+    )
+
+
+def encode(space: Space, x: PyTree) -> jax.Array:
+    """Flatten members of a space, with any leading axes, to float32 `[..., encoded_size(space)]`.
+
+    Discrete values become one-hot, uint8 boxes are divided by 255, and the parts of a Dict or Tuple
+    are joined in the space's order.
+    """
+    if isinstance(space, spaces.Dict):
+        return jnp.concatenate([encode(part, x[name]) for name, part in space.items()], -1)
+    if isinstance(space, spaces.Tuple):
+        return jnp.concatenate([encode(part, x[i]) for i, part in enumerate(space)], -1)
+    x = jnp.asarray(x)
+    flat = x.reshape(*x.shape[: x.ndim - len(space.shape or ())], -1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        index = flat - np.ravel(space.start)
+        return jnp.concatenate([jax.nn.one_hot(index[..., i], n) for i, n in enumerate(sizes)], -1)
+    flat = flat.astype(jnp.float32)
+    return flat / 255 if space.dtype == np.uint8 else flat
+
+
+def encoded_size(space: Space) -> int:
+    """Return the length of the vectors that `encode` makes."""
+    return jax.eval_shape(lambda x: encode(space, x), zeros(space)).shape[-1]

@@ -1,0 +1,29 @@
+"""Small operations on PyTrees of arrays."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier.core._protocol import PyTree
+
+
+def select(mask: jax.Array, chosen: PyTree, other: PyTree) -> PyTree:
+    """Take `chosen` where the mask over the leading axes of `other` is true, else `other`."""
+
+    def where(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(mask, range(jnp.ndim(mask), jnp.ndim(b))), a, b)
+
+    return jax.tree.map(where, chosen, other)
+
+
+def index(tree: PyTree, at: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[at], tree)
+
+
+def batched_zeros(example: PyTree, *shape: int) -> PyTree:
+    """Return zeros like `example`, with `shape` as new leading axes."""
+    return jax.tree.map(lambda x: jnp.zeros(shape + jnp.shape(x), jnp.result_type(x)), example)
+
+
+def merge_time(tree: PyTree) -> PyTree:
+    """Reshape `[T, B, ...]` to `[T * B, ...]`."""
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)

@@ -1,0 +1,165 @@
+"""Many copies of an environment behind one interface, compiled or stepped on the host."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_hier._errors import UsageError
+from jaxrl_hier.core import EnvSpec, PyTree, zeros
+from jaxrl_hier.core._trees import index, select
+from jaxrl_hier.envs._interface import JaxEnv, Outcome
+
+Options = Mapping[str, Any]
+
+
+class Batch(Protocol):
+    """Copies of one environment. Observations, actions and flags are `[copies, ...]`."""
+
+    spec: EnvSpec
+    pure: bool
+    """All state is in the PyTree that `reset` returns, so the methods compile and it can be saved."""
+    evaluation_targets: Mapping[str, Options]
+
+    def reset(self, key: jax.Array, options: Options) -> tuple[PyTree, PyTree]:
+        """Start every copy, and return the state and observations. Restarts reuse the options."""
+
+    def step(self, state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
+        """Step every copy and reset none."""
+
+    def restart(
+        self, state: PyTree, obs: PyTree, done: jax.Array, key: jax.Array
+    ) -> tuple[PyTree, PyTree]:
+        """Reset the copies that are done, and replace their rows of `obs`."""
+
+    def close(self) -> None:
+        """Release the copies."""
+
+
+def _success(info: Mapping[str, Any] | None) -> Any:
+    info = info or {}
+    return info.get("is_success", info.get("success", np.nan))
+
+
+def conform(example: PyTree, obs: PyTree, xp: Any = np) -> PyTree:
+    """Copy one observation into the structure and dtypes of `example`, or name the mismatch."""
+    try:
+        if isinstance(example, dict):
+            return {name: conform(part, obs[name], xp) for name, part in example.items()}
+        if isinstance(example, tuple):
+            return tuple(conform(part, obs[i], xp) for i, part in enumerate(example))
+        return xp.array(obs, example.dtype).reshape(example.shape)
+    except UsageError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(
+            "An observation does not match the environment's observation_space, which has "
+            f"shapes {jax.tree.map(np.shape, example)}: {type(error).__name__}: {error}"
+        ) from error
+
+
+class _JaxState(NamedTuple):
+    env: PyTree
+    time: jax.Array
+    options: Options
+
+
+class JaxBatch(Batch):
+    """A `JaxEnv` under `vmap`, with a time limit."""
+
+    pure = True
+
+    def __init__(self, env: JaxEnv, copies: int, time_limit: int | None) -> None:
+        self.spec = EnvSpec(env.observation_space, env.action_space, copies)
+        self.evaluation_targets = env.evaluation_targets
+        self._env, self._time_limit = env, time_limit
+        self._example = zeros(env.observation_space)
+
+    def reset(self, key: jax.Array, options: Options) -> tuple[_JaxState, PyTree]:
+        def reset_one(key: jax.Array) -> tuple[PyTree, PyTree]:
+            state, obs = self._env.reset(key, **options)
+            return state, conform(self._example, obs, jnp)
+
+        state, obs = jax.vmap(reset_one)(jax.random.split(key, self.spec.copies))
+        return _JaxState(state, jnp.zeros(self.spec.copies, jnp.int32), dict(options)), obs
+
+    def step(self, state: _JaxState, action: PyTree, key: jax.Array) -> tuple[_JaxState, Outcome]:
+        def step_one(state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
+            state, outcome = self._env.step(state, action, key)
+            obs, reward, terminated, truncated, info = Outcome(*outcome)
+            return state, Outcome(
+                conform(self._example, obs, jnp),
+                jnp.float32(reward).reshape(()),
+                jnp.bool(terminated).reshape(()),
+                jnp.bool(truncated).reshape(()),
+                {"success": jnp.float32(_success(info))},
+            )
+
+        keys = jax.random.split(key, self.spec.copies)
+        env, outcome = jax.vmap(step_one)(state.env, action, keys)
+        time = state.time + 1
+        if self._time_limit:
+            outcome = outcome._replace(truncated=outcome.truncated | (time >= self._time_limit))
+        return state._replace(env=env, time=time), outcome
+
+    def restart(
+        self, state: _JaxState, obs: PyTree, done: jax.Array, key: jax.Array
+    ) -> tuple[_JaxState, PyTree]:
+        fresh, fresh_obs = self.reset(key, state.options)
+        env, time, obs = select(done, (*fresh[:2], fresh_obs), (*state[:2], obs))
+        return state._replace(env=env, time=time), obs
+
+
+class HostBatch(Batch):
+    """Gymnasium environments, stepped one after another. Its state is the reset options alone."""
+
+    pure = False
+
+    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
+        self.spec = EnvSpec(envs[0].observation_space, envs[0].action_space, len(envs))
+        self.evaluation_targets = getattr(envs[0].unwrapped, "evaluation_targets", {})
+        self._envs, self._example = envs, zeros(envs[0].observation_space)
+
+    def reset(self, key: jax.Array, options: Options) -> tuple[Options, PyTree]:
+        seeds = np.random.default_rng(np.asarray(key)).integers(2**31, size=len(self._envs))
+        rows = [self._reset(i, options, seed=int(seed)) for i, seed in enumerate(seeds)]
+        return options, stack(rows)
+
+    def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:
+        rows = []
+        for i, env in enumerate(self._envs):
+            own_action = jax.tree.map(lambda x, i=i: x[i].copy(), action)
+            obs, reward, terminated, truncated, info = env.step(own_action)
+            rows.append(
+                (conform(self._example, obs), reward, terminated, truncated, _success(info))
+            )
+        observations, *columns = zip(*rows, strict=True)
+        rewards, terminations, truncations, successes = (
+            np.array([np.ravel(x)[0] for x in column], dtype)
+            for column, dtype in zip(columns, (np.float32, bool, bool, np.float32), strict=True)
+        )
+        signals = {"success": successes}
+        return state, Outcome(stack(observations), rewards, terminations, truncations, signals)
+
+    def restart(
+        self, state: Options, obs: PyTree, done: jax.Array, key: jax.Array
+    ) -> tuple[Options, PyTree]:
+        if done.any():
+            obs = stack([self._reset(i, state) if d else index(obs, i) for i, d in enumerate(done)])
+        return state, obs
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _reset(self, i: int, options: Options, seed: int | None = None) -> PyTree:
+        obs, _ = self._envs[i].reset(seed=seed, options=dict(options) or None)
+        return conform(self._example, obs)
+
+
+def stack(rows: Sequence[PyTree]) -> PyTree:
+    """Stack PyTrees on the host, along a new first axis."""
+    return jax.tree.map(lambda *leaves: np.array(leaves), *rows)

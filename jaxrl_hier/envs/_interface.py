@@ -1,0 +1,44 @@
+"""What a pure-JAX environment provides."""
+
+import abc
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+
+from jaxrl_hier.core import PyTree
+
+
+class Outcome(NamedTuple):
+    """The result of a step, in Gymnasium's order. No reset has happened yet."""
+
+    obs: PyTree
+    reward: Any
+    terminated: Any = False
+    truncated: Any = False
+    info: Mapping[str, Any] | None = None
+
+
+class JaxEnv(abc.ABC):
+    """One environment as pure functions. The loop batches it, resets it and limits its time."""
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    max_episode_steps: int | None = None
+    evaluation_targets: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    """Names of the cases to evaluate, each with its arrays of options for `reset`."""
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+        """Return a state and its observation. Options, if there are any, come as keywords."""
+
+    @abc.abstractmethod
+    def step(self, state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
+        """Return the next state and what came of the action."""
+
+    def render(self, state: PyTree, extras: PyTree = ()) -> np.ndarray | None:
+        """Draw a state as uint8 `[H, W, 3]` on the host, with the agent's `extras` if it likes."""
+        return None

@@ -1,0 +1,52 @@
+"""A pure-JAX environment behind Gymnasium's interface."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from jaxrl_hier.core import PyTree
+from jaxrl_hier.envs._interface import JaxEnv
+
+
+class ToGymnasium(gymnasium.Env):
+    """Holds the state of a `JaxEnv`. It has no time limit of its own.
+
+    Training finds the `JaxEnv` inside again and compiles it, unless a wrapper has been added.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(self, jax_env: JaxEnv, render_mode: str | None = None) -> None:
+        self.jax_env, self.render_mode = jax_env, render_mode
+        self.observation_space, self.action_space = jax_env.observation_space, jax_env.action_space
+        self.evaluation_targets = jax_env.evaluation_targets
+        self._reset, self._step = jax.jit(jax_env.reset), jax.jit(jax_env.step)
+        self._state: PyTree = None
+        self._extras: PyTree = ()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[PyTree, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, obs = self._reset(self._key(), **(options or {}))
+        self._extras = ()
+        return jax.tree.map(np.array, obs), {}
+
+    def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, Any]]:
+        self._state, outcome = self._step(self._state, action, self._key())
+        obs, reward, terminated, truncated, info = jax.tree.map(lambda x: np.array(x)[()], outcome)
+        return obs, float(reward), bool(terminated), bool(truncated), dict(info or {})
+
+    def annotate(self, extras: PyTree) -> None:
+        """Show an agent's `extras`, such as its waypoint, in the next frames."""
+        self._extras = extras
+
+    def render(self) -> Any:
+        if self.render_mode != "rgb_array":
+            return None
+        return self.jax_env.render(jax.device_get(self._state), self._extras)
+
+    def _key(self) -> np.ndarray:
+        return self.np_random.integers(2**32, size=2, dtype=np.uint32)

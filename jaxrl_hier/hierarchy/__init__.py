@@ -1,0 +1,34 @@
+"""Goals, contexts and relabelling, as pure functions of arrays."""
+
+from jaxrl_hier.hierarchy._context import Context, merge_context, mix_context, split_context
+from jaxrl_hier.hierarchy._goals import (
+    absolute_transition,
+    distance_reward,
+    goal_distance,
+    progress_reward,
+    relative_transition,
+)
+from jaxrl_hier.hierarchy._relabel import (
+    candidate_goals,
+    fun_goals,
+    goal_scores,
+    off_policy_correction,
+    swapped_goals,
+)
+
+__all__ = [
+    "Context",
+    "absolute_transition",
+    "candidate_goals",
+    "distance_reward",
+    "fun_goals",
+    "goal_distance",
+    "goal_scores",
+    "merge_context",
+    "mix_context",
+    "off_policy_correction",
+    "progress_reward",
+    "relative_transition",
+    "split_context",
+    "swapped_goals",
+]

@@ -1,0 +1,5 @@
+"""Flax networks."""
+
+from jaxrl_hier.networks._mlp import MLP
+
+__all__ = ["MLP"]

@@ -1,0 +1,31 @@
+"""The multilayer perceptron behind actors and critics."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+_hidden_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+def _output_init(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    return jax.random.uniform(key, shape, dtype, -0.003, 0.003)
+
+
+class MLP(nn.Module):
+    """ReLU layers of the `hidden` widths, then a linear one of `outputs`.
+
+    Hidden weights start in U(±1/√fan_in), output weights in U(±0.003), and biases at 0.
+    """
+
+    hidden: tuple[int, ...]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, action: jax.Array | None = None) -> jax.Array:
+        """Map `[..., X]` to `[..., outputs]`. An `action [..., A]` enters every hidden layer."""
+        for width in self.hidden:
+            if action is not None:
+                x = jnp.concatenate([x, action], -1)
+            x = nn.relu(nn.Dense(width, kernel_init=_hidden_init)(x))
+        return nn.Dense(self.outputs, kernel_init=_output_init)(x)

@@ -1,0 +1,99 @@
+"""Environments and agents, built from their settings."""
+
+import os
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+
+from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier.core import Agent, EnvSpec
+from jaxrl_hier.core._references import import_source, is_reference, resolve
+from jaxrl_hier.envs import JaxEnv, ToGymnasium
+from jaxrl_hier.envs._batch import Batch, HostBatch, JaxBatch
+from jaxrl_hier.run._config import EnvConfig, RunConfig, agent_parts
+
+_NEUTRAL_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+
+
+def make_env(config: EnvConfig, fallback_limit: int | None = None, **kwargs: Any) -> gymnasium.Env:
+    """Return one environment with its time limit: the user's, else its own, else the fallback."""
+    try:
+        env = _construct(config, config.kwargs | kwargs)
+    except UsageError:
+        raise
+    except gymnasium.error.UnregisteredEnv as error:
+        raise UsageError(
+            f"Unknown environment {config.id}. {error}\n"
+            "If another package registers it, write package:Id. Name a class as file.py:name."
+        ) from None
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        raise UsageError(f"Cannot make the environment {config.id}: {error}") from error
+
+    own_limit = None
+    if isinstance(env, JaxEnv):
+        env, own_limit = ToGymnasium(env, "rgb_array"), env.max_episode_steps
+    require(
+        isinstance(env, gymnasium.Env),
+        f"{config.id} gives a {type(env).__name__}, not a gymnasium.Env or a JaxEnv.",
+    )
+    if isinstance(env, wrappers.TimeLimit) and config.time_limit:
+        env = env.env
+    if limit := config.time_limit or own_limit or (None if time_limit(env) else fallback_limit):
+        env = wrappers.TimeLimit(env, limit)
+    return env
+
+
+def make_batch(
+    config: EnvConfig,
+    copies: int,
+    *,
+    host_copies: int | None = None,
+    fallback_limit: int | None = None,
+) -> Batch:
+    """Return copies of the environment: compiled if it is pure JAX, else `host_copies` of them."""
+    env = make_env(config, fallback_limit)
+    *outer, inner = _layers(env)
+    if isinstance(inner, ToGymnasium) and all(type(w) in _NEUTRAL_WRAPPERS for w in outer):
+        return JaxBatch(inner.jax_env, copies, time_limit(env))
+    others = [make_env(config, fallback_limit) for _ in range((host_copies or copies) - 1)]
+    return HostBatch([env, *others])
+
+
+def make_camera(config: RunConfig) -> gymnasium.Env:
+    """Return an environment that renders frames, or say why there can be no video."""
+    env = make_env(config.env, config.eval.max_steps)
+    if env.render_mode != "rgb_array" and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.close()
+        env = make_env(config.env, config.eval.max_steps, render_mode="rgb_array")
+    remedy = "Set --video false."
+    require(env.render_mode == "rgb_array", f"{config.env.id} has no rgb_array mode. {remedy}")
+    env.reset(seed=0)
+    try:
+        require(env.render() is not None, "it draws nothing")
+    except Exception as error:  # a missing display or graphics library takes many forms
+        raise UsageError(f"Cannot render {config.env.id}: {error}. {remedy}") from error
+    return env
+
+
+def make_agent(config: RunConfig, spec: EnvSpec) -> Agent:
+    agent_class, settings = agent_parts(config.agent)
+    return agent_class(spec, settings) if hasattr(agent_class, "Config") else agent_class(spec)
+
+
+def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
+    where, _, name = config.id.rpartition(":")
+    module = import_source(where) if where else None
+    if is_reference(config.id) and (hasattr(module, name) or name not in gymnasium.registry):
+        return resolve(config.id)(**kwargs)
+    require(not os.path.isfile(name), f"Name the class or factory in the file: {name}:NAME.")
+    return gymnasium.make(name, disable_env_checker=True, **kwargs)
+
+
+def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    limits = [w._max_episode_steps for w in _layers(env) if isinstance(w, wrappers.TimeLimit)]
+    return min(limits, default=None)

@@ -1,0 +1,96 @@
+"""Greedy episodes, and the figures that sum them up."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_hier._errors import NonFiniteError, require
+from jaxrl_hier.core import Agent, PyTree, Step
+from jaxrl_hier.core._references import resolve
+from jaxrl_hier.core._trees import index
+from jaxrl_hier.envs._batch import Options
+from jaxrl_hier.run._build import make_batch
+from jaxrl_hier.run._config import RunConfig
+from jaxrl_hier.run._rollout import Roller
+from jaxrl_hier.run._tally import non_finite
+
+_STRETCH = 50  # steps between two looks at which episodes have ended
+
+
+def evaluation_key(seed: int, *, during_training: bool) -> jax.Array:
+    """Return a key from a stream of its own, so that `eval` sees episodes that no run has."""
+    return jax.random.fold_in(jax.random.PRNGKey(seed), 2**31 + during_training)
+
+
+class Evaluator:
+    """Plays a fixed number of episodes for each target, in environments of its own."""
+
+    def __init__(self, config: RunConfig, agent: Agent, episodes: int) -> None:
+        self._episodes = episodes
+        self._metrics = {name: resolve(ref) for name, ref in config.eval.metrics.items()}
+        taken = {"step", "episodes", "return_mean", "return_std", "success", "success_by_target"}
+        require(
+            not taken & set(self._metrics), f"eval.metrics cannot use the names {sorted(taken)}."
+        )
+        self.batch = make_batch(
+            config.env,
+            min(episodes, 100),
+            host_copies=min(episodes, 10),
+            fallback_limit=config.eval.max_steps,
+        )
+        self._roller = Roller(agent, self.batch, _STRETCH, greedy=True)
+        self.targets: dict[str, Options] = dict(self.batch.evaluation_targets) or {"": {}}
+
+    def __call__(self, policy: PyTree, key: jax.Array, step: int) -> dict[str, Any]:
+        """Return the means over episodes. Success is that of an episode's last step."""
+        rows: dict[str, list[dict[str, float]]] = {}
+        for i, (name, options) in enumerate(self.targets.items()):
+            episodes = self.play(policy, jax.random.fold_in(key, i), options)
+            rows[name] = [self._measure(episode, step) for episode in episodes]
+
+        def column(name: str, *targets: str) -> np.ndarray:
+            return np.array([row[name] for target in targets or rows for row in rows[target]])
+
+        returns = column("return_mean")
+        result: dict[str, Any] = {"return_mean": returns.mean(), "return_std": returns.std()}
+        if not np.isnan(column("success")).all():
+            result["success"] = np.nan_to_num(column("success")).mean()
+            if self.batch.evaluation_targets:
+                rates = {name: np.nan_to_num(column("success", name)).mean() for name in rows}
+                result["success_by_target"] = rates
+        result |= {name: column(name).mean() for name in self._metrics}
+        return jax.tree.map(float, result)
+
+    def play(self, policy: PyTree, key: jax.Array, options: Options) -> Iterator[Step]:
+        """Yield episodes of `[T, ...]`. Each copy has a quota, lest short episodes count more."""
+        copies = self.batch.spec.copies
+        quota = [len(range(copy, self._episodes, copies)) for copy in range(copies)]
+        pieces: list[list[Step]] = [[] for _ in quota]
+        key, start_key = jax.random.split(key)
+        actors = self._roller.start(start_key, options)
+        while any(quota):
+            key, roll_key = jax.random.split(key)
+            actors, steps = self._roller.roll(policy, actors, roll_key)
+            steps = jax.device_get(steps)
+            for copy in range(copies):
+                for rows in np.split(np.arange(_STRETCH), np.flatnonzero(steps.done[:, copy]) + 1):
+                    if quota[copy] and len(rows):
+                        pieces[copy].append(index(steps, (rows, copy)))
+                        if pieces[copy][-1].done[-1]:
+                            yield jax.tree.map(lambda *xs: np.concatenate(xs), *pieces[copy])
+                            pieces[copy], quota[copy] = [], quota[copy] - 1
+
+    def _measure(self, episode: Step, step: int) -> dict[str, float]:
+        own = {name: float(metric(episode)) for name, metric in self._metrics.items()}
+        faults = [
+            (flags.argmax(), name) for name, flags in non_finite(episode).items() if flags.any()
+        ]
+        faults += [(math.inf, name) for name, value in own.items() if not math.isfinite(value)]
+        if faults:
+            name = min(faults, key=lambda fault: fault[0])[1]
+            raise NonFiniteError(f"The {name} became non-finite in the evaluation at step {step}.")
+        total = np.sum(episode.reward, dtype=np.float64)
+        return {"return_mean": float(total), "success": float(episode.info["success"][-1]), **own}

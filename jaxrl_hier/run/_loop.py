@@ -1,0 +1,112 @@
+"""The one training loop: collect a rollout, record it, update. It touches no file."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier.core import Agent, PyTree, Step
+from jaxrl_hier.envs._batch import Batch
+from jaxrl_hier.run._rollout import Actors, Roller
+from jaxrl_hier.run._tally import Tally
+
+
+class Learning(NamedTuple):
+    """The part of the state that always lives on the device."""
+
+    learner: PyTree
+    tally: Tally
+    key: jax.Array
+    """Never changes: each cycle folds its own number in."""
+    cycle: jax.Array
+
+
+class LoopState(NamedTuple):
+    learning: Learning
+    actors: Actors
+
+
+class Loop:
+    """Advances training by whole cycles of one rollout each.
+
+    The result does not depend on how the cycles are grouped into calls. With a pure batch `init`
+    and `advance` are pure too, so `jax.vmap` over keys trains many seeds at once.
+    """
+
+    def __init__(self, agent: Agent, batch: Batch) -> None:
+        self.agent, self.pure = agent, batch.pure
+        self.cycle_steps = agent.schedule.rollout_steps * batch.spec.copies
+        self.warmup_cycles = max(math.ceil(agent.schedule.warmup_steps / self.cycle_steps) - 1, 0)
+        """Cycles that end without an update."""
+        self._roller = Roller(agent, batch, agent.schedule.rollout_steps, greedy=False)
+        self._batch = batch
+        # Under jit these are traced once, though their metrics' names are needed beforehand.
+        self._record = jax.jit(agent.record, inline=True)
+        self._update = jax.jit(agent.update, inline=True)
+        compiled = functools.partial(jax.jit, static_argnames="update", donate_argnums=0)
+        self._learn_compiled = compiled(self._learn)
+        self._advance_compiled = compiled(self._advance_pure)
+        self._rollout_key = jax.jit(lambda key, cycle: _keys(key, cycle)[0])
+
+    def shapes(self) -> Learning:
+        """Return the shapes and dtypes of the state, without allocating it."""
+        return jax.eval_shape(self._init_learning, jax.random.PRNGKey(0))
+
+    def init(self, key: jax.Array) -> LoopState:
+        return self.start(jax.jit(self._init_learning)(key))
+
+    def start(self, learning: Learning) -> LoopState:
+        """Open a new episode in every copy."""
+        return LoopState(learning, self._roller.start(_keys(learning.key, learning.cycle)[2], {}))
+
+    def advance(self, state: LoopState, cycles: int, *, update: bool) -> LoopState:
+        """Run some cycles. The state passed in is donated, and must not be used again."""
+        if self.pure:
+            return self._advance_compiled(state, cycles, update=update)
+        learning, actors = state
+        for _ in range(cycles):
+            actors, steps = self._collect(learning, actors)
+            learning = self._learn_compiled(learning, steps, update=update)
+        return LoopState(learning, actors)
+
+    def _advance_pure(self, state: LoopState, cycles: jax.Array, *, update: bool) -> LoopState:
+        def cycle(_: jax.Array, state: LoopState) -> LoopState:
+            actors, steps = self._collect(*state)
+            return LoopState(self._learn(state.learning, steps, update=update), actors)
+
+        return jax.lax.fori_loop(0, cycles, cycle, state)
+
+    def _collect(self, learning: Learning, actors: Actors) -> tuple[Actors, Step]:
+        key = self._rollout_key(learning.key, learning.cycle)
+        return self._roller.roll(self.agent.policy(learning.learner), actors, key)
+
+    def _learn(self, learning: Learning, steps: Step, *, update: bool) -> Learning:
+        learner, tally, key, cycle = learning
+        learner, metrics = self._record(learner, steps)
+        if update:
+            learner, losses = self._update(learner, _keys(key, cycle)[1])
+            metrics = metrics | losses
+        tally = tally.add_steps(steps, cycle * self.cycle_steps)
+        tally = tally.add_metrics(metrics, (cycle + 1) * self.cycle_steps)
+        return Learning(learner, tally, key, cycle + 1)
+
+    def _init_learning(self, key: jax.Array) -> Learning:
+        init_key, run_key = jax.random.split(key)
+        learner = self.agent.init(init_key)
+        steps = jax.eval_shape(self._example_steps, learner, run_key)
+        names = [
+            *jax.eval_shape(self._record, learner, steps)[1],
+            *jax.eval_shape(self._update, learner, run_key)[1],
+        ]
+        tally = Tally.init(names, self._batch.spec.copies)
+        return Learning(learner, tally, run_key, jnp.zeros((), jnp.int32))
+
+    def _example_steps(self, learner: PyTree, key: jax.Array) -> Step:
+        return self._roller.example(self.agent.policy(learner), key)
+
+
+def _keys(key: jax.Array, cycle: jax.Array) -> jax.Array:
+    """Return a cycle's keys for its rollout, its update, and a start of new episodes."""
+    return jax.random.split(jax.random.fold_in(key, cycle), 3)

@@ -1,0 +1,66 @@
+"""What a finished run shows: its learning curve, the agent's own pictures and a video."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium
+import imageio.v3 as imageio
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from jaxrl_hier.run._build import time_limit
+from jaxrl_hier.run._metrics import Row
+from jaxrl_hier.run._trained import Policy
+
+_BY_TARGET = "eval/success_by_target/"
+_FRAMES_PER_EPISODE, _LONGEST_FILM = 125, 1000
+
+
+def draw_curve(rows: list[Row], title: str, path: Path) -> None:
+    """Plot the return against steps, and success beside it if the task reports any."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    by_target = {n: f"greedy, to {n.removeprefix(_BY_TARGET)}" for n in names if _BY_TARGET in n}
+    panels = {"return": {"train/return": "training", "eval/return_mean": "greedy"}}
+    if {"train/success", "eval/success"} & set(names):
+        greedy = by_target or {"eval/success": "greedy"}
+        panels["success at the last step"] = {"train/success": "training", **greedy}
+
+    figure = Figure(figsize=(5.5 * len(panels), 3.8), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for column, (quantity, lines) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), column, xlabel="steps", ylabel=quantity)
+        for name, label in lines.items():
+            points = [(row["step"], row[name]) for row in rows if name in row]
+            faint = {"color": "0.7", "linewidth": 1} if label == "training" else {"marker": "."}
+            if points:
+                axes.plot(*zip(*points, strict=True), label=label, **faint)  # type: ignore[arg-type]
+        for text in axes.legend(frameon=False).get_texts() if axes.lines else ():
+            text.set_parse_math(False)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def film(env: gymnasium.Env, policy: Policy, path: Path) -> None:
+    """Write a GIF of one greedy episode for each target. Long episodes skip frames."""
+    targets = getattr(env.unwrapped, "evaluation_targets", None) or {"": {}}
+    length = min(time_limit(env) or _LONGEST_FILM, _LONGEST_FILM)
+    stride = math.ceil(length / _FRAMES_PER_EPISODE)
+
+    def frames(options: dict | None) -> Iterator[np.ndarray]:
+        obs, _ = env.reset(seed=0, options=options)
+        policy.reset()
+        for t in range(length):
+            action = policy(obs)
+            if t % stride == 0:
+                if annotate := getattr(env.unwrapped, "annotate", None):
+                    annotate(policy.extras)
+                yield np.asarray(env.render())
+            obs, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                return
+
+    video = [frame for options in targets.values() for frame in frames(dict(options) or None)]
+    imageio.imwrite(path, video, duration=50, loop=0)

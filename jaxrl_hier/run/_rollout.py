@@ -1,0 +1,101 @@
+"""An agent acting in a batch of environments, for training and for evaluation alike."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_hier.core import Agent, Decision, PyTree, Step, zeros
+from jaxrl_hier.core._trees import batched_zeros, select
+from jaxrl_hier.envs._batch import Batch, Options, stack
+
+
+class Actors(NamedTuple):
+    """Where each copy stands between two steps."""
+
+    env: PyTree
+    obs: PyTree
+    memory: PyTree
+    first: PyTree
+
+
+def initial_memory(agent: Agent) -> PyTree:
+    return agent.init_memory() if hasattr(agent, "init_memory") else ()
+
+
+class Roller:
+    """Collects rollouts: in one compiled scan for a pure batch, else with only the agent compiled.
+
+    On the host path everything between the compiled calls stays in NumPy.
+    """
+
+    def __init__(self, agent: Agent, batch: Batch, length: int, *, greedy: bool) -> None:
+        self._agent, self._batch, self._length, self._greedy = agent, batch, length, greedy
+        self._decide = self._bridge(self._decide_all)
+        self._split = self._bridge(lambda key: jax.random.split(key, (length, 3)))
+        observe = getattr(agent, "observe", None)
+        self._observe = observe and self._bridge(jax.vmap(observe))
+        self.start = jax.jit(self._start) if batch.pure else self._start
+        """`(key, reset options) -> Actors`."""
+        self.roll = jax.jit(self._roll) if batch.pure else self._roll
+        """`(policy, actors, key) -> (actors, Step of [length, copies, ...])`."""
+
+    def example(self, policy: PyTree, key: jax.Array) -> Step:
+        """Return a rollout of zeros, for its shapes, without touching the environments."""
+        copies = self._batch.spec.copies
+        obs, flag, number, memory = batched_zeros(
+            (zeros(self._batch.spec.observation_space), False, 0.0, initial_memory(self._agent)),
+            copies,
+        )
+        (action, _, extras), _ = self._decide_all(policy, obs, memory, flag, key)
+        step = Step(obs, action, number, obs, flag, flag, flag, {"success": number}, extras)
+        return batched_zeros(step, self._length)
+
+    def _bridge(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        if self._batch.pure:
+            return function
+        compiled = jax.jit(function)
+        return lambda *args: jax.tree.map(np.asarray, compiled(*args))
+
+    def _start(self, key: jax.Array, options: Options) -> Actors:
+        env, obs = self._batch.reset(key, options)
+        copies = self._batch.spec.copies
+        memory = batched_zeros(initial_memory(self._agent), copies)
+        return Actors(env, obs, memory, np.ones(copies, bool))
+
+    def _roll(self, policy: PyTree, actors: Actors, key: jax.Array) -> tuple[Actors, Step]:
+        step = functools.partial(self._step, policy)
+        if self._batch.pure:
+            return jax.lax.scan(step, actors, self._split(key))
+        steps = []
+        for keys in self._split(key):
+            actors, row = step(actors, keys)
+            steps.append(row)
+        return actors, stack(steps)
+
+    def _step(self, policy: PyTree, actors: Actors, keys: jax.Array) -> tuple[Actors, Step]:
+        (action, memory, extras), safe_action = self._decide(policy, *actors[1:], keys[0])
+        env, outcome = self._batch.step(actors.env, safe_action, keys[1])
+        next_obs, reward, terminated, truncated, info = outcome
+        signals, first = dict(info or {}), actors.first
+        step = Step(
+            actors.obs, action, reward, next_obs, terminated, truncated, first, signals, extras
+        )
+        if self._observe:
+            memory, reset = self._observe(memory, step)
+            if not self._greedy:
+                step = step._replace(truncated=truncated | reset)
+        env, obs = self._batch.restart(env, next_obs, step.done, keys[2])
+        return Actors(env, obs, memory, step.done), step
+
+    def _decide_all(
+        self, policy: PyTree, obs: PyTree, memory: PyTree, first: jax.Array, key: jax.Array
+    ) -> tuple[Decision, PyTree]:
+        act = functools.partial(self._agent.act, policy, greedy=self._greedy)
+        memory = select(first, initial_memory(self._agent), memory)
+        decision = Decision(*jax.vmap(act)(memory, obs, jax.random.split(key, len(first))))
+        # A NaN is reported after the rollout. Until then the simulator must not choke on it.
+        return decision, jax.tree.map(jnp.nan_to_num, decision.action)
