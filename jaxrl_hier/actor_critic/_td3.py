@@ -107,7 +107,8 @@ def td3_init(actor: PyTree, critics: Sequence[PyTree], config: TD3Config) -> TD3
     return TD3State(
         actor,
         critics,
-        *jax.tree.map(jnp.copy, (actor, critics)),
+        jax.tree.map(jnp.copy, actor),
+        jax.tree.map(jnp.copy, critics),
         optax.adam(config.actor_lr).init(actor),
         optax.adam(config.critic_lr).init(critics),
     )

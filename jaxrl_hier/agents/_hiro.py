@@ -161,12 +161,12 @@ class HIRO(Agent):
         )
 
         # Pair each step with the one before it, which can now be told its next subgoal.
-        earlier = jax.tree.map(
+        move, ending = jax.tree.map(
             lambda held, new: jnp.concatenate([held[None], new[:-1]]),
             learner.pending,
             (moves, endings),
         )
-        rows = merge_time(Transition(*earlier, (slot == 0) & ~steps.first, subgoal))
+        rows = merge_time(Transition(move, ending, (slot == 0) & ~steps.first, subgoal))
         real = learner.seen.steps + jnp.arange(slot.size) >= self._copies
 
         positions = jax.vmap(jax.vmap(self._goals.position))

@@ -63,7 +63,7 @@ class Task:
     def __init__(self, spec: EnvSpec, config: TaskConfig, *, min_warmup: int = 0) -> None:
         box = spec.action_space
         require(
-            isinstance(box, spaces.Box) and box.is_bounded() and box.dtype.kind == "f",  # type: ignore[union-attr]
+            isinstance(box, spaces.Box) and box.is_bounded() and box.dtype.kind == "f",
             f"Agents built on TD3 need continuous actions in a finite Box, but the environment "
             f"has {box}. Choose another environment, or wrap this one.",
         )

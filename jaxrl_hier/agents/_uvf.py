@@ -106,7 +106,7 @@ class UVF(Agent):
             isinstance(shapes, tuple) and all(part.ndim == 1 for part in shapes),
             f"explore_sampler must return a tuple of vectors, but gives {shapes}.",
         )
-        self._blank = context = tuple(np.zeros(part.shape, np.float32) for part in shapes)
+        self._blank = context = tuple(jnp.zeros(part.shape) for part in shapes)
         sizes = [len(part) for part in context]
         self._has_goal = sizes[:1] == [self._goals.size]
         require(

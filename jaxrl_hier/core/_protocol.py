@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
     rollout_steps: int = 1
     """Steps that each environment copy takes between two calls of `record` and `update`."""
     warmup_steps: int = 0
-    """Steps, over all copies, to collect before the first `update`."""
+    """Steps, over all copies, after which `update` begins."""
 
 
 class Decision(NamedTuple):

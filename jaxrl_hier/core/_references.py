@@ -84,9 +84,7 @@ def _import_file(file: str) -> ModuleType:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
-        if (
-            str(path.parent) not in sys.path
-        ):  # so that it can import its neighbours, as a script can
+        if str(path.parent) not in sys.path:  # it may import its neighbours, as a script may
             sys.path.append(str(path.parent))
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:

@@ -21,7 +21,7 @@ class Batch(Protocol):
 
     spec: EnvSpec
     pure: bool
-    """All state is in the PyTree that `reset` returns, so the methods compile and it can be saved."""
+    """All state is in the PyTree that `reset` returns, so it can be compiled and saved."""
     evaluation_targets: Mapping[str, Options]
 
     def reset(self, key: jax.Array, options: Options) -> tuple[PyTree, PyTree]:
@@ -37,6 +37,7 @@ class Batch(Protocol):
 
     def close(self) -> None:
         """Release the copies."""
+        return None
 
 
 def _success(info: Mapping[str, Any] | None) -> Any:

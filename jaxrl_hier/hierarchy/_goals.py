@@ -53,7 +53,7 @@ def distance_reward(
     Unshifted, the reward is never positive, so ending the episode pays. A shift above the usual
     distances makes going on pay.
     """
-    return shift - goal_distance(position, goal, next_position, relative=relative, scale=scale)
+    return -goal_distance(position, goal, next_position, relative=relative, scale=scale) + shift
 
 
 def progress_reward(

@@ -32,7 +32,7 @@ def make_env(config: EnvConfig, fallback_limit: int | None = None, **kwargs: Any
 
     own_limit = None
     if isinstance(env, JaxEnv):
-        env, own_limit = ToGymnasium(env, "rgb_array"), env.max_episode_steps
+        own_limit, env = env.max_episode_steps, ToGymnasium(env, "rgb_array")
     require(
         isinstance(env, gymnasium.Env),
         f"{config.id} gives a {type(env).__name__}, not a gymnasium.Env or a JaxEnv.",

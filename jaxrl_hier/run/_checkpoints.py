@@ -107,7 +107,9 @@ class Checkpoints:
             return jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
 
         leaves = [fill(name, shape) for name, shape in _named_leaves(shapes)]
-        return Restored(step, manifest["seconds"], jax.tree.structure(shapes).unflatten(leaves))
+        return Restored(
+            step, manifest["seconds"], jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+        )
 
 
 def _is_key(leaf: Any) -> bool:

@@ -49,7 +49,7 @@ class Train:
     """Settings to lay over the preset's."""
 
     def run(self, flags: Sequence[str]) -> None:
-        seed, steps = (text and parse_value(text) for text in (self.seed, self.steps))
+        seed, steps = (None if x is None else parse_value(x) for x in (self.seed, self.steps))
         jaxrl_hier.train(
             self.preset,
             self.out,
@@ -98,14 +98,14 @@ def main(args: Sequence[str] | None = None) -> int:
             print(describe_settings(args[1]))
             return 0
         command, flags = tyro.cli(
-            Presets | Train | Eval,  # type: ignore[call-overload]
+            Presets | Train | Eval,
             prog="jaxrl-hier",
             description="Long-horizon reinforcement learning in JAX.",
             args=args,
             return_unknown_args=True,
         )
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             command.run(flags)
     except UsageError as error:
         return _fail(2, f"error: {error}")

@@ -51,18 +51,18 @@ class Evaluator:
             episodes = self.play(policy, jax.random.fold_in(key, i), options)
             rows[name] = [self._measure(episode, step) for episode in episodes]
 
-        def column(name: str, *targets: str) -> np.ndarray:
-            return np.array([row[name] for target in targets or rows for row in rows[target]])
+        def mean(name: str, *targets: str) -> float:
+            values = [row[name] for target in targets or rows for row in rows[target]]
+            return float(np.nan_to_num(values).mean())
 
-        returns = column("return_mean")
-        result: dict[str, Any] = {"return_mean": returns.mean(), "return_std": returns.std()}
-        if not np.isnan(column("success")).all():
-            result["success"] = np.nan_to_num(column("success")).mean()
+        measured = [row for target in rows for row in rows[target]]
+        spread = float(np.std([row["return_mean"] for row in measured]))
+        result: dict[str, Any] = {"return_mean": mean("return_mean"), "return_std": spread}
+        if not all(math.isnan(row["success"]) for row in measured):
+            result["success"] = mean("success")
             if self.batch.evaluation_targets:
-                rates = {name: np.nan_to_num(column("success", name)).mean() for name in rows}
-                result["success_by_target"] = rates
-        result |= {name: column(name).mean() for name in self._metrics}
-        return jax.tree.map(float, result)
+                result["success_by_target"] = {name: mean("success", name) for name in rows}
+        return result | {name: mean(name) for name in self._metrics}
 
     def play(self, policy: PyTree, key: jax.Array, options: Options) -> Iterator[Step]:
         """Yield episodes of `[T, ...]`. Each copy has a quota, lest short episodes count more."""
@@ -85,7 +85,7 @@ class Evaluator:
 
     def _measure(self, episode: Step, step: int) -> dict[str, float]:
         own = {name: float(metric(episode)) for name, metric in self._metrics.items()}
-        faults = [
+        faults: list[tuple[Any, str]] = [
             (flags.argmax(), name) for name, flags in non_finite(episode).items() if flags.any()
         ]
         faults += [(math.inf, name) for name, value in own.items() if not math.isfinite(value)]

@@ -1,7 +1,6 @@
 """The one training loop: collect a rollout, record it, update. It touches no file."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -38,7 +37,7 @@ class Loop:
     def __init__(self, agent: Agent, batch: Batch) -> None:
         self.agent, self.pure = agent, batch.pure
         self.cycle_steps = agent.schedule.rollout_steps * batch.spec.copies
-        self.warmup_cycles = max(math.ceil(agent.schedule.warmup_steps / self.cycle_steps) - 1, 0)
+        self.warmup_cycles = agent.schedule.warmup_steps // self.cycle_steps
         """Cycles that end without an update."""
         self._roller = Roller(agent, batch, agent.schedule.rollout_steps, greedy=False)
         self._batch = batch

@@ -35,7 +35,7 @@ def draw_curve(rows: list[Row], title: str, path: Path) -> None:
             points = [(row["step"], row[name]) for row in rows if name in row]
             faint = {"color": "0.7", "linewidth": 1} if label == "training" else {"marker": "."}
             if points:
-                axes.plot(*zip(*points, strict=True), label=label, **faint)  # type: ignore[arg-type]
+                axes.plot(*zip(*points, strict=True), label=label, **faint)
         for text in axes.legend(frameon=False).get_texts() if axes.lines else ():
             text.set_parse_math(False)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -31,6 +31,7 @@ class Trainer:
         self._run, self._config, self._loop, self._evaluator = run, config, loop, evaluator
         self._checkpoints = Checkpoints(run)
         self._last_step = math.ceil(config.steps / loop.cycle_steps) * loop.cycle_steps
+        self._warmup_end = loop.warmup_cycles * loop.cycle_steps
         self._began = self._save_due = time.monotonic()
         self._step = 0
         self._state = self._restore() if self._checkpoints.steps() else self._begin()
@@ -57,9 +58,14 @@ class Trainer:
                 disable=not progress,
             ) as bar,
         ):
-            chunk, stopping = 1, False
+            chunk, stopping = 0, False
             while self._step < self._last_step and not stopping:
-                chunk = self._advance(chunk)
+                if compiling := not chunk or self._step == self._warmup_end:
+                    bar.set_description_str("compiling")
+                chunk = self._advance(1 if compiling else chunk)
+                if compiling:
+                    bar.set_description_str("", refresh=False)
+                    bar.unpause()  # keeps the wait out of the rate and the time left
                 bar.update(self._step - bar.n)
                 if self._is_due(self._config.log_every) or self._is_due(self._config.eval.every):
                     log.write(row := self._row())
@@ -84,18 +90,16 @@ class Trainer:
     def _advance(self, chunk: int) -> int:
         """Run up to `chunk` cycles, but not past a row. Return the size for the next chunk."""
         loop, config, step = self._loop, self._config, self._step
-        warmup_end = loop.warmup_cycles * loop.cycle_steps
         periods = (config.log_every, config.eval.every)
-        stops = [self._last_step, warmup_end, *((step // p + 1) * p for p in periods if p)]
+        stops = [self._last_step, self._warmup_end, *((step // p + 1) * p for p in periods if p)]
         stop = min(stop for stop in stops if stop > step)
         cycles = min(chunk, math.ceil((stop - step) / loop.cycle_steps))
 
         began = time.monotonic()
-        self._state = loop.advance(self._state, cycles, update=step >= warmup_end)
+        self._state = loop.advance(self._state, cycles, update=step >= self._warmup_end)
         self._state.learning.tally.check()
         self._step += cycles * loop.cycle_steps
-        fits = int(cycles * _CHUNK_SECONDS / (time.monotonic() - began))
-        return 1 if self._step == warmup_end else max(fits, 1)
+        return max(int(cycles * _CHUNK_SECONDS / (time.monotonic() - began)), 1)
 
     def _is_due(self, period: int) -> bool:
         """Tell whether the last cycle ended the run, or passed a multiple of the period."""

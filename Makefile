@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test lint constraints
+
+run: .venv/base
+	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
+
+test: .venv/dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pins the newest versions, for every Python from 3.11. Needs uv. Test on 3.11 and 3.13 afterwards.
+constraints:
+	uv pip compile setup.cfg --extra dev --extra experiments --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl_hier needs Python 3.11 or later. Name one: make PYTHON=python3.13 ...")'
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
+
+.venv/base: setup.cfg constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing into .venv, which takes a minute or two."
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/dev: setup.cfg constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing into .venv, which takes a minute or two."
+	$(INSTALL) -e '.[dev]'
+	@touch .venv/base $@

@@ -1,0 +1,109 @@
+"""Every setting changes what an agent computes. Tracing shows it, so nothing is compiled."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from probes import box
+
+from jaxrl_hier.agents import HIRO, HIROConfig, LevelConfig
+from jaxrl_hier.core import EnvSpec, Step, zeros
+from jaxrl_hier.core._trees import batched_zeros
+
+SPEC = EnvSpec(
+    spaces.Dict(observation=box(5), achieved_goal=box(3), desired_goal=box(4)), box(2, 1)
+)
+LEVEL = LevelConfig(hidden=(6,), batch_size=7, capacity=111, l1_weight=0.1, noise_decay=0.9)
+BASE = HIROConfig(low=LEVEL, high=LEVEL, period=9, candidates=11)
+
+
+def halved(position, goal, next_position):
+    return goal / 2
+
+
+OF_HIRO = {
+    "bootstrap_goal": "new",
+    "candidates": 12,
+    "failure_penalty": 0.7,
+    "goal_scale": (1, 2, 3),
+    "goal_space": (0, 2, 4),
+    "goal_transition": halved,
+    "high": dataclasses.replace(LEVEL, l1_weight=0.2),
+    "low": dataclasses.replace(LEVEL, l1_weight=0.2),
+    "low_relabel": 0.5,
+    "normalize": False,
+    "normalize_rewards": False,
+    "period": 13,
+    "relabel": "fun",
+    "relative_goals": False,
+    "reward": "distance",
+    "reward_shift": 0.3,
+    "subgoal_center": 1.5,
+    "subgoal_range": 2.5,
+    "update_every": 50,
+    "warmup_actions": "policy",
+    "warmup_steps": 77,
+}
+OF_A_LEVEL = {
+    "action_norm_weight": 0.1,
+    "actor_lr": 0.3,
+    "batch_size": 8,
+    "capacity": 112,
+    "critic_lr": 0.3,
+    "ddpg": True,
+    "delay": 3,
+    "discount": 0.3,
+    "dqda_clip": 0.3,
+    "hidden": (14,),
+    "huber_delta": None,
+    "l1_from": 1,
+    "l1_weight": 0.3,
+    "mask": (1,),
+    "noise": 0.3,
+    "noise_decay": 0.3,
+    "noise_decay_steps": 15,
+    "noise_floor": 0.3,
+    "residual_weight": 0.3,
+    "reward_scale": 0.3,
+    "target_noise": 0.3,
+    "target_noise_clip": 0.3,
+    "target_range": (-1, 1),
+    "tau": 0.3,
+    "updates_per_step": 0.3,
+}
+
+
+@functools.cache
+def program(config):
+    agent, obs, no = HIRO(SPEC, config), zeros(SPEC.observation_space), np.False_
+
+    def cycle(learner, key):
+        action, _, extras = agent.act(
+            agent.policy(learner), agent.init_memory(), obs, key, greedy=False
+        )
+        step = Step(obs, action, 0.0, obs, no, no, no, {}, extras)
+        learner, _ = agent.record(learner, batched_zeros(step, 2, 1))
+        return action, agent.update(learner, key)
+
+    key = jax.random.key(0)
+    return jax.jit(cycle).lower(jax.eval_shape(agent.init, key), key).as_text()
+
+
+def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
+    assert set(OF_HIRO) == {field.name for field in dataclasses.fields(HIROConfig)}
+    assert set(OF_A_LEVEL) == {field.name for field in dataclasses.fields(LevelConfig)}
+    assert program(BASE) == program.__wrapped__(BASE)
+
+
+@pytest.mark.parametrize("name", OF_HIRO)
+def test_a_setting_of_hiro_matters(name):
+    assert program(dataclasses.replace(BASE, **{name: OF_HIRO[name]})) != program(BASE)
+
+
+@pytest.mark.parametrize("name", OF_A_LEVEL)
+def test_a_setting_of_a_level_matters(name):
+    high = dataclasses.replace(LEVEL, **{name: OF_A_LEVEL[name]})
+    assert program(dataclasses.replace(BASE, high=high)) != program(BASE)

@@ -1,0 +1,27 @@
+"""Agents and loops built from settings, with no run folder."""
+
+import jax
+
+from jaxrl_hier.run._build import make_agent, make_batch
+from jaxrl_hier.run._config import check, merge, preset_settings
+from jaxrl_hier.run._evaluation import Evaluator
+from jaxrl_hier.run._loop import Loop
+
+
+def build(preset, env, *settings):
+    config = check(merge(preset_settings(preset), {"env": env}, *settings))
+    batch = make_batch(config.env, config.env.copies)
+    return config, Loop(make_agent(config, batch.spec), batch)
+
+
+def collect(loop, cycles, *, update=False):
+    """Return the learner after some cycles."""
+    return loop.advance(loop.init(jax.random.PRNGKey(0)), cycles, update=update).learning.learner
+
+
+def trained(preset, env, steps, settings):
+    """Return the agent, its learner after training, and its score on 50 greedy episodes."""
+    config, loop = build(preset, env, settings)
+    learner = collect(loop, steps // loop.cycle_steps, update=True)
+    evaluator = Evaluator(config, loop.agent, 50)
+    return loop.agent, learner, evaluator(loop.agent.policy(learner), jax.random.PRNGKey(1), steps)

@@ -1,0 +1,26 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_hier.networks import MLP
+
+X, ACTION = np.random.default_rng(0).normal(size=(4, 5)), np.ones((4, 3))
+NETWORK = MLP((60, 70), 9)
+
+
+@pytest.fixture(scope="module")
+def params():
+    return jax.jit(NETWORK.init)(jax.random.key(0), X, ACTION)
+
+
+def test_the_action_enters_both_hidden_layers(params):
+    first, second, last = (layer["kernel"] for layer in params["params"].values())
+    hidden = np.maximum(np.hstack([X, ACTION]) @ first, 0)
+    hidden = np.maximum(np.hstack([hidden, ACTION]) @ second, 0)
+    np.testing.assert_allclose(NETWORK.apply(params, X, ACTION), hidden @ last, atol=1e-5)
+
+
+def test_initial_weights_fill_their_ranges(params):
+    for layer, limit in zip(params["params"].values(), [8**-0.5, 63**-0.5, 0.003], strict=True):
+        assert 0.98 * limit < np.abs(layer["kernel"]).max() <= limit
+        assert not layer["bias"].any()

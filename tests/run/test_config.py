@@ -1,0 +1,85 @@
+import pytest
+from probes import named
+
+import jaxrl_hier
+from jaxrl_hier import UsageError
+from jaxrl_hier.run._config import check, merge, preset_settings
+from jaxrl_hier.run._yaml import read_settings
+
+CLEAN = "steps: 1000000\nagent:\n  low:\n    actor_lr: 0.002\n    hidden: [3, 4]\n"
+
+
+def load(path, data):
+    path.write_bytes(data)
+    return check(merge(preset_settings("hiro"), read_settings(path)))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("0.002", "2e-3").replace("1000000", "1_000_000").encode(),
+        b"steps: 1e6  # long\nagent.low.actor_lr: .002\nagent.low:\n  hidden:\n  - 3\n  - 4",
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
+    config = load(tmp_path / "config.yaml", data)
+    assert repr(config.steps) == "1000000"
+    assert (config.agent["low"]["actor_lr"], config.agent["low"]["hidden"]) == (0.002, [3, 4])
+    assert (
+        config.agent["low"]["discount"] == load(tmp_path / "e.yaml", b"").agent["low"]["discount"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"steps: [", "line 1"), (b"- 1", "setting: value"), (b"seed: 1\nseed: 2", "duplicate")],
+)
+def test_a_broken_file_is_refused(tmp_path, data, cause):
+    with pytest.raises(UsageError, match=cause):
+        load(tmp_path / "config.yaml", data)
+
+
+@pytest.mark.parametrize("preset", jaxrl_hier.presets())
+def test_a_preset_is_complete_and_survives_a_second_check(preset):
+    config = check(merge(preset_settings(preset)))
+    assert check(merge(vars(config))) == config
+
+
+def test_a_new_environment_drops_the_keywords_of_the_old_one():
+    old = {"env": {"id": "A-v0", "kwargs": {"g": 1}, "copies": 3}}
+    assert merge(old, {"env": "B-v0"}) == {"env": {"id": "B-v0", "copies": 3}}
+    assert merge(old, {"env": "A-v0"}) == old
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "cause"),
+    [
+        ("hero", {}, "Did you mean hiro"),
+        ("td3", {"env": "Pendulun-v1"}, "Unknown environment Pendulun-v1"),
+        ("td3", {"env": "no_such_package:Env-v0"}, "Cannot import no_such_package"),
+        ("td3", {"env": "missing.py:Env"}, "no file"),
+        ("td3", {"env": named("Dail")}, "Did you mean Dial"),
+        ("td3", {"env": "CartPole-v1"}, "Discrete"),
+        ("td3", {"env.kwargs.gravity": 1}, "gravity"),
+        ("td3", {"agent.discont": 0.9}, "Did you mean agent.discount"),
+        ("td3", {"agent.discount": 1.5}, "discount must be between 0 and 1"),
+        ("td3", {"agent.actor_lr": float("nan")}, "actor_lr must be positive"),
+        ("td3", {"agent.capacity": 2 * 10**9, "env": named("HostDial")}, "GB of memory"),
+        ("td3", {"steps": 0}, "steps must be positive"),
+        ("td3", {"steps": 2.5}, "steps is 2.5"),
+        ("td3", {"seed": -1}, "seed must be"),
+        ("td3", {"env": named("Dial"), "video": True}, "Cannot render"),
+        ("hiro", {"agent.relabel": "her"}, "'correction', 'fun' or 'none'"),
+        ("hiro", {"agent.goal_space": lambda obs: obs}, "top level"),
+        (named("Dial"), {"env": "Pendulum-v1"}, "not an agent"),
+        (named("Climber"), {}, "No environment"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(tmp_path, preset, settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        jaxrl_hier.train(preset, tmp_path / "run", settings=settings)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,169 @@
+import errno
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from probes import Climber, Dial, HostCounter, named, rows_of
+
+from jaxrl_hier import NonFiniteError, UsageError, evaluate, load_policy, train
+from jaxrl_hier.run import _checkpoints
+
+ALWAYS_SAVE = {"checkpoint_seconds": 1e-6, "log_every": 10, "eval.episodes": 0}
+
+
+@pytest.fixture
+def saving_after_every_chunk(monkeypatch):
+    monkeypatch.setattr("jaxrl_hier.run._trainer._SAVE_SHARE", 1e9)
+
+
+def saved_steps(run):
+    return sorted(int(p.name) for p in run.glob("checkpoints/*") if p.name.isdecimal())
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start a run in a process of its own, after some Python if any is given."""
+    processes = []
+
+    def start(steps, prelude=""):
+        program = f"import sys\n{prelude}\nfrom jaxrl_hier.run._cli import main\nsys.exit(main())"
+        flags = ["--env", named("Dial"), "--out", tmp_path / "run", "--steps", str(steps)]
+        flags += ["--log_every", "100", "--eval.episodes", "0"]
+        command = [sys.executable, "-c", program, "train", named("Climber"), *flags]
+        processes.append(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+def wait_for_rows(run, process):
+    while not (saved_steps(run) and (run / "metrics.jsonl").read_text().count("\n") > 2):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+
+
+def uninterrupted(tmp_path, steps):
+    settings = {"log_every": 100, "eval.episodes": 0}
+    return train(Climber, tmp_path / "whole", env=Dial, steps=steps, settings=settings)
+
+
+KILL_IN_SECOND_SAVE = """
+import os
+from jaxrl_hier.run import _checkpoints
+
+def sync(path):
+    if "500.partial" in path.parts:
+        os.kill(os.getpid(), 9)
+
+_checkpoints.sync = sync
+"""
+
+
+def test_kill_9_during_a_save_changes_nothing_in_the_result(tmp_path, launch):
+    run = tmp_path / "run"
+    assert launch(500, KILL_IN_SECOND_SAVE).wait() == -signal.SIGKILL
+    assert saved_steps(run) == [5] and len(rows_of(run)) == 5
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 6')
+    train(Climber, run)
+    whole = uninterrupted(tmp_path, 500)
+    assert rows_of(run) == rows_of(whole)
+    assert load_policy(run).params == load_policy(whole).params
+    assert not list(run.rglob("*.partial"))
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_saves_first_and_meanwhile_the_folder_is_locked(tmp_path, launch, number, status):
+    run, process = tmp_path / "run", launch(1e9)
+    wait_for_rows(run, process)
+    with pytest.raises(UsageError, match="Another process is training"):
+        train(Climber, run)
+    process.send_signal(number)
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == status
+    assert saved_steps(run)[-1] >= rows_of(run)[-1]["step"] >= 300
+
+
+def test_a_write_that_fails_in_a_save_loses_nothing(tmp_path):
+    train(Climber, tmp_path, env=Dial, steps=50, settings={"agent.capacity": 5000})
+    before, limits = contents(tmp_path / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="Cannot save step 5000"):
+            train(Climber, tmp_path, steps=5000, progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(tmp_path / "checkpoints") == before
+    assert evaluate(train(Climber, tmp_path))["step"] == 5000
+
+
+def test_a_disk_that_fills_as_a_save_is_flushed_loses_nothing(tmp_path, monkeypatch):
+    def full(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    train(Climber, tmp_path, env=Dial, steps=50)
+    before = contents(tmp_path / "checkpoints")
+    monkeypatch.setattr(_checkpoints, "sync", full)
+    with pytest.raises(OSError, match="No space left"):
+        train(Climber, tmp_path, steps=100)
+    assert contents(tmp_path / "checkpoints") == before
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9] + b"\xff" * 9])
+def test_a_corrupt_newest_checkpoint_gives_way_to_the_one_before(tmp_path, damage):
+    run = uninterrupted(tmp_path, 300)
+    rows, score = rows_of(run), evaluate(run)
+    for path, data in contents(run / "checkpoints/300").items():
+        if path.name != "manifest.json":
+            path.write_bytes(damage(data))
+    with pytest.warns(UserWarning, match="Using step 5"):
+        assert evaluate(run)["step"] == 5
+    with pytest.warns(UserWarning, match="Using step 5"):
+        train(Climber, run)
+    assert (rows_of(run), evaluate(run)) == (rows, score)
+
+
+def test_with_no_sound_checkpoint_nothing_is_touched(tmp_path):
+    run = uninterrupted(tmp_path, 100)
+    for manifest in run.rglob("manifest.json"):
+        manifest.write_text("")
+    before = contents(run)
+    with pytest.raises(UsageError, match="No checkpoint can be read"):
+        train(Climber, run, steps=200)
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "run.json", "config.yaml", ".hidden"])
+def test_a_stranger_s_folder_is_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UsageError, match="not a jaxrl-hier run"):
+        train(Climber, tmp_path, env=Dial)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env.kwargs": {"bad": "observation", "bad_at": 43}}, "The observation .* step 43"),
+        ({"env.kwargs": {"bad": "reward", "bad_at": 43}}, "The reward .* step 43"),
+        ({"agent.diverge_at": 43}, "my/loss .* step 45"),
+    ],
+)
+@pytest.mark.usefixtures("saving_after_every_chunk")
+def test_a_non_finite_value_is_named_and_the_last_good_checkpoint_stays(
+    tmp_path, settings, message
+):
+    settings = ALWAYS_SAVE | settings | {"env.time_limit": 3}
+    with pytest.raises(NonFiniteError, match=message):
+        train(Climber, tmp_path, env=HostCounter, steps=100, settings=settings)
+    assert evaluate(tmp_path, episodes=1)["step"] == 40

@@ -1,0 +1,66 @@
+import chex
+import jax
+import numpy as np
+import pytest
+from harness import build, collect
+from probes import Counter, Dial, HostCounter, named
+
+from jaxrl_hier.core._trees import index
+from jaxrl_hier.run._evaluation import Evaluator
+
+
+@pytest.mark.parametrize("env", [Counter, HostCounter])
+@pytest.mark.parametrize("ending", ["time_limit", "kwargs.ends_at"])
+def test_every_step_is_real_and_the_two_endings_stay_apart(env, ending):
+    _, loop = build(named("Recorder"), env, {"env.copies": 3, f"env.{ending}": 4})
+    steps = index(collect(loop, 3).items, slice(15))
+    count = np.tile(np.arange(15)[:, None] % 4, 3)
+    np.testing.assert_array_equal(steps.obs[..., 0], count)
+    np.testing.assert_array_equal(steps.next_obs[..., 0], count + 1)
+    np.testing.assert_array_equal(steps.first, count == 0)
+    np.testing.assert_array_equal(steps.extras, count)  # the memory starts anew with the episode
+    np.testing.assert_array_equal(steps.truncated, (count == 3) & (ending == "time_limit"))
+    np.testing.assert_array_equal(steps.terminated, (count == 3) & (ending != "time_limit"))
+    assert len(np.unique(steps.action)) == 45
+
+
+def test_seeds_under_vmap_equal_seeds_one_by_one():
+    _, loop = build(named("Climber"), Dial)
+
+    def run(key):
+        return loop.advance(loop.init(key), 6, update=True).learning.learner
+
+    keys = jax.random.split(jax.random.PRNGKey(0), 2)
+    together = jax.jit(jax.vmap(run))(keys)
+    for i, key in enumerate(keys):
+        chex.assert_trees_all_close(index(together, i), run(key), atol=1e-5)
+    assert together.action[0] != together.action[1]
+
+
+@pytest.mark.parametrize("preset", ["td3", "uvf", "hiro"])
+def test_agents_keep_their_state_s_types_under_vmap(preset):
+    _, loop = build(preset, "jaxrl_hier/PointMaze-v0")
+    state = jax.eval_shape(jax.vmap(loop.init), jax.random.split(jax.random.PRNGKey(0), 3))
+    after = jax.eval_shape(jax.vmap(lambda s: loop.advance(s, 2, update=True)), state)
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, after)
+
+
+def test_a_cycle_of_hiro_does_not_copy_its_buffers():
+    def scratch_bytes(capacity):
+        sizes = {"capacity": capacity, "hidden": [4]}
+        _, loop = build("hiro", Dial, {"agent.low": sizes, "agent.high": sizes})
+        state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
+        compiled = loop._advance_compiled.lower(state, 1, update=True).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(10_000_000) < 5_000_000  # the smallest array in a buffer has 10 MB
+
+
+@pytest.mark.parametrize(("ends_at", "success"), [(2, 1), (3, 0), (120, 0)])
+def test_evaluation_judges_the_last_step_of_whole_episodes(ends_at, success):
+    settings = {"env.kwargs.ends_at": ends_at, "eval.metrics.length": named("episode_length")}
+    config, loop = build(named("Recorder"), HostCounter, settings)
+    evaluator, key = Evaluator(config, loop.agent, 13), jax.random.PRNGKey(0)
+    assert len(list(evaluator.play((), key, {}))) == 13
+    expected = {"return_mean": ends_at, "return_std": 0, "success": success, "length": ends_at}
+    assert evaluator((), key, 0) == expected

@@ -1,0 +1,106 @@
+import json
+import shutil
+import struct
+
+import chex
+import imageio.v3 as imageio
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import probes
+import pytest
+from probes import Climber, Dial, HostDial, rows_of
+from tensorboardX.proto.event_pb2 import Event
+
+from jaxrl_hier import UsageError, evaluate, load_policy, train
+
+OFTEN = {"log_every": 50, "eval.every": 100, "env.time_limit": 7}
+
+
+def last_state(run):
+    newest = max((run / "checkpoints").iterdir(), key=lambda path: int(path.name))
+    return ocp.PyTreeCheckpointer().restore(newest / "state")
+
+
+def event_steps(run):
+    (file,) = run.glob("events.out.tfevents.*")
+    data, steps = file.read_bytes(), []
+    while data:
+        (size,) = struct.unpack_from("<Q", data)
+        steps.append(Event.FromString(data[12 : 12 + size]).step)
+        data = data[16 + size :]
+    return steps[1:]
+
+
+@pytest.mark.parametrize("env", [Dial, HostDial])
+def test_an_outside_agent_on_an_unregistered_class_trains_resumes_and_is_scored(tmp_path, env):
+    settings = OFTEN | {"env.kwargs.best": -0.7, "env.copies": 2}
+    train(Climber, tmp_path, env=env, steps=100, settings=settings)
+    train(Climber, tmp_path, steps=400)
+
+    rows = rows_of(tmp_path)
+    assert [row["step"] for row in rows] == event_steps(tmp_path) == list(range(50, 401, 50))
+    assert [row["step"] for row in rows if "eval/return_mean" in row] == [100, 200, 300, 400]
+    assert all(row["train/length"] == 7 and "my/loss" in row for row in rows)
+    assert last_state(tmp_path)["learning.learner.rewards.count"] == 400
+
+    shutil.rmtree(tmp_path / "checkpoints/400/state")  # a policy loads without the rest
+    action = load_policy(tmp_path)(env.observation_space.sample())
+    assert action == pytest.approx([-0.7], abs=0.1)
+    expected = {"step": 400, "episodes": 3, "return_mean": -7 * (action[0] + 0.7) ** 2}
+    assert evaluate(tmp_path, episodes=3) == pytest.approx(expected | {"return_std": 0}, abs=1e-6)
+
+
+def test_a_resumed_hiro_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
+    level = {"hidden": [8], "batch_size": 8, "capacity": 500}
+    settings = {"agent.low": level, "agent.high": level, "agent.warmup_steps": 200}
+    settings |= {"agent.period": 7, "env.time_limit": 33, "log_every": 100, "eval.every": 400}
+    settings |= {"agent.subgoal_center": 1.5}  # so that an untrained subgoal is in sight
+    whole = train("hiro-point-maze", tmp_path / "whole", steps=800, settings=settings)
+    train("hiro-point-maze", tmp_path / "split", steps=400, settings=settings)
+    split = train("hiro-point-maze", tmp_path / "split", steps=800)
+
+    chex.assert_trees_all_equal(last_state(split), last_state(whole))
+    assert rows_of(split) == rows_of(whole)
+    assert {"low/subgoal_distance", "high/relabelled"} < set(rows_of(whole)[-1])
+    assert list(evaluate(whole)["success_by_target"]) == ["(8,0)", "(8,8)", "(0,8)"]
+    assert (imageio.imread(whole / "video.gif")[0] == [255, 127, 14]).all(-1).any()  # a subgoal
+    assert imageio.imread(whole / "curve.png").std() > 0
+
+
+def test_a_stored_config_repeats_the_run_and_another_seed_does_not(tmp_path):
+    first = train(Climber, tmp_path / "a", env=Dial, steps=100, seed=3, settings=OFTEN)
+    again = train(Climber, tmp_path / "b", config=first / "config.yaml")
+    other = train(Climber, tmp_path / "c", config=first / "config.yaml", seed=4)
+    assert rows_of(first) == rows_of(again) != rows_of(other)
+    record = json.loads((first / "run.json").read_text())
+    assert (record["format_version"], record["versions"]["jax"]) == (1, jax.__version__)
+
+
+def test_a_changed_setting_is_refused_with_the_difference(tmp_path):
+    train(Climber, tmp_path, env=Dial, steps=50)
+    before = (tmp_path / "config.yaml").read_bytes()
+    with pytest.raises(UsageError, match=r"agent\.rate: stored 0\.5, given 0\.1"):
+        train(Climber, tmp_path, steps=90, settings={"agent.rate": 0.1})
+    with pytest.raises(UsageError, match="steps: stored 50, given 20"):
+        train(Climber, tmp_path, steps=20)
+    with pytest.raises(UsageError, match="preset: stored"):
+        train("td3", tmp_path)
+    assert (tmp_path / "config.yaml").read_bytes() == before
+
+
+def test_an_edit_to_the_user_s_file_gives_a_warning(tmp_path):
+    file = shutil.copy(probes.__file__, tmp_path / "my tasks.py")
+    run = train(Climber, tmp_path / "run", env=f"{file}:Dial", steps=50)
+    file.write_text(file.read_text() + "# edited\n")
+    with pytest.warns(UserWarning, match="has changed"):
+        load_policy(run)
+
+
+def test_a_loaded_policy_explores_only_if_asked(tmp_path):
+    train(Climber, tmp_path, env=Dial, steps=50)
+    greedy, noisy = load_policy(tmp_path), load_policy(tmp_path, greedy=False)
+    assert np.std([greedy([0.0]) for _ in range(4)]) == 0
+    assert np.std([noisy([0.0]) for _ in range(300)]) == pytest.approx(0.3, rel=0.15)
+    with pytest.raises(UsageError, match="observation_space"):
+        greedy([0.0, 1.0])
