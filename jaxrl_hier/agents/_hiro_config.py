@@ -11,7 +11,8 @@ from jaxrl_hier.agents._goals import GoalConfig
 from jaxrl_hier.agents._level import LevelConfig
 from jaxrl_hier.agents._task import TaskConfig
 
-_LEVEL = LevelConfig(hidden=(64, 64), batch_size=128, actor_lr=1e-3)
+# The loss is square because Huber's all but ignores rare failures, and the policy then drifts.
+_LEVEL = LevelConfig(hidden=(64, 64), batch_size=128, actor_lr=3e-4, huber_delta=None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,11 +20,11 @@ class HIROConfig(GoalConfig, TaskConfig):
     """Settings of HIRO."""
 
     low: LevelConfig = dataclasses.replace(
-        _LEVEL, discount=0.95, updates_per_step=0.2, reward_scale=10.0, noise=0.2
+        _LEVEL, discount=0.98, updates_per_step=0.2, reward_scale=10.0, noise=0.2
     )
     """The level that acts in the environment, toward a subgoal."""
     high: LevelConfig = dataclasses.replace(
-        _LEVEL, discount=0.98, updates_per_step=0.1, reward_scale=0.1, noise=0.4
+        _LEVEL, discount=0.98, tau=0.02, updates_per_step=0.04, reward_scale=0.1, noise=0.4
     )
     """The level that sets subgoals. Its transitions are segments, and so are its discounts."""
     warmup_steps: int = 5_000
@@ -42,7 +43,7 @@ class HIROConfig(GoalConfig, TaskConfig):
     """Share of the low level's rows whose subgoal is swapped for another row's position."""
     bootstrap_goal: Literal["carried", "new"] = "carried"
     """The subgoal that the low level's critic looks ahead to at a segment's end."""
-    failure_penalty: float = 1.0
+    failure_penalty: float = 2.0
     """What the low level loses when it ends an episode that the task would rather continue."""
 
     def __post_init__(self) -> None:

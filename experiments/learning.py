@@ -1,0 +1,72 @@
+"""Train and score the seeds behind one row of docs/results.md.
+
+    python experiments/learning.py hiro-point-maze
+
+Each seed goes through the command line, as a user's would, and gives one line of
+experiments/results/NAME.jsonl. Times hold only for runs that begin afresh on an idle machine.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+MAZE = "--env jaxrl_hier/PointMaze-v0 --env.copies 10 --steps 500000 --eval.every 25000"
+UMAZE = "--env gymnasium_robotics:PointMaze_UMazeDense-v3"
+
+# name: (arguments of `train`, seeds)
+EXPERIMENTS = {
+    "hiro-point-maze": ("hiro-point-maze", 5),
+    "td3-point-maze": (f"td3 {MAZE} --agent.updates_per_step 0.2", 5),
+    "td3-pendulum": ("td3 --env Pendulum-v1 --steps 20000", 3),
+    "hiro-umaze": (f"hiro {UMAZE} --steps 300000", 3),
+    "hiro-inverted-pendulum": ("hiro --env InvertedPendulum-v5 --steps 200000", 3),
+}
+EPISODES = 100
+COMMAND = [sys.executable, "-m", "jaxrl_hier"]
+
+
+def measure(arguments: str, seed: int, run: Path) -> dict:
+    began = time.monotonic()
+    train = [*COMMAND, "train", *arguments.split(), "--seed", str(seed), "--out", str(run)]
+    _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, train[0], train), 0)
+    if status:
+        sys.exit(f"Training failed in {run}.")
+    seconds = time.monotonic() - began
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    score = subprocess.check_output([*COMMAND, "eval", run, f"--episodes={EPISODES}", "--json"])
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return {
+        "train": arguments,
+        "seed": seed,
+        **json.loads(score),
+        "seconds": round(seconds),
+        "peak_gb": round(peak_bytes / 1e9, 2),
+        "jax": json.loads((run / "run.json").read_text())["versions"]["jax"],
+        "curve": {
+            row["step"]: round(row.get("eval/success", row["eval/return_mean"]), 2)
+            for row in rows
+            if "eval/return_mean" in row
+        },
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("name", choices=EXPERIMENTS)
+    parser.add_argument("--runs", type=Path, default=Path("runs"), help="where run folders go")
+    options = parser.parse_args()
+    arguments, seeds = EXPERIMENTS[options.name]
+    lines = []
+    for seed in range(1, seeds + 1):
+        lines.append(json.dumps(measure(arguments, seed, options.runs / options.name / str(seed))))
+        print(lines[-1])
+    (Path(__file__).parent / f"results/{options.name}.jsonl").write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()
