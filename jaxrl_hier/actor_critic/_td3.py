@@ -45,6 +45,8 @@ class TD3Config:
     """Clip each element of dQ/da to this size."""
     action_norm_weight: float = 0.0
     """Penalty on the Euclidean norm of the whole batch of actions."""
+    saturation_weight: float = 0.0
+    """Penalty on the square of the actor's output before its tanh, lest it stick at a bound."""
     l1_weight: float = 0.0
     """L1 penalty on the actor's output: at HIRO's high level, the subgoal."""
     l1_from: int = 2
@@ -53,9 +55,8 @@ class TD3Config:
     def __post_init__(self) -> None:
         require_fraction(self, "discount", "tau", "residual_weight")
         require_positive(self, "actor_lr", "critic_lr", "tau", "delay", "huber_delta", "dqda_clip")
-        require_non_negative(
-            self, "target_noise", "target_noise_clip", "action_norm_weight", "l1_weight", "l1_from"
-        )
+        require_non_negative(self, "target_noise", "target_noise_clip", "l1_from")
+        require_non_negative(self, "action_norm_weight", "saturation_weight", "l1_weight")
         low, high = self.target_range or (0, 1)
         require(low < high, f"target_range must be [low, high], got {[low, high]}")
 
@@ -182,6 +183,9 @@ def td3_actor_loss(
     loss = -2 / size * value / rows
     if config.action_norm_weight:
         loss += config.action_norm_weight * optax.safe_norm(action, 0.0)
+    if config.saturation_weight:
+        unsquashed = jnp.arctanh((1 - 1e-6) * model.bounds.to_unit(action).clip(-1, 1))
+        loss += config.saturation_weight * jnp.mean(unsquashed**2)
     if config.l1_weight:
         loss += config.l1_weight * jnp.abs(action[:, config.l1_from :]).sum(-1).mean()
     return loss, {"actor_loss": loss}

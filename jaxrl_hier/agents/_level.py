@@ -96,6 +96,10 @@ class Level:
             f"mask {list(config.mask)} does not fit a state of {task.state_size} entries.",
         )
         require(
+            not config.l1_weight or config.l1_from < action_size,
+            f"l1_weight has no effect, as l1_from spares all {action_size} entries. Lower l1_from.",
+        )
+        require(
             config.capacity >= task.cycle_steps,
             f"capacity is {config.capacity}, below the {task.cycle_steps} steps of one rollout. "
             "Raise it, or lower update_every.",

@@ -34,6 +34,8 @@ class TaskConfig:
     """Warm up with uniform draws, or with the untrained actors and their noise."""
     update_every: int = 100
     """Steps, over all copies, between two bursts of updates."""
+    state_parts: tuple[str, ...] | None = None
+    """The entries of a Dict observation that make up the state. None: all but `desired_goal`."""
     normalize: bool = True
     """Standardise observations, and show actions and subgoals to the networks as ±1."""
     normalize_rewards: bool = True
@@ -51,6 +53,12 @@ class Seen(NamedTuple):
     state: RunningStats
     target: tuple[RunningStats, ...]
     reward: RunningStats
+
+
+def _rounded_toward(limit: np.ndarray, side: float) -> np.ndarray:
+    """Return the nearest float32 that lies on the limit or to one side of it."""
+    near = limit.astype(np.float32)
+    return np.where(np.sign(limit - near) == np.sign(side), np.nextafter(near, side), near)
 
 
 class Task:
@@ -72,16 +80,21 @@ class Task:
         low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
         self.bounds = Bounds(jnp.float32((high + low) / 2), jnp.float32((high - low) / 2))
         self.action_size = low.size
+        self._limits = _rounded_toward(box.low, np.inf), _rounded_toward(box.high, -np.inf)
 
         self.space = spec.observation_space
         self.example_obs = zeros(self.space)
         parts = self.space.spaces if isinstance(self.space, spaces.Dict) else {}
         self.has_target = "desired_goal" in parts
-        self._state_parts = sorted(
+        self._state_parts = config.state_parts or sorted(
             set(parts) - {"desired_goal"}, key=lambda n: (n != "observation", n)
         )
+        require(
+            set(self._state_parts) <= set(parts),
+            f"state_parts {list(self._state_parts)} must be among the observation's {list(parts)}.",
+        )
         self.target_sizes = (encoded_size(parts["desired_goal"]),) if self.has_target else ()
-        self.state_size = encoded_size(self.space) - sum(self.target_sizes)
+        self.state_size = jax.eval_shape(self.state, self.example_obs).shape[-1]
 
         self.schedule = Schedule(
             rollout_steps=math.ceil(config.update_every / spec.copies),
@@ -105,7 +118,7 @@ class Task:
 
     def env_action(self, action: jax.Array) -> jax.Array:
         """Give `[A]` the environment's shape. The clip removes rounding past the bounds."""
-        return jnp.clip(action.reshape(self._box.shape), self._box.low, self._box.high)
+        return jnp.clip(action.reshape(self._box.shape), *self._limits)
 
     def flat_action(self, steps: Step) -> jax.Array:
         return steps.action.reshape(*steps.reward.shape, -1)

@@ -95,9 +95,6 @@ class UVF(Agent):
         default_eval = self._task_context if task.has_target else self._explore
         self._eval = _optional(config.eval_sampler) or default_eval
         self._train = _optional(config.train_sampler)
-        self._store, self._redraw, self._reset = (
-            _optional(when) for when in (config.store_when, config.redraw_when, config.reset_when)
-        )
         hook = _optional(config.critic_hook)
 
         example = (jax.random.PRNGKey(0), task.example_obs)
@@ -124,6 +121,9 @@ class UVF(Agent):
         require_shapes("eval_sampler", self._eval, *example, expected=context)
         if self._train:
             require_shapes("train_sampler", self._train, *example, expected=context)
+        self._store, self._redraw, self._reset = map(
+            self._predicate, ("store_when", "redraw_when", "reset_when")
+        )
         if hook:
             output = np.zeros(config.critic_outputs, np.float32)
             require_shapes("critic_hook", hook, output, task.example_obs, context, expected=0.0)
@@ -207,6 +207,14 @@ class UVF(Agent):
         td3, metrics = self._level.fit(learner.td3, sample, self._task.bounds, key)
         td3 = select(learner.replay.size > 0, td3, learner.td3)  # `store_when` may have kept none
         return learner._replace(td3=td3), prefixed("uvf", metrics)
+
+    def _predicate(self, setting: str) -> Callable[[Step], jax.Array] | None:
+        if when := _optional(getattr(self.config, setting)):
+            obs, action = self._task.example_obs, self._task.env_action(self._task.bounds.center)
+            zero, no, extras = jnp.zeros(()), jnp.array(False), {"context": self._blank}
+            step = Step(obs, action, zero, obs, no, no, no, {"success": zero}, extras)
+            require_shapes(setting, when, step, expected=False)
+        return when
 
     def _task_context(self, key: jax.Array, obs: PyTree) -> Context:
         position, target = self._goals.position(obs), self._task.target(obs)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from typing import Any, TypeAlias
 from jaxrl_hier._errors import UsageError, require, suggestion
 
 Reference: TypeAlias = str | Callable[..., Any]
+"""The type of a setting that names code. A run stores it as text, so `resolve` it before use."""
 
 _PATTERN = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
 
@@ -42,6 +44,15 @@ def import_source(where: str) -> ModuleType:
         return _import_file(where) if where.endswith(".py") else importlib.import_module(where)
     except (ImportError, SyntaxError) as error:
         raise UsageError(f"Cannot import {where}: {error}") from error
+
+
+def importing() -> str | None:
+    """Return the `file.py` of a reference, if the caller runs as part of importing it."""
+    frames = (info.frame for info in inspect.stack(0) if info.function == "<module>")
+    files = (
+        f.f_code.co_filename for f in frames if f.f_globals.get("__name__", "").startswith("_user_")
+    )
+    return next(files, None)
 
 
 def portable(value: Any) -> Any:

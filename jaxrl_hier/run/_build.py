@@ -37,8 +37,9 @@ def make_env(config: EnvConfig, fallback_limit: int | None = None, **kwargs: Any
         isinstance(env, gymnasium.Env),
         f"{config.id} gives a {type(env).__name__}, not a gymnasium.Env or a JaxEnv.",
     )
-    if isinstance(env, wrappers.TimeLimit) and config.time_limit:
-        env = env.env
+    for layer in _layers(env):
+        if isinstance(layer, wrappers.TimeLimit) and config.time_limit:
+            layer._max_episode_steps = config.time_limit
     if limit := config.time_limit or own_limit or (None if time_limit(env) else fallback_limit):
         env = wrappers.TimeLimit(env, limit)
     return env
@@ -63,16 +64,14 @@ def make_batch(
 def make_camera(config: RunConfig) -> gymnasium.Env:
     """Return an environment that renders frames, or say why there can be no video."""
     env = make_env(config.env, config.eval.max_steps)
-    if env.render_mode != "rgb_array" and "rgb_array" in env.metadata.get("render_modes", ()):
-        env.close()
-        env = make_env(config.env, config.eval.max_steps, render_mode="rgb_array")
-    remedy = "Set --video false."
-    require(env.render_mode == "rgb_array", f"{config.env.id} has no rgb_array mode. {remedy}")
-    env.reset(seed=0)
     try:
+        if env.render_mode != "rgb_array":
+            env.close()
+            env = make_env(config.env, config.eval.max_steps, render_mode="rgb_array")
+        env.reset(seed=0)
         require(env.render() is not None, "it draws nothing")
     except Exception as error:  # a missing display or graphics library takes many forms
-        raise UsageError(f"Cannot render {config.env.id}: {error}. {remedy}") from error
+        raise UsageError(f"Cannot render a video: {error}. Set --video false.") from error
     return env
 
 

@@ -37,9 +37,9 @@ class Checkpoints:
     def save(self, step: int, seconds: float, parts: dict[str, PyTree]) -> None:
         """Write a checkpoint, and only then remove all but the newest two."""
         arrays = {part: _arrays(tree) for part, tree in parts.items()}
-        for name, array in (item for part in arrays.values() for item in part.items()):
-            if array.dtype.kind == "f" and np.isnan(array.min()):
-                raise NonFiniteError(f"{name} became non-finite by step {step}.")
+        for name, array in arrays["policy"].items():  # a learner may hold NaN on purpose
+            if np.isnan(array).any():
+                raise NonFiniteError(f"The policy's {name} became non-finite by step {step}.")
         partial = self._folder / f"{step}{PARTIAL}"
         checksums = {part: _checksum(part_arrays) for part, part_arrays in arrays.items()}
         try:

@@ -98,20 +98,24 @@ def preset_settings(preset: str) -> Settings:
     return PRESETS[preset].settings
 
 
+def preset_under(preset: str, explicit: Settings) -> Settings:
+    """Lay settings over a preset's. Another environment does not inherit its keywords."""
+    base = merge(preset_settings(preset))
+    env = base.get("env", {})
+    if merge(base, explicit).get("env", {}).get("id") != env.get("id"):
+        env.pop("kwargs", None)
+    return merge(base, explicit)
+
+
 def merge(*layers: Mapping[str, Any]) -> Settings:
     """Nest and overlay settings, later over earlier. Keys may be dotted.
 
-    `env` and `agent` alone stand for their `id`. A new `id` drops the settings of the old one.
+    `env` and `agent` alone stand for their `id`.
     """
     merged: Settings = {}
     for layer in layers:
-        flat = {f"{k}.id" if k in ("env", "agent") else k: v for k, v in flatten(layer)}
-        for section, own in (("env", merged.get("env", {})), ("agent", merged)):
-            old = merged.get(section, {}).get("id")
-            if old is not None and flat.get(f"{section}.id", old) != old:
-                own.pop("kwargs" if section == "env" else "agent", None)
-        for key, value in flat.items():
-            *parents, name = key.split(".")
+        for key, value in flatten(layer):
+            *parents, name = (f"{key}.id" if key in ("env", "agent") else key).split(".")
             branch = merged
             for parent in parents:
                 if not isinstance(branch.get(parent), dict):
@@ -140,11 +144,15 @@ def _plain(key: str, value: Any) -> Any:
         return [_plain(key, item) for item in value]
     if isinstance(value, Mapping):
         return {name: _plain(key, item) for name, item in value.items()}
+    require(
+        not (callable(value) and key.startswith("env.kwargs.")),
+        f"{key} cannot be a function or a class. Give env a factory that passes it on.",
+    )
     value = portable(value)
     require(
         value is None or isinstance(value, str | int | float),
-        f"{key} is {value!r}, which config.yaml cannot hold. Give numbers, text, lists, or a class "
-        "or function rather than an instance.",
+        f"{key} is {value!r}, which config.yaml cannot hold. Give numbers, text or lists, or name a "
+        "class or factory that makes it.",
     )
     return value
 
@@ -215,4 +223,6 @@ def _explain(error: Any, values: Any, prefix: str, known: list[str]) -> tuple[st
     if error["type"] == "value_error":
         section = name.rstrip(".")
         return name, f"{section + ': ' if section else ''}{error['ctx']['error']}"
+    if error["type"] == "tuple_type":
+        return name, f"{name} is {values!r}, but takes a list, such as '[{values}]'."
     return name, f"{name} is {values!r}: {error['msg'].lower()}."

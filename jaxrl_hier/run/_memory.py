@@ -16,9 +16,9 @@ def require_fits(shapes: PyTree) -> None:
     need = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
     have = _limit()
     require(
-        need < have,
-        f"The agent and its replay buffer need {need / 1e9:,.1f} GB of memory, and there are "
-        f"{have / 1e9:,.1f} GB. Lower the buffer's capacity.",
+        2 * need < have,
+        f"The agent and its replay buffer need {need / 1e9:,.1f} GB of memory, and twice that to "
+        f"resume, but there are {have / 1e9:,.1f} GB. Lower the buffer's capacity.",
     )
 
 

@@ -1,13 +1,13 @@
 """Metrics and faults, gathered on the device between two visits of the host."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import NonFiniteError
+from jaxrl_hier._errors import NonFiniteError, require
 from jaxrl_hier.core import Metrics, PyTree, Step
 
 _NEVER = np.iinfo(np.int32).max
@@ -39,7 +39,9 @@ class Tally(NamedTuple):
     """`[2, copies]`: the return and the length of the open episodes."""
 
     @classmethod
-    def init(cls, metrics: Iterable[str], copies: int) -> Self:
+    def init(cls, metrics: Sequence[str], copies: int) -> Self:
+        taken = {"step", "seconds", *_SIGNALS, *_EPISODE_METRICS}.intersection(metrics)
+        require(not taken, f"An agent's metrics cannot be named {sorted(taken)}. Add a prefix.")
         return cls(
             {name: jnp.zeros(2) for name in (*_EPISODE_METRICS, *metrics)},
             {name: jnp.array(_NEVER, jnp.int32) for name in (*_SIGNALS, *metrics)},

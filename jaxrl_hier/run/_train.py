@@ -13,9 +13,9 @@ import jax
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, EnvSpec, PyTree
-from jaxrl_hier.core._references import portable
+from jaxrl_hier.core._references import importing, portable
 from jaxrl_hier.run._build import make_agent, make_batch, make_camera
-from jaxrl_hier.run._config import RunConfig, check, differences, merge, preset_settings
+from jaxrl_hier.run._config import RunConfig, Settings, check, differences, merge, preset_under
 from jaxrl_hier.run._evaluation import Evaluator
 from jaxrl_hier.run._folder import RunFolder
 from jaxrl_hier.run._loop import Loop
@@ -54,9 +54,14 @@ def train(
         UsageError: for a mistake, or a setting that differs from the stored run's.
         NonFiniteError: for a NaN or an infinity. The last good checkpoint stays.
     """
+    require(
+        not importing(),
+        f"{importing()} calls train() as it is imported, and a run names code in it. "
+        'Put that call under `if __name__ == "__main__":`.',
+    )
     name = portable(preset)
     named = {"env": env, "seed": seed, "steps": steps}
-    explicit = (
+    explicit = merge(
         read_settings(config) if config else {},
         settings or {},
         {key: value for key, value in named.items() if value is not None},
@@ -66,7 +71,7 @@ def train(
     if stored:
         run = _resumed(folder, name, stored, explicit)
     else:
-        run = check(merge(preset_settings(name), *explicit))
+        run = check(preset_under(name, explicit))
 
     with contextlib.ExitStack() as stack:
         batch = stack.enter_context(contextlib.closing(make_batch(run.env, run.env.copies)))
@@ -95,11 +100,9 @@ def train(
     return folder.path
 
 
-def _resumed(
-    folder: RunFolder, preset: str, stored: RunConfig, explicit: tuple[Mapping[str, Any], ...]
-) -> RunConfig:
+def _resumed(folder: RunFolder, preset: str, stored: RunConfig, explicit: Settings) -> RunConfig:
     """Return the stored settings, with more steps if asked. Refuse any other change."""
-    wanted = check(merge(dataclasses.asdict(stored), *explicit))
+    wanted = check(merge(dataclasses.asdict(stored), explicit))
     changes = differences(stored, wanted)
     if wanted.steps > stored.steps:
         del changes["steps"]

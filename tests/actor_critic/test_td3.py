@@ -109,10 +109,11 @@ def test_the_actor_climbs_dqda(clip):
 
 def test_penalties_on_the_actor_s_output():
     action = BATCH.obs @ ACTOR
-    config = TD3Config(l1_weight=0.5, l1_from=1, action_norm_weight=0.2)
+    config = TD3Config(l1_weight=0.5, l1_from=1, action_norm_weight=0.2, saturation_weight=90)
     expected = (
         -2 / A * critic(CRITICS[0], BATCH.obs, action).mean()
         + 0.5 * np.abs(action[:, 1:]).sum() / B
+        + 90 * np.mean(np.arctanh(action / 100) ** 2)
         + 0.2 * np.sqrt((action**2).sum())
     )
     loss, _ = td3_actor_loss(ACTOR, CRITICS[0], BATCH.obs, MODEL, config)

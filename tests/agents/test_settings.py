@@ -16,7 +16,9 @@ from jaxrl_hier.core._trees import batched_zeros
 SPEC = EnvSpec(
     spaces.Dict(observation=box(5), achieved_goal=box(3), desired_goal=box(4)), box(2, 1)
 )
-LEVEL = LevelConfig(hidden=(6,), batch_size=7, capacity=111, l1_weight=0.1, noise_decay=0.9)
+LEVEL = LevelConfig(
+    hidden=(6,), batch_size=7, capacity=111, l1_weight=0.1, l1_from=0, noise_decay=0.9
+)
 BASE = HIROConfig(low=LEVEL, high=LEVEL, period=9, candidates=11)
 
 
@@ -41,6 +43,7 @@ OF_HIRO = {
     "relative_goals": False,
     "reward": "distance",
     "reward_shift": 0.3,
+    "state_parts": ("observation",),
     "subgoal_center": 1.5,
     "subgoal_range": 2.5,
     "update_every": 50,
@@ -68,6 +71,7 @@ OF_A_LEVEL = {
     "noise_floor": 0.3,
     "residual_weight": 0.3,
     "reward_scale": 0.3,
+    "saturation_weight": 0.3,
     "target_noise": 0.3,
     "target_noise_clip": 0.3,
     "target_range": (-1, 1),

@@ -34,6 +34,19 @@ def test_actions_that_it_cannot_take_are_refused(space):
         TD3(EnvSpec(box(3), space), TD3AgentConfig())
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_saturated_actions_are_members_of_the_box(dtype):
+    space = spaces.Box(-0.1, 0.1, (20,), dtype)
+    config = TD3AgentConfig(hidden=(4,), capacity=100, warmup_steps=0, noise=1e6)
+    agent, key = TD3(EnvSpec(box(3), space), config), jax.random.key(0)
+    act = jax.jit(
+        lambda: agent.act(agent.policy(agent.init(key)), (), np.ones(3), key, greedy=False)
+    )
+    action = np.array(act().action)
+    assert space.contains(action)
+    np.testing.assert_allclose(np.abs(action), 0.1, rtol=1e-6)
+
+
 def test_actions_fill_a_lopsided_box_during_warm_up_and_stay_inside_it():
     space = spaces.Box(np.float32([[0.1], [-30]]), np.float32([[0.7], [5]]))
     agent = TD3(EnvSpec(box(3), space), TD3AgentConfig(hidden=(4,), capacity=100))

@@ -110,6 +110,7 @@ def test_it_learns_to_reach_the_task_s_target(relative):
         ({}, "must be a goal of size 1"),
         ({"explore_sampler": goal_and_tag, "eval_sampler": weights}, "eval_sampler"),
         ({"explore_sampler": goal_and_tag, "train_entries": [[3], []]}, "train_entries"),
+        ({"explore_sampler": goal_and_tag, "store_when": "builtins:list"}, "store_when"),
         ({"train_sampler": weights, "reward": "task"}, "recomputed"),
     ],
 )

@@ -1,9 +1,12 @@
+import gymnasium
 import pytest
 from probes import named
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
-from jaxrl_hier.run._config import check, merge, preset_settings
+from jaxrl_hier.run._build import make_env
+from jaxrl_hier.run._config import EnvConfig, check, merge, preset_settings, preset_under
+from jaxrl_hier.run._presets import PRESETS, Preset
 from jaxrl_hier.run._yaml import read_settings
 
 CLEAN = "steps: 1000000\nagent:\n  low:\n    actor_lr: 0.002\n    hidden: [3, 4]\n"
@@ -49,10 +52,25 @@ def test_a_preset_is_complete_and_survives_a_second_check(preset):
     assert check(merge(vars(config))) == config
 
 
-def test_a_new_environment_drops_the_keywords_of_the_old_one():
-    old = {"env": {"id": "A-v0", "kwargs": {"g": 1}, "copies": 3}}
-    assert merge(old, {"env": "B-v0"}) == {"env": {"id": "B-v0", "copies": 3}}
-    assert merge(old, {"env": "A-v0"}) == old
+def test_another_environment_drops_the_preset_s_keywords_and_nothing_else(monkeypatch):
+    settings = {"env.id": "A-v0", "env.kwargs.g": 1, "agent.id": "a:A", "agent.rate": 2}
+    monkeypatch.setitem(PRESETS, "mine", Preset("", settings))
+    assert preset_under("mine", merge({"env": "A-v0"})) == merge(settings)
+    assert preset_under("mine", merge({"env.kwargs.h": 3}, {"env": "B-v0", "agent": "b:B"})) == {
+        "env": {"id": "B-v0", "kwargs": {"h": 3}},
+        "agent": {"id": "b:B", "rate": 2},
+    }
+
+
+def wrapped_pendulum():
+    return gymnasium.wrappers.ClipAction(gymnasium.make("Pendulum-v1"))
+
+
+@pytest.mark.parametrize("limit", [20, 1000])
+def test_a_time_limit_replaces_one_inside_other_wrappers(limit):
+    env = make_env(EnvConfig(id=f"{__file__}:wrapped_pendulum", time_limit=limit))
+    env.reset(seed=0)
+    assert [env.step([0.0])[3] for _ in range(limit)].index(True) == limit - 1
 
 
 @pytest.mark.parametrize(
@@ -69,6 +87,10 @@ def test_a_new_environment_drops_the_keywords_of_the_old_one():
         ("td3", {"agent.discount": 1.5}, "discount must be between 0 and 1"),
         ("td3", {"agent.actor_lr": float("nan")}, "actor_lr must be positive"),
         ("td3", {"agent.capacity": 2 * 10**9, "env": named("HostDial")}, "GB of memory"),
+        ("td3", {"agent.hidden": 64}, "takes a list"),
+        ("td3", {"agent.l1_weight": 1}, "Lower l1_from"),
+        ("td3", {"agent.state_parts": ["pixels"]}, "state_parts"),
+        ("td3", {"env.kwargs.g": wrapped_pendulum}, "cannot be a function"),
         ("td3", {"steps": 0}, "steps must be positive"),
         ("td3", {"steps": 2.5}, "steps is 2.5"),
         ("td3", {"seed": -1}, "seed must be"),

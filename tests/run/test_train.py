@@ -97,6 +97,18 @@ def test_an_edit_to_the_user_s_file_gives_a_warning(tmp_path):
         load_policy(run)
 
 
+def test_a_script_that_trains_as_it_is_imported_is_told_of_the_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"import jaxrl_hier\njaxrl_hier.train('td3', {str(tmp_path / 'a')!r})")
+    with pytest.raises(UsageError, match="__main__"):
+        train("td3", tmp_path / "b", env=f"{script}:make")
+
+
+def test_an_agent_may_keep_whole_steps(tmp_path):
+    run = train(probes.Recorder, tmp_path, env=Dial, steps=10)
+    assert np.isnan(last_state(run)["learning.learner.items.info.success"][:10]).all()
+
+
 def test_a_loaded_policy_explores_only_if_asked(tmp_path):
     train(Climber, tmp_path, env=Dial, steps=50)
     greedy, noisy = load_policy(tmp_path), load_policy(tmp_path, greedy=False)
