@@ -2,8 +2,8 @@
 
     python experiments/learning.py hiro-point-maze
 
-Each seed goes through the command line, as a user's would, and gives one line of
-experiments/results/NAME.jsonl. Times hold only for runs that begin afresh on an idle machine.
+Run it from the project's root. Each seed goes through the command line, as a user's would, and
+gives one line of experiments/results/NAME.jsonl. A stopped run resumes, but its time is then short.
 """
 
 import argparse
@@ -15,17 +15,24 @@ import time
 from pathlib import Path
 
 MAZE = "--env jaxrl_hier/PointMaze-v0 --env.copies 10 --steps 500000 --eval.every 25000"
+NOISY = "--env experiments/noisy_maze.py:NoisyMaze"
 UMAZE = "--env gymnasium_robotics:PointMaze_UMazeDense-v3"
+WHOLE_OBSERVATION = "--agent.goal_space null --agent.subgoal_range null"
 
 # name: (arguments of `train`, seeds)
 EXPERIMENTS = {
     "hiro-point-maze": ("hiro-point-maze", 5),
-    "td3-point-maze": (f"td3 {MAZE} --agent.updates_per_step 0.2", 5),
+    "td3-point-maze": (f"td3 {MAZE} --agent.updates_per_step 0.14", 5),
+    "hiro-point-maze-fun": ("hiro-point-maze --agent.relabel fun", 5),
+    "hiro-point-maze-none": ("hiro-point-maze --agent.relabel none", 5),
     "td3-pendulum": ("td3 --env Pendulum-v1 --steps 20000", 3),
     "hiro-umaze": (f"hiro {UMAZE} --steps 300000", 3),
     "hiro-inverted-pendulum": ("hiro --env InvertedPendulum-v5 --steps 200000", 3),
+    "hiro-repr-noisy-maze": (f"hiro-repr {NOISY}", 3),
+    "hiro-noisy-maze": (f"hiro-repr {NOISY} {WHOLE_OBSERVATION}", 3),
+    "hiro-ant-maze": ("hiro-ant-maze", 2),
 }
-EPISODES = 100
+EPISODES, FIRST_SEED = 100, 21
 COMMAND = [sys.executable, "-m", "jaxrl_hier"]
 
 
@@ -62,7 +69,7 @@ def main() -> None:
     options = parser.parse_args()
     arguments, seeds = EXPERIMENTS[options.name]
     lines = []
-    for seed in range(1, seeds + 1):
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
         lines.append(json.dumps(measure(arguments, seed, options.runs / options.name / str(seed))))
         print(lines[-1])
     (Path(__file__).parent / f"results/{options.name}.jsonl").write_text("\n".join(lines) + "\n")

@@ -21,6 +21,13 @@ gymnasium.register(
     entry_point="jaxrl_hier.envs._point_maze:PointMazeEnv",
     max_episode_steps=500,
 )
+for _task in ("Maze", "Push", "Fall"):
+    gymnasium.register(
+        f"jaxrl_hier/Ant{_task}-v0",
+        entry_point="jaxrl_hier.envs._ant_maze:AntMazeEnv",
+        kwargs={"task": _task.lower()},
+        max_episode_steps=500,
+    )
 
 
 def __getattr__(name: str) -> Any:

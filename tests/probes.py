@@ -215,5 +215,19 @@ class Recorder:
         return learner, {}
 
 
+class Twitcher(Recorder):
+    """Moves an ant at random, and calls two of its joints a goal space."""
+
+    def init(self, key):
+        return ()
+
+    def act(self, policy, memory, obs, key, *, greedy):
+        extras = {"position": obs["observation"][7:9]}
+        return Decision(30 * jax.random.normal(key, (8,)), memory, extras)
+
+    def record(self, learner, steps):
+        return learner, {}
+
+
 def episode_length(episode):
     return len(episode.reward)

@@ -33,6 +33,6 @@ def test_the_installed_wheel_works_in_another_folder(tmp_path):
 
     location, *stepped = run(sys.executable, "-c", STEP_EVERY_ENVIRONMENT).splitlines()
     assert Path(location).is_relative_to(site)
-    assert "jaxrl_hier/PointMaze-v0 (320, 320, 3)" in stepped
+    assert "jaxrl_hier/PointMaze-v0 (400, 400, 3)" in stepped
     run(site / "bin/jaxrl-hier", "train", "td3", "--out", "run", "--steps", "100")
     assert (tmp_path / "run/checkpoints/100").is_dir()

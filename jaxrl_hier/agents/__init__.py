@@ -3,7 +3,17 @@
 from jaxrl_hier.agents._hiro import HIRO
 from jaxrl_hier.agents._hiro_config import HIROConfig
 from jaxrl_hier.agents._level import LevelConfig
+from jaxrl_hier.agents._representation import RepresentationConfig
 from jaxrl_hier.agents._td3 import TD3, TD3AgentConfig
 from jaxrl_hier.agents._uvf import UVF, UVFConfig
 
-__all__ = ["HIRO", "TD3", "UVF", "HIROConfig", "LevelConfig", "TD3AgentConfig", "UVFConfig"]
+__all__ = [
+    "HIRO",
+    "TD3",
+    "UVF",
+    "HIROConfig",
+    "LevelConfig",
+    "RepresentationConfig",
+    "TD3AgentConfig",
+    "UVFConfig",
+]

@@ -81,13 +81,10 @@ def require_shapes(
 
 
 class Goals:
-    """Maps observations to positions, carries goals between them, and rewards the step."""
+    """Carries goals between positions of some size, and rewards the step."""
 
-    def __init__(self, task: Task, config: GoalConfig) -> None:
-        self._config = config
-        self.position = _position_function(task, config.goal_space)
-        """One observation -> `[D]`."""
-        self.size: int = traced("goal_space", self.position, task.example_obs).shape[0]
+    def __init__(self, task: Task, config: GoalConfig, size: int) -> None:
+        self._config, self.size = config, size
         require_size("goal_scale", config.goal_scale, self.size)
 
         self.transition = relative_transition if config.relative_goals else absolute_transition
@@ -136,6 +133,12 @@ class Goals:
         return reward + config.reward_shift, discount
 
 
+def fixed_goal_space(task: Task, config: GoalConfig) -> tuple[Callable[[PyTree], jax.Array], int]:
+    """Return f, which maps one observation to a position `[D]`, and D."""
+    position = _position_function(task, config.goal_space)
+    return position, traced("goal_space", position, task.example_obs).shape[0]
+
+
 def _position_function(
     task: Task, goal_space: tuple[int, ...] | Reference | None
 ) -> Callable[[PyTree], jax.Array]:
@@ -146,8 +149,6 @@ def _position_function(
     if isinstance(goal_space, str) or callable(goal_space):
         function = resolve(goal_space)
         return lambda obs: jnp.ravel(jnp.asarray(function(obs), jnp.float32))
-    require(
-        len(goal_space) > 0 and all(-task.state_size <= i < task.state_size for i in goal_space),
-        f"goal_space {list(goal_space)} must list entries of a state that has {task.state_size}.",
-    )
+    require(len(goal_space), "goal_space must list at least one entry.")
+    task.require_entries("goal_space", goal_space)
     return lambda obs: task.state(obs)[..., np.array(goal_space)]

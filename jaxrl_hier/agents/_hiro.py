@@ -1,15 +1,17 @@
 """HIRO (Nachum et al. 2018): one TD3 learner sets subgoals, and another reaches for them."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
-from jaxrl_hier.agents._goals import Goals
+from jaxrl_hier.agents._goals import Goals, fixed_goal_space
 from jaxrl_hier.agents._hiro_config import HIROConfig
 from jaxrl_hier.agents._level import Inputs, Level, prefixed, require_size
+from jaxrl_hier.agents._representation import Representation, RepresentationState
 from jaxrl_hier.agents._subgoal_box import Motion, subgoal_box
 from jaxrl_hier.agents._task import Seen, Task
 from jaxrl_hier.core import Agent, Bounds, Decision, EnvSpec, Metrics, PyTree, RunningStats, Step
@@ -29,12 +31,14 @@ class Policy(NamedTuple):
     high: PyTree
     seen: Seen
     box: Bounds
+    embedding: PyTree
+    """Parameters of a learned goal space, or None."""
 
 
 class Memory(NamedTuple):
-    """The last step's position and subgoal, and the next step's place in its segment."""
+    """The last step's observation and subgoal, and the next step's place in its segment."""
 
-    position: jax.Array
+    obs: PyTree
     subgoal: jax.Array
     slot: jax.Array
 
@@ -74,13 +78,14 @@ class Learner(NamedTuple):
     pending: tuple[Move, Ending]
     """Each copy's latest step, which waits for the subgoal that follows it."""
     segments: SegmentRing
+    representation: RepresentationState | None
 
 
 class HIRO(Agent):
     """Two levels of TD3. Every `period` steps the high one's action becomes the low one's context.
 
-    `Step.extras` holds the "subgoal", the "waypoint" to which it leads, and the "slot" of the step
-    in its segment.
+    `Step.extras` holds the "position" in goal space, the "subgoal", the "waypoint" to which it
+    leads, and the "slot" of the step in its segment.
     """
 
     Config = HIROConfig
@@ -88,7 +93,12 @@ class HIRO(Agent):
     def __init__(self, spec: EnvSpec, config: HIROConfig) -> None:
         self.config, self._copies = config, spec.copies
         self._task = task = Task(spec, config, min_warmup=spec.copies * max(config.period, 2))
-        self._goals = goals = Goals(task, config)
+        self._representation, size = None, config.representation.size
+        if config.goal_space == "learned":
+            self._representation = Representation(config.representation, task, config.period)
+        else:
+            self._fixed_position, size = fixed_goal_space(task, config)
+        self._goals = goals = Goals(task, config, size)
         require_size("subgoal_range", config.subgoal_range, goals.size)
         require_size("subgoal_center", config.subgoal_center, goals.size)
         goals.check_reward((jnp.zeros(goals.size),))
@@ -101,7 +111,7 @@ class HIRO(Agent):
         self.schedule = task.schedule
 
     def init(self, key: jax.Array) -> Learner:
-        config, (low_key, high_key) = self.config, jax.random.split(key)
+        config, (low_key, high_key, space_key) = self.config, jax.random.split(key, 3)
         obs, subgoal, no = self._task.example_obs, jnp.zeros(self._goals.size), jnp.array(False)
         move, ending = Move(obs, subgoal, self._task.bounds.center, jnp.zeros(())), Ending(obs, no)
         return Learner(
@@ -119,24 +129,26 @@ class HIRO(Agent):
                 copies=self._copies,
                 capacity=config.high.capacity,
             ),
+            representation=self._representation.init(space_key) if self._representation else None,
         )
 
     def policy(self, learner: Learner) -> Policy:
         box = subgoal_box(learner.motion, self.config)
-        return Policy(learner.low.actor, learner.high.actor, learner.seen, box)
+        embedding = learner.representation.params.state if learner.representation else None
+        return Policy(learner.low.actor, learner.high.actor, learner.seen, box, embedding)
 
     def init_memory(self) -> Memory:
-        blank = jnp.zeros(self._goals.size)
-        return Memory(blank, blank, jnp.zeros((), jnp.int32))
+        return Memory(self._task.example_obs, jnp.zeros(self._goals.size), jnp.zeros((), jnp.int32))
 
     def act(
         self, policy: Policy, memory: Memory, obs: PyTree, key: jax.Array, *, greedy: bool
     ) -> Decision:
         high_key, low_key = jax.random.split(key)
-        position, seen = self._goals.position(obs), policy.seen
+        before, position = self._position(policy, memory.obs), self._position(policy, obs)
+        seen = policy.seen
         inputs = self._high_inputs(policy, obs)
         new = self._high.act(policy.high, inputs, policy.box, seen, high_key, greedy=greedy)
-        carried = self._goals.transition(memory.position, memory.subgoal, position)
+        carried = self._goals.transition(before, memory.subgoal, position)
         subgoal = jnp.where(memory.slot == 0, new, carried)
 
         inputs = self._low_inputs(policy, obs, subgoal)
@@ -144,8 +156,8 @@ class HIRO(Agent):
         waypoint = self._goals.place(position, subgoal)
         return Decision(
             self._task.env_action(action),
-            Memory(position, subgoal, (memory.slot + 1) % self.config.period),
-            {"subgoal": subgoal, "waypoint": waypoint, "slot": memory.slot},
+            Memory(obs, subgoal, (memory.slot + 1) % self.config.period),
+            {"position": position, "subgoal": subgoal, "waypoint": waypoint, "slot": memory.slot},
         )
 
     def record(self, learner: Learner, steps: Step) -> tuple[Learner, Metrics]:
@@ -169,8 +181,8 @@ class HIRO(Agent):
         rows = merge_time(Transition(move, ending, (slot == 0) & ~steps.first, subgoal))
         real = learner.seen.steps + jnp.arange(slot.size) >= self._copies
 
-        positions = jax.vmap(jax.vmap(self._goals.position))
-        position, next_position = positions(steps.obs), positions(steps.next_obs)
+        position = steps.extras["position"]
+        next_position = jax.vmap(self._positions(self.policy(learner)))(steps.next_obs)
         warming_up = learner.seen.steps < self.schedule.warmup_steps
         distance = jnp.linalg.norm(steps.extras["waypoint"] - next_position, axis=-1)
         return learner._replace(
@@ -185,7 +197,15 @@ class HIRO(Agent):
         ), {"low/subgoal_distance": distance.mean()}
 
     def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
-        low_key, high_key = jax.random.split(key)
+        low_key, high_key, space_key = jax.random.split(key, 3)
+        metrics: Metrics = {}
+        if self._representation and learner.representation:
+            representation, metrics = self._representation.fit(
+                learner.representation, learner.segments.sample, learner.seen, space_key
+            )
+            learner = learner._replace(representation=representation)
+            metrics = prefixed("representation", metrics)
+
         sample = functools.partial(self._sample_low, learner)
         low, low_metrics = self._low.fit(learner.low, sample, self._task.bounds, low_key)
         learner = learner._replace(low=low)
@@ -194,7 +214,7 @@ class HIRO(Agent):
         high, high_metrics = self._high.fit(
             learner.high, sample, self.policy(learner).box, high_key
         )
-        metrics = prefixed("low", low_metrics) | prefixed("high", high_metrics)
+        metrics |= prefixed("low", low_metrics) | prefixed("high", high_metrics)
         return learner._replace(high=high), metrics
 
     def _sample_low(self, learner: Learner, key: jax.Array, count: int) -> tuple[TD3Batch, Metrics]:
@@ -202,8 +222,7 @@ class HIRO(Agent):
         config, policy, goals = self.config, self.policy(learner), self._goals
         rows_key, swap_key, share_key = jax.random.split(key, 3)
         move, ending, switched, new_subgoal = learner.transitions.sample(rows_key, count)
-        position = jax.vmap(goals.position)(move.obs)
-        next_position = jax.vmap(goals.position)(ending.next_obs)
+        position, next_position = map(self._positions(policy), (move.obs, ending.next_obs))
 
         subgoal = move.subgoal
         if config.low_relabel:
@@ -248,7 +267,7 @@ class HIRO(Agent):
         ), {"relabelled": (subgoal != start.subgoal).any(-1).mean()}
 
     def _relabel(self, policy: Policy, segments: Segment, key: jax.Array) -> jax.Array:
-        moves, position = segments.steps, jax.vmap(self._goals.position)
+        moves, position = segments.steps, self._positions(policy)
         positions, stored = jax.vmap(position)(moves.obs), moves.subgoal[0]
         achieved = self._goals.aim(positions[0], position(segments.ending.next_obs))
         if self.config.relabel == "none":
@@ -272,6 +291,14 @@ class HIRO(Agent):
             transition=self._goals.transition,
         )
         return off_policy_correction(candidates, scores)
+
+    def _position(self, policy: Policy, obs: PyTree) -> jax.Array:
+        if self._representation:
+            return self._representation.position(policy.embedding, policy.seen, obs)
+        return self._fixed_position(obs)
+
+    def _positions(self, policy: Policy) -> Callable[[PyTree], jax.Array]:
+        return jax.vmap(functools.partial(self._position, policy))
 
     def _low_inputs(self, policy: Policy, obs: PyTree, subgoal: jax.Array) -> Inputs:
         subgoal = policy.box.to_unit(subgoal) if self.config.normalize else subgoal

@@ -9,9 +9,10 @@ import numpy as np
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.agents._goals import GoalConfig
 from jaxrl_hier.agents._level import LevelConfig
+from jaxrl_hier.agents._representation import RepresentationConfig
 from jaxrl_hier.agents._task import TaskConfig
+from jaxrl_hier.core import Reference
 
-# The loss is square because Huber's all but ignores rare failures, and the policy then drifts.
 _LEVEL = LevelConfig(hidden=(64, 64), batch_size=128, actor_lr=3e-4, huber_delta=None)
 
 
@@ -24,9 +25,20 @@ class HIROConfig(GoalConfig, TaskConfig):
     )
     """The level that acts in the environment, toward a subgoal."""
     high: LevelConfig = dataclasses.replace(
-        _LEVEL, discount=0.98, tau=0.02, updates_per_step=0.04, reward_scale=0.1, noise=0.4
+        _LEVEL,
+        discount=0.98,
+        tau=0.02,
+        updates_per_step=0.04,
+        saturation_weight=0.2,
+        reward_scale=0.1,
+        noise=0.4,
     )
     """The level that sets subgoals. Its transitions are segments, and so are its discounts."""
+    goal_space: tuple[int, ...] | Reference | None = None
+    """Indices into the state, a function `obs -> [D]`, or `learned`. None: `achieved_goal`, else
+    the state."""
+    representation: RepresentationConfig = RepresentationConfig()
+    """How a `learned` goal space learns."""
     warmup_steps: int = 5_000
     """Steps to collect before the first update. At least one segment for each copy."""
     period: int = 10
@@ -52,6 +64,10 @@ class HIROConfig(GoalConfig, TaskConfig):
         require_positive(self, "period", "subgoal_range")
         require_non_negative(self, "failure_penalty")
         require_fraction(self, "low_relabel")
+        require(
+            self.goal_space != "learned" or (self.subgoal_range and self.relative_goals),
+            "a learned goal_space moves, so it needs a subgoal_range and relative_goals",
+        )
         require(self.candidates >= 2, f"candidates must be 2 or more, got {self.candidates}")
         require(
             all(map(math.isfinite, np.ravel(self.subgoal_center or 0))),

@@ -21,7 +21,7 @@ from jaxrl_hier.actor_critic import (
 )
 from jaxrl_hier.agents._task import Seen, Task
 from jaxrl_hier.core import Bounds, Metrics, PyTree
-from jaxrl_hier.hierarchy import Context, merge_context
+from jaxrl_hier.hierarchy import Context, mask_entries, merge_context
 from jaxrl_hier.networks import MLP
 
 
@@ -55,7 +55,7 @@ class LevelConfig(TD3Config):
         require(self.hidden, "hidden needs at least one width")
         require_positive(self, "hidden", "batch_size", "capacity", "updates_per_step")
         require_positive(self, "reward_scale", "noise_decay_steps")
-        require_non_negative(self, "noise", "mask")
+        require_non_negative(self, "noise")
         require_fraction(self, "noise_decay", "noise_floor")
 
 
@@ -91,10 +91,7 @@ class Level:
     ) -> None:
         for name in ("noise", "target_noise", "target_noise_clip"):
             require_size(name, getattr(config, name), action_size)
-        require(
-            all(entry < task.state_size for entry in config.mask),
-            f"mask {list(config.mask)} does not fit a state of {task.state_size} entries.",
-        )
+        task.require_entries("mask", config.mask)
         require(
             not config.l1_weight or config.l1_from < action_size,
             f"l1_weight has no effect, as l1_from spares all {action_size} entries. Lower l1_from.",
@@ -106,7 +103,6 @@ class Level:
         )
         self.config, self._task, self._critic_hook = config, task, critic_hook
         self._input_size, self._action_size = task.state_size + sum(context_sizes), action_size
-        self._masked = np.isin(np.arange(task.state_size), config.mask)
         self._actor = MLP(tuple(config.hidden), action_size)
         self._critic = MLP(tuple(config.hidden), critic_outputs)
 
@@ -120,7 +116,7 @@ class Level:
         """Return the networks as functions of `Inputs`, with actions in the box's own units."""
 
         def merged(inputs: Inputs) -> jax.Array:
-            return merge_context(jnp.where(self._masked, 0, inputs.state), inputs.context)
+            return merge_context(mask_entries(inputs.state, self.config.mask), inputs.context)
 
         def actor(params: PyTree, inputs: Inputs) -> jax.Array:
             output: PyTree = self._actor.apply(params, merged(inputs))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import jax
@@ -101,6 +102,12 @@ class Task:
             warmup_steps=max(config.warmup_steps, min_warmup),
         )
         self.cycle_steps = self.schedule.rollout_steps * spec.copies
+
+    def require_entries(self, setting: str, entries: Sequence[int]) -> None:
+        require(
+            all(-self.state_size <= entry < self.state_size for entry in entries),
+            f"{setting} {list(entries)} must list entries of a state that has {self.state_size}.",
+        )
 
     def part(self, obs: PyTree, name: str) -> jax.Array:
         """Flatten one entry of Dict observations."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_hier._errors import require, require_fraction, require_positive
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
-from jaxrl_hier.agents._goals import GoalConfig, Goals, require_shapes, traced
+from jaxrl_hier.agents._goals import GoalConfig, Goals, fixed_goal_space, require_shapes, traced
 from jaxrl_hier.agents._level import Inputs, Level, prefixed
 from jaxrl_hier.agents._task import Seen, Task
 from jaxrl_hier.agents._td3 import TD3AgentConfig
@@ -88,7 +88,8 @@ class UVF(Agent):
     def __init__(self, spec: EnvSpec, config: UVFConfig) -> None:
         self.config = config
         self._task = task = Task(spec, config)
-        self._goals = Goals(task, config)
+        self._position, size = fixed_goal_space(task, config)
+        self._goals = Goals(task, config, size)
         self.schedule = task.schedule
 
         self._explore = _optional(config.explore_sampler) or self._task_context
@@ -185,7 +186,7 @@ class UVF(Agent):
         ), {}
 
     def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
-        policy, position = self.policy(learner), jax.vmap(self._goals.position)
+        policy, position = self.policy(learner), jax.vmap(self._position)
 
         def sample(key: jax.Array, count: int) -> tuple[TD3Batch, Metrics]:
             rows_key, context_key = jax.random.split(key)
@@ -217,7 +218,7 @@ class UVF(Agent):
         return when
 
     def _task_context(self, key: jax.Array, obs: PyTree) -> Context:
-        position, target = self._goals.position(obs), self._task.target(obs)
+        position, target = self._position(obs), self._task.target(obs)
         return tuple(
             self._goals.aim(position, x) if x.shape == position.shape else x for x in target
         )
@@ -225,7 +226,7 @@ class UVF(Agent):
     def _carry(self, obs: PyTree, context: Context, next_obs: PyTree) -> Context:
         if not self._has_goal:
             return context
-        position, next_position = self._goals.position(obs), self._goals.position(next_obs)
+        position, next_position = self._position(obs), self._position(next_obs)
         return (self._goals.transition(position, context[0], next_position), *context[1:])
 
     def _redrawn(self, key: jax.Array, rows: TD3Batch, context: Context) -> Context:

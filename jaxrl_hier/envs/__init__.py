@@ -1,8 +1,9 @@
 """The pure-JAX environment interface, its Gymnasium adapter, and the built-in tasks."""
 
+from jaxrl_hier.envs._ant_maze import AntMaze
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 from jaxrl_hier.envs._layout import MazeLayout
 from jaxrl_hier.envs._point_maze import PointMaze
 from jaxrl_hier.envs._to_gymnasium import ToGymnasium
 
-__all__ = ["JaxEnv", "MazeLayout", "Outcome", "PointMaze", "ToGymnasium"]
+__all__ = ["AntMaze", "JaxEnv", "MazeLayout", "Outcome", "PointMaze", "ToGymnasium"]

@@ -22,7 +22,8 @@ class Batch(Protocol):
     spec: EnvSpec
     pure: bool
     """All state is in the PyTree that `reset` returns, so it can be compiled and saved."""
-    evaluation_targets: Mapping[str, Options]
+    env: JaxEnv | gymnasium.Env
+    """One copy without its wrappers, to ask about the task."""
 
     def reset(self, key: jax.Array, options: Options) -> tuple[PyTree, PyTree]:
         """Start every copy, and return the state and observations. Restarts reuse the options."""
@@ -72,16 +73,16 @@ class JaxBatch(Batch):
     """A `JaxEnv` under `vmap`, with a time limit."""
 
     pure = True
+    env: JaxEnv
 
     def __init__(self, env: JaxEnv, copies: int, time_limit: int | None) -> None:
         self.spec = EnvSpec(env.observation_space, env.action_space, copies)
-        self.evaluation_targets = env.evaluation_targets
-        self._env, self._time_limit = env, time_limit
+        self.env, self._time_limit = env, time_limit
         self._example = zeros(env.observation_space)
 
     def reset(self, key: jax.Array, options: Options) -> tuple[_JaxState, PyTree]:
         def reset_one(key: jax.Array) -> tuple[PyTree, PyTree]:
-            state, obs = self._env.reset(key, **options)
+            state, obs = self.env.reset(key, **options)
             return state, conform(self._example, obs, jnp)
 
         state, obs = jax.vmap(reset_one)(jax.random.split(key, self.spec.copies))
@@ -89,7 +90,7 @@ class JaxBatch(Batch):
 
     def step(self, state: _JaxState, action: PyTree, key: jax.Array) -> tuple[_JaxState, Outcome]:
         def step_one(state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
-            state, outcome = self._env.step(state, action, key)
+            state, outcome = self.env.step(state, action, key)
             obs, reward, terminated, truncated, info = Outcome(*outcome)
             return state, Outcome(
                 conform(self._example, obs, jnp),
@@ -121,7 +122,7 @@ class HostBatch(Batch):
 
     def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         self.spec = EnvSpec(envs[0].observation_space, envs[0].action_space, len(envs))
-        self.evaluation_targets = getattr(envs[0].unwrapped, "evaluation_targets", {})
+        self.env = envs[0].unwrapped
         self._envs, self._example = envs, zeros(envs[0].observation_space)
 
     def reset(self, key: jax.Array, options: Options) -> tuple[Options, PyTree]:

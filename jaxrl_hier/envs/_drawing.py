@@ -5,37 +5,48 @@ from PIL import Image, ImageDraw
 
 from jaxrl_hier.envs._layout import MazeLayout
 
-_SIDE, _OVERSAMPLING = 320, 2
-_WALL, _FLOOR = (58, 64, 80), (246, 244, 238)
+_SIDE, _OVERSAMPLING = 400, 2
+_WALL, _FLOOR, _CHASM, _BLOCK = (58, 64, 80), (246, 244, 238), (168, 180, 196), (196, 96, 88)
 _AGENT, _TARGET, _WAYPOINT = (31, 119, 180), (44, 160, 90), (255, 127, 14)
+
+
+def cell_colours(layout: MazeLayout) -> np.ndarray:
+    """Return uint8 `[Y, X, 3]`, with y rising from the first row."""
+    cells = layout.cells.T[..., None]
+    return np.select([cells == "#", cells == "~"], [_WALL, _CHASM], _FLOOR).astype(np.uint8)
 
 
 def draw_maze(
     layout: MazeLayout,
     *,
     position: np.ndarray,
-    heading: float,
+    limbs: np.ndarray,
+    girth: float,
+    blocks: np.ndarray,
     target: np.ndarray,
     radius: float,
-    waypoint: np.ndarray | None = None,
+    waypoint: np.ndarray | None,
 ) -> np.ndarray:
-    """Return uint8 `[H, W, 3]`: the agent blue, its target green and its waypoint orange."""
+    """Return uint8 `[H, W, 3]`: the agent blue, its target green, its waypoint orange, blocks red.
+
+    The agent is a disc of radius `girth`, with lines between the ends of `limbs [N, 2, 2]`.
+    """
     cell_pixels = _OVERSAMPLING * max(_SIDE // max(layout.walls.shape), 4)
-    zoom = cell_pixels / layout.cell_size
-    colours = np.where(layout.walls.T[..., None], _WALL, _FLOOR).astype(np.uint8)
-    image = Image.fromarray(colours.repeat(cell_pixels, 0).repeat(cell_pixels, 1))
+    zoom, dot = cell_pixels / layout.cell_size, cell_pixels / 14
+    image = Image.fromarray(cell_colours(layout).repeat(cell_pixels, 0).repeat(cell_pixels, 1))
     pen = ImageDraw.Draw(image, "RGBA")
 
-    def pixel(xy: np.ndarray) -> list[float]:
-        return ((xy - layout.origin) * zoom).tolist()
+    def pixels(*points: np.ndarray) -> list[float]:
+        return ((np.array(points) - layout.origin) * zoom).ravel().tolist()
 
-    unit = layout.cell_size / 4 * zoom
-    pen.circle(pixel(target), radius * zoom, fill=(*_TARGET, 60))
-    pen.circle(pixel(target), 0.3 * unit, fill=_TARGET)
+    for block in blocks:
+        pen.rectangle(pixels(block - layout.cell_size / 2, block + layout.cell_size / 2), _BLOCK)
+    pen.circle(pixels(target), radius * zoom, fill=(*_TARGET, 60))
+    pen.circle(pixels(target), dot, fill=_TARGET)
     if waypoint is not None:
-        pen.line(pixel(position) + pixel(waypoint), fill=_WAYPOINT, width=2 * _OVERSAMPLING)
-        pen.circle(pixel(waypoint), 0.35 * unit, fill=_WAYPOINT)
-    nose = position + 0.9 * unit / zoom * np.array([np.cos(heading), np.sin(heading)])
-    pen.circle(pixel(position), 0.5 * unit, fill=_AGENT)
-    pen.line(pixel(position) + pixel(nose), fill=_AGENT, width=3 * _OVERSAMPLING)
+        pen.line(pixels(position, waypoint), fill=_WAYPOINT, width=2 * _OVERSAMPLING)
+        pen.circle(pixels(waypoint), dot, fill=_WAYPOINT)
+    pen.circle(pixels(position), girth * zoom, fill=_AGENT)
+    for limb in limbs:
+        pen.line(pixels(*limb), fill=_AGENT, width=round(girth * zoom / 1.6))
     return np.array(image.reduce(_OVERSAMPLING))[::-1].copy()

@@ -15,20 +15,34 @@ from jaxrl_hier.hierarchy._relabel import (
     off_policy_correction,
     swapped_goals,
 )
+from jaxrl_hier.hierarchy._representation import (
+    EmbeddingBank,
+    draw_offsets,
+    embed_segments,
+    huber_distance,
+    mask_entries,
+    representation_loss,
+)
 
 __all__ = [
     "Context",
+    "EmbeddingBank",
     "absolute_transition",
     "candidate_goals",
     "distance_reward",
+    "draw_offsets",
+    "embed_segments",
     "fun_goals",
     "goal_distance",
     "goal_scores",
+    "huber_distance",
+    "mask_entries",
     "merge_context",
     "mix_context",
     "off_policy_correction",
     "progress_reward",
     "relative_transition",
+    "representation_loss",
     "split_context",
     "swapped_goals",
 ]

@@ -151,8 +151,8 @@ def _plain(key: str, value: Any) -> Any:
     value = portable(value)
     require(
         value is None or isinstance(value, str | int | float),
-        f"{key} is {value!r}, which config.yaml cannot hold. Give numbers, text or lists, or name a "
-        "class or factory that makes it.",
+        f"{key} is {value!r}, which config.yaml cannot hold. Give numbers, text or lists, or "
+        "name a class or factory that makes it.",
     )
     return value
 

@@ -42,7 +42,8 @@ class Evaluator:
             fallback_limit=config.eval.max_steps,
         )
         self._roller = Roller(agent, self.batch, _STRETCH, greedy=True)
-        self.targets: dict[str, Options] = dict(self.batch.evaluation_targets) or {"": {}}
+        named = getattr(self.batch.env, "evaluation_targets", {})
+        self.targets: dict[str, Options] = dict(named) or {"": {}}
 
     def __call__(self, policy: PyTree, key: jax.Array, step: int) -> dict[str, Any]:
         """Return the means over episodes. Success is that of an episode's last step."""
@@ -60,7 +61,7 @@ class Evaluator:
         result: dict[str, Any] = {"return_mean": mean("return_mean"), "return_std": spread}
         if not all(math.isnan(row["success"]) for row in measured):
             result["success"] = mean("success")
-            if self.batch.evaluation_targets:
+            if any(self.targets):
                 result["success_by_target"] = {name: mean("success", name) for name in rows}
         return result | {name: mean(name) for name in self._metrics}
 

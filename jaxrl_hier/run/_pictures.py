@@ -1,24 +1,64 @@
-"""What a finished run shows: its learning curve, the agent's own pictures and a video."""
+"""What a finished run shows: its learning curve, maps, the agent's own pictures and a video."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import gymnasium
-import imageio.v3 as imageio
+import jax
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from PIL import Image
 
+from jaxrl_hier.core import Step
+from jaxrl_hier.envs._maze import Maze, waypoint_of
 from jaxrl_hier.run._build import time_limit
-from jaxrl_hier.run._metrics import Row
+from jaxrl_hier.run._evaluation import Evaluator
+from jaxrl_hier.run._maps import draw_goal_space, draw_paths
+from jaxrl_hier.run._metrics import Row, read_rows
 from jaxrl_hier.run._trained import Policy
 
 _BY_TARGET = "eval/success_by_target/"
-_FRAMES_PER_EPISODE, _LONGEST_FILM = 125, 1000
+_FRAMES_PER_EPISODE, _LONGEST_FILM, _DRAWN_EPISODES = 125, 1000, 5
 
 
-def draw_curve(rows: list[Row], title: str, path: Path) -> None:
+def draw_all(
+    run: Path, title: str, policy: Policy, evaluator: Evaluator, camera: gymnasium.Env | None
+) -> dict[str, Path]:
+    """Write each picture that the agent and the environment allow. Return their paths by kind."""
+    paths = {"Learning curve": run / "curve.png"}
+    _draw_curve(read_rows(run), title, paths["Learning curve"])
+
+    @functools.cache
+    def played(target: str) -> list[Step]:
+        episodes = evaluator.play(policy.params, jax.random.PRNGKey(0), evaluator.targets[target])
+        return list(itertools.islice(episodes, _DRAWN_EPISODES))
+
+    if isinstance(maze := evaluator.batch.env, Maze):
+        episodes = {target: played(target) for target in evaluator.targets}
+        paths["Paths"] = run / "paths.png"
+        draw_paths(maze, episodes, paths["Paths"])
+        steps = jax.tree.map(lambda *xs: np.concatenate(xs), *itertools.chain(*episodes.values()))
+        xy, extras = maze.locate(steps.obs), steps.extras
+        if isinstance(extras, dict) and "position" in extras and waypoint_of(extras, xy) is None:
+            paths["Goal space"] = run / "goal_space.png"
+            draw_goal_space(xy, extras["position"], paths["Goal space"])
+    if pictures := getattr(policy.agent, "pictures", None):
+        for name, picture in pictures(
+            policy.params, played(list(evaluator.targets)[-1])[0]
+        ).items():
+            paths[name] = run / f"{name}.png"
+            Image.fromarray(np.asarray(picture)).save(paths[name])
+    if camera:
+        paths["Video"] = run / "video.gif"
+        _film(camera, policy, paths["Video"])
+    return paths
+
+
+def _draw_curve(rows: list[Row], title: str, path: Path) -> None:
     """Plot the return against steps, and success beside it if the task reports any."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     by_target = {n: f"greedy, to {n.removeprefix(_BY_TARGET)}" for n in names if _BY_TARGET in n}
@@ -43,7 +83,7 @@ def draw_curve(rows: list[Row], title: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def film(env: gymnasium.Env, policy: Policy, path: Path) -> None:
+def _film(env: gymnasium.Env, policy: Policy, path: Path) -> None:
     """Write a GIF of one greedy episode for each target. Long episodes skip frames."""
     targets = getattr(env.unwrapped, "evaluation_targets", None) or {"": {}}
     length = min(time_limit(env) or _LONGEST_FILM, _LONGEST_FILM)
@@ -62,5 +102,5 @@ def film(env: gymnasium.Env, policy: Policy, path: Path) -> None:
             if terminated or truncated:
                 return
 
-    video = [frame for options in targets.values() for frame in frames(dict(options) or None)]
-    imageio.imwrite(path, video, duration=50, loop=0)
+    video = (Image.fromarray(x) for each in targets.values() for x in frames(dict(each) or None))
+    next(video).save(path, save_all=True, append_images=video, duration=50, loop=0)

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from jaxrl_hier.run._paper import POSE_RANGE, paper_settings
+
 
 class Preset(NamedTuple):
     summary: str
@@ -9,6 +11,8 @@ class Preset(NamedTuple):
 
 
 _MAZE = "jaxrl_hier/PointMaze-v0"
+_EXPLORER = {"actor_lr": 1e-3, "discount": 0.99, "noise": 0.5, "saturation_weight": 0.01}
+"""A high level for mazes: far-sighted, noisy, and free to ask for long strides."""
 
 PRESETS = {
     "td3": Preset(
@@ -43,8 +47,8 @@ PRESETS = {
         {
             "agent.id": "jaxrl_hier.agents:HIRO",
             "agent.subgoal_range": 10,
-            "agent.low": {"actor_lr": 1e-3, "updates_per_step": 0.1},
-            "agent.high": {"actor_lr": 1e-3, "discount": 0.99, "noise": 0.5},
+            "agent.low": {"actor_lr": 5e-4, "updates_per_step": 0.1},
+            "agent.high": _EXPLORER | {"actor_lr": 5e-4},
             "env.id": _MAZE,
             "env.copies": 10,
             "steps": 500_000,
@@ -52,6 +56,76 @@ PRESETS = {
             "eval.every": 25_000,
             "video": True,
         },
+    ),
+    "hiro-repr": Preset(
+        "HIRO that learns its goal space, for tasks that name no position (the point maze)",
+        {
+            "agent.id": "jaxrl_hier.agents:HIRO",
+            "agent.goal_space": "learned",
+            "agent.subgoal_range": 10,
+            "agent.representation": {
+                "hidden": [32, 32],
+                "action_hidden": [64, 64],
+                "lr": 1e-3,
+                "bank": 512,
+                "updates_per_step": 0.1,
+            },
+            "agent.low": {"actor_lr": 1e-3},
+            "agent.high": _EXPLORER,
+            "env.id": _MAZE,
+            "env.copies": 10,
+            "steps": 500_000,
+            "log_every": 5_000,
+            "eval.every": 25_000,
+        },
+    ),
+    "hiro-ant-maze": Preset(
+        "HIRO tuned for the MuJoCo ant in its maze; ends with a video",
+        {
+            "agent.id": "jaxrl_hier.agents:HIRO",
+            "agent.state_parts": ["observation"],
+            "agent.goal_space": [0, 1],
+            "agent.subgoal_range": 10,
+            "agent.update_every": 200,
+            "agent.warmup_steps": 10_000,
+            "agent.low": {
+                "hidden": [128, 128],
+                "mask": [0, 1, -1],
+                "discount": 0.95,
+                "tau": 0.01,
+                "actor_lr": 5e-4,
+                "updates_per_step": 0.25,
+                "reward_scale": 30.0,
+                "saturation_weight": 0.01,
+                "capacity": 500_000,
+            },
+            "agent.high": {
+                "mask": [*range(7, 30)],
+                **_EXPLORER,
+                "updates_per_step": 0.02,
+                "capacity": 100_000,
+            },
+            "env.id": "jaxrl_hier/AntMaze-v0",
+            "env.copies": 20,
+            "steps": 3_000_000,
+            "log_every": 20_000,
+            "eval.every": 200_000,
+            "video": True,
+        },
+    ),
+    "hiro-orig-paper": Preset(
+        "HIRO as published, with the ant's whole pose as the goal (the ant maze)",
+        paper_settings(POSE_RANGE, subgoal_noise=1)
+        | {"agent.goal_space": [*range(15)], "agent.low.mask": [0, 1]},
+    ),
+    "hiro-xy-paper": Preset(
+        "HIRO as published, with the ant's x and y as the goal (the ant maze)",
+        paper_settings([10, 10], subgoal_noise=1) | {"agent.goal_space": [0, 1]},
+    ),
+    "hiro-repr-paper": Preset(
+        "HIRO as published, with a learned goal space (the ant maze)",
+        paper_settings([10, 10], subgoal_noise=5)
+        | {"agent.goal_space": "learned", "agent.representation.mask": [-1]},
     ),
 }
 

@@ -7,12 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import imageio.v3 as imageio
-import jax
-
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.core import Agent, EnvSpec, PyTree
 from jaxrl_hier.core._references import importing, portable
 from jaxrl_hier.run._build import make_agent, make_batch, make_camera
 from jaxrl_hier.run._config import RunConfig, Settings, check, differences, merge, preset_under
@@ -20,8 +15,7 @@ from jaxrl_hier.run._evaluation import Evaluator
 from jaxrl_hier.run._folder import RunFolder
 from jaxrl_hier.run._loop import Loop
 from jaxrl_hier.run._memory import require_fits
-from jaxrl_hier.run._metrics import read_rows
-from jaxrl_hier.run._pictures import draw_curve, film
+from jaxrl_hier.run._pictures import draw_all
 from jaxrl_hier.run._trained import Policy
 from jaxrl_hier.run._trainer import Trainer
 from jaxrl_hier.run._yaml import read_settings
@@ -94,7 +88,8 @@ def train(
         trainer.finish(progress=progress)
 
         title = f"{Path(name).name} on {Path(run.env.id).name}, seed {run.seed}"
-        pictures = _draw(folder.path, title, agent, trainer.policy, batch.spec, evaluator, camera)
+        policy = Policy(agent, trainer.policy, batch.spec)
+        pictures = draw_all(folder.path, title, policy, evaluator, camera)
     for kind, path in pictures.items() if progress else ():
         print(f"{kind}: {path}")
     return folder.path
@@ -115,26 +110,3 @@ def _resumed(folder: RunFolder, preset: str, stored: RunConfig, explicit: Settin
             + "\nLeave them out to resume it, or name another folder. Only steps may grow."
         )
     return wanted
-
-
-def _draw(
-    run: Path,
-    title: str,
-    agent: Agent,
-    policy: PyTree,
-    spec: EnvSpec,
-    evaluator: Evaluator,
-    camera: gymnasium.Env | None,
-) -> dict[str, Path]:
-    paths = {"Learning curve": run / "curve.png"}
-    draw_curve(read_rows(run), title, paths["Learning curve"])
-    if hasattr(agent, "pictures"):
-        last_target = list(evaluator.targets.values())[-1]
-        episode = next(evaluator.play(policy, jax.random.PRNGKey(0), last_target))
-        for name, picture in agent.pictures(policy, episode).items():
-            paths[name] = run / f"{name}.png"
-            imageio.imwrite(paths[name], picture)
-    if camera:
-        paths["Video"] = run / "video.gif"
-        film(camera, Policy(agent, policy, spec), paths["Video"])
-    return paths

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import build, collect, trained
-from probes import Counter, Ledge, Reach
+from probes import Counter, Ledge, Reach, box
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import HIRO
@@ -25,6 +25,27 @@ def test_it_learns_to_reach_a_target_in_mixed_units():
 def test_it_learns_to_survive_with_no_target():
     *_, score = trained("hiro", Ledge, 20_000, {"agent": SMALL})
     assert score["return_mean"] >= 45  # doing nothing scores about 16
+
+
+class CloudedReach(Reach):
+    """Its position is rotated together with two entries of noise, and no goal is named."""
+
+    observation_space = box(4)
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
+
+    def _observe(self, state):
+        noise = jnp.sin(1e4 * state[0] + 1e4 * state[0, ::-1] ** 2)  # unpredictable
+        return jnp.append(state[0], noise) @ self.rotation
+
+
+def test_a_learned_goal_space_finds_the_position_among_noise():
+    settings = {"agent": SMALL, "agent.representation.updates_per_step": 0.2}
+    agent, learner, _ = trained("hiro-repr", CloudedReach, 15_000, settings)
+    obs = stored(learner.transitions).move.obs
+    embedded = np.column_stack([agent._position(agent.policy(learner), obs), np.ones(len(obs))])
+    position = (obs @ CloudedReach.rotation.T)[:, :2]
+    unexplained = np.linalg.lstsq(embedded, position)[1] / len(obs) / position.var(0)
+    assert unexplained.max() < 0.15
 
 
 def stored(ring):
@@ -136,6 +157,8 @@ def test_the_subgoal_range_follows_the_units_of_the_goal_space_and_then_stays(go
         ({"goal_space": [0, 9]}, "goal_space"),
         ({"goal_scale": [1, 2, 3]}, "goal_scale"),
         ({"subgoal_range": [1, 2, 3]}, "subgoal_range"),
+        ({"goal_space": "learned"}, "needs a subgoal_range"),
+        ({"goal_space": "learned", "subgoal_range": 1, "representation.mask": [4]}, "mask"),
         ({"low.mask": [4]}, "mask"),
         ({"high.noise": [1, 2, 3]}, "noise"),
         ({"goal_space": "math:sqrt"}, "goal_space function fails"),

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from probes import box
 
-from jaxrl_hier.agents import HIRO, HIROConfig, LevelConfig
+from jaxrl_hier.agents import HIRO, HIROConfig, LevelConfig, RepresentationConfig
 from jaxrl_hier.core import EnvSpec, Step, zeros
 from jaxrl_hier.core._trees import batched_zeros
 
@@ -78,6 +78,17 @@ OF_A_LEVEL = {
     "tau": 0.3,
     "updates_per_step": 0.3,
 }
+OF_A_REPRESENTATION = {
+    "action_hidden": (3,),
+    "bank": 200,
+    "batch_size": 8,
+    "discount": 0.3,
+    "hidden": (3,),
+    "lr": 0.3,
+    "mask": (-1,),
+    "size": 3,
+    "updates_per_step": 0.3,
+}
 
 
 @functools.cache
@@ -97,9 +108,17 @@ def program(config):
 
 
 def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
-    assert set(OF_HIRO) == {field.name for field in dataclasses.fields(HIROConfig)}
-    assert set(OF_A_LEVEL) == {field.name for field in dataclasses.fields(LevelConfig)}
+    assert {*OF_HIRO, "representation"} == set(vars(BASE))
+    assert set(OF_A_LEVEL) == set(vars(LEVEL))
+    assert set(OF_A_REPRESENTATION) == set(vars(BASE.representation))
     assert program(BASE) == program.__wrapped__(BASE)
+
+
+@pytest.mark.parametrize("name", OF_A_REPRESENTATION)
+def test_a_setting_of_the_representation_matters(name):
+    base = dataclasses.replace(BASE, goal_space="learned", subgoal_range=10)
+    changed = RepresentationConfig(**{name: OF_A_REPRESENTATION[name]})
+    assert program(dataclasses.replace(base, representation=changed)) != program(base)
 
 
 @pytest.mark.parametrize("name", OF_HIRO)

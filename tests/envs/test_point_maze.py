@@ -117,7 +117,8 @@ def test_a_bad_layout_names_its_fault(text, cause):
 
 def test_a_frame_has_y_up_and_shows_the_waypoint():
     maze = PointMaze()
-    frame = maze.render(state_at(maze, [0.0, 0.0]), {"waypoint": np.array([8.0, 4.0])})
+    extras = {"position": np.zeros(2), "waypoint": np.array([8.0, 4.0])}
+    frame = maze.render(state_at(maze, [0.0, 0.0]), extras)
 
     def brightest_channel(x, y):  # the frame spans -6..14
         return frame[int((14 - y) / 20 * len(frame)), int((x + 6) / 20 * len(frame))].argmax()

@@ -3,12 +3,12 @@ import shutil
 import struct
 
 import chex
-import imageio.v3 as imageio
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import probes
 import pytest
+from PIL import Image
 from probes import Climber, Dial, HostDial, rows_of
 from tensorboardX.proto.event_pb2 import Event
 
@@ -20,6 +20,11 @@ OFTEN = {"log_every": 50, "eval.every": 100, "env.time_limit": 7}
 def last_state(run):
     newest = max((run / "checkpoints").iterdir(), key=lambda path: int(path.name))
     return ocp.PyTreeCheckpointer().restore(newest / "state")
+
+
+def pixels(file):
+    with Image.open(file) as image:
+        return np.array(image.convert("RGB"))
 
 
 def event_steps(run):
@@ -64,8 +69,19 @@ def test_a_resumed_hiro_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
     assert rows_of(split) == rows_of(whole)
     assert {"low/subgoal_distance", "high/relabelled"} < set(rows_of(whole)[-1])
     assert list(evaluate(whole)["success_by_target"]) == ["(8,0)", "(8,8)", "(0,8)"]
-    assert (imageio.imread(whole / "video.gif")[0] == [255, 127, 14]).all(-1).any()  # a subgoal
-    assert imageio.imread(whole / "curve.png").std() > 0
+    assert (pixels(whole / "video.gif") == [255, 127, 14]).all(-1).any()  # a subgoal
+    assert all(pixels(whole / name).std() > 0 for name in ("curve.png", "paths.png"))
+
+
+def test_a_resumed_ant_run_is_exact_too(tmp_path):
+    settings = {"env.copies": 3, "log_every": 45, "eval.episodes": 0, "env.time_limit": 20}
+    ant = {"env": "jaxrl_hier/AntPush-v0", "settings": settings}
+    whole = train(probes.Twitcher, tmp_path / "whole", steps=90, **ant)
+    train(probes.Twitcher, tmp_path / "split", steps=45, **ant)
+    split = train(probes.Twitcher, tmp_path / "split", steps=90)
+    chex.assert_trees_all_equal(last_state(split), last_state(whole))
+    assert last_state(whole)["actors.env.env.time"].tolist() == [10] * 3
+    assert pixels(whole / "goal_space.png").std() > 0
 
 
 def test_a_stored_config_repeats_the_run_and_another_seed_does_not(tmp_path):

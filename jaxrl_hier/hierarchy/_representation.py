@@ -1,0 +1,102 @@
+"""A goal space learned from segments (Nachum, Gu, Lee and Levine 2019, arXiv:1810.01257).
+
+An embedding f is good if a segment's actions predict where it ends up, and other segments end up
+elsewhere. T is the segment's length, B the batch, and S, A and D the sizes of a state, an action
+and an embedding.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxrl_hier._errors import require
+from jaxrl_hier.core import Metrics
+
+
+class EmbeddingBank(NamedTuple):
+    """The latest embeddings, newest first, against which predictions are contrasted."""
+
+    embeddings: jax.Array
+    """`[capacity, D]`."""
+    filled: jax.Array
+    """`[capacity]`, false for slots that nothing has reached yet."""
+
+    @classmethod
+    def init(cls, capacity: int, size: int) -> Self:
+        return cls(jnp.zeros((capacity, size)), jnp.zeros(capacity, bool))
+
+    def push(self, embeddings: jax.Array) -> "EmbeddingBank":
+        """Put `[B, D]` in, without gradient, and drop the oldest B."""
+        count, capacity = len(embeddings), len(self.filled)
+        require(count <= capacity, f"A bank of {capacity} cannot take a batch of {count}.")
+        return EmbeddingBank(
+            jnp.concatenate([jax.lax.stop_gradient(embeddings), self.embeddings[:-count]]),
+            jnp.concatenate([jnp.ones(count, bool), self.filled[:-count]]),
+        )
+
+
+def mask_entries(state: jax.Array, entries: Sequence[int]) -> jax.Array:
+    """Zero some entries of `[..., S]`, such as the time or the position. -1 is the last."""
+    masked = np.zeros(state.shape[-1], bool)
+    masked[list(entries)] = True
+    return jnp.where(masked, 0, state)
+
+
+def draw_offsets(key: jax.Array, mask: jax.Array, *, discount: float = 0.99) -> jax.Array:
+    """Draw k in 1..n, `[B]`, for segments whose `mask [T, B]` has n valid steps.
+
+    P(k) = (1 - γ) γ^(k-1) for k < n, and the rest, γ^(n-1), falls on n.
+    """
+    survival = discount ** jnp.arange(len(mask))[:, None]
+    return jnp.sum(mask & (jax.random.uniform(key, mask.shape[1:]) < survival), 0)
+
+
+def embed_segments(
+    embed_state: Callable[[jax.Array], jax.Array],
+    embed_actions: Callable[[jax.Array], jax.Array],
+    states: jax.Array,
+    actions: jax.Array,
+    offsets: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """Return the prediction f(s_0) + ψ(all actions, s_0) and the outcome f(s_k), each `[B, D]`.
+
+    Args:
+        embed_state: f, `[B, S] -> [B, D]`.
+        embed_actions: ψ, `[B, T · A + S] -> [B, D]`. It never sees k.
+        states: `[T + 1, B, S]`, already masked.
+        actions: `[T, B, A]`, with zeros after a segment's end.
+        offsets: k, `[B]`.
+    """
+    chex.assert_shape(states, (len(actions) + 1, len(offsets), None))
+    plan = actions.swapaxes(0, 1).reshape(len(offsets), -1)
+    predicted = embed_state(states[0]) + embed_actions(jnp.concatenate([plan, states[0]], -1))
+    return predicted, embed_state(states[offsets, jnp.arange(len(offsets))])
+
+
+def huber_distance(gap: jax.Array) -> jax.Array:
+    """Return D = 2 Σ_j H(gap_j), `[...]`, with H(x) = x² / 0.2 within ±0.1, else |x| - 0.05."""
+    return 2 * jnp.sum(optax.huber_loss(gap, delta=0.1) / 0.1, -1)
+
+
+def representation_loss(
+    predicted: jax.Array, reached: jax.Array, bank: EmbeddingBank
+) -> tuple[jax.Array, tuple[EmbeddingBank, Metrics]]:
+    """Return mean D(p_i - e_i) + mean exp(-D(p_i - e_(i-1)) - L_i), and the bank with e pushed.
+
+    L_i is the log of the mean of exp(-D(p_i - m)) over that bank, and has no gradient. The second
+    term is near 1 whatever happens, so watch `log_prob`, the mean of (-D(p_i - e_i) - L_i) / 2:
+    it is 0 for a collapsed embedding, and at most half the log of the bank's capacity.
+    """
+    chex.assert_equal_shape([predicted, reached])
+    bank = bank.push(reached)
+    closeness = -huber_distance(jax.lax.stop_gradient(predicted)[:, None] - bank.embeddings)
+    log_mean = jax.nn.logsumexp(closeness, -1, where=bank.filled) - jnp.log(bank.filled.sum())
+    attraction = huber_distance(predicted - reached)
+    repulsion = jnp.exp(-huber_distance(predicted[1:] - reached[:-1]) - log_mean[1:])
+    loss = attraction.mean() + repulsion.mean()
+    return loss, (bank, {"loss": loss, "log_prob": jnp.mean(-attraction - log_mean) / 2})

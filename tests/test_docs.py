@@ -1,0 +1,29 @@
+"""The manual's examples run as they are written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import jaxrl_hier
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def example(page, marker):
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    (block,) = (block for block in blocks if marker in block)
+    return block
+
+
+def test_the_imported_loss():
+    names = {}
+    exec(example("extending.md", "td3_update"), names)
+    assert names["metrics"]["value"] == pytest.approx(2, abs=0.01)  # the critics give 0 and 4
+
+
+def test_the_agent_on_the_environment(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(example("environments.md", "Slider") + example("extending.md", "BestSoFar"))
+    run = jaxrl_hier.train(f"{file}:BestSoFar", tmp_path / "run", env=f"{file}:Slider", steps=100)
+    assert jaxrl_hier.evaluate(run)["step"] == 100
