@@ -17,6 +17,7 @@ from pathlib import Path
 MAZE = "--env jaxrl_hier/PointMaze-v0 --env.copies 10 --steps 500000 --eval.every 25000"
 NOISY = "--env experiments/noisy_maze.py:NoisyMaze"
 UMAZE = "--env gymnasium_robotics:PointMaze_UMazeDense-v3"
+SWINGUP = "--env dm_control/cartpole-swingup-v0"
 WHOLE_OBSERVATION = "--agent.goal_space null --agent.subgoal_range null"
 
 # name: (arguments of `train`, seeds)
@@ -30,13 +31,22 @@ EXPERIMENTS = {
     "hiro-inverted-pendulum": ("hiro --env InvertedPendulum-v5 --steps 200000", 3),
     "hiro-repr-noisy-maze": (f"hiro-repr {NOISY}", 3),
     "hiro-noisy-maze": (f"hiro-repr {NOISY} {WHOLE_OBSERVATION}", 3),
-    "hiro-ant-maze": ("hiro-ant-maze", 2),
+    "hiro-ant-maze": ("hiro-ant-maze --env.kwargs.threads 1", 2),
+    "planet-pendulum": ("planet --env Pendulum-v1 --steps 6000", 3),
+    "planet-cartpole": ("planet --env CartPole-v1 --steps 10000", 3),
+    "planet-swingup": (f"planet {SWINGUP} --steps 50000", 3),
+    "planet-cheetah": ("planet --env dm_control/cheetah-run-v0 --steps 100000", 3),
+    "planet-pixel-pendulum": ("planet-pixels", 3),
+    "planet-pixel-swingup": (f"planet-pixels {SWINGUP} --steps 100000", 1),
 }
-EPISODES, FIRST_SEED = 100, 21
+FIRST_SEED = 21
+EPISODES = 100
+PLANNED_EPISODES = {"planet-pendulum": 30, "planet-pixel-pendulum": 30}
+"""Planning is slow, so PlaNet plays 10 episodes, or more where returns follow a random start."""
 COMMAND = [sys.executable, "-m", "jaxrl_hier"]
 
 
-def measure(arguments: str, seed: int, run: Path) -> dict:
+def measure(arguments: str, seed: int, run: Path, episodes: int) -> dict:
     began = time.monotonic()
     train = [*COMMAND, "train", *arguments.split(), "--seed", str(seed), "--out", str(run)]
     _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, train[0], train), 0)
@@ -45,7 +55,7 @@ def measure(arguments: str, seed: int, run: Path) -> dict:
     seconds = time.monotonic() - began
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
-    score = subprocess.check_output([*COMMAND, "eval", run, f"--episodes={EPISODES}", "--json"])
+    score = subprocess.check_output([*COMMAND, "eval", run, f"--episodes={episodes}", "--json"])
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return {
         "train": arguments,
@@ -54,25 +64,36 @@ def measure(arguments: str, seed: int, run: Path) -> dict:
         "seconds": round(seconds),
         "peak_gb": round(peak_bytes / 1e9, 2),
         "jax": json.loads((run / "run.json").read_text())["versions"]["jax"],
-        "curve": {
-            row["step"]: round(row.get("eval/success", row["eval/return_mean"]), 2)
-            for row in rows
-            if "eval/return_mean" in row
-        },
+        **curves(list(rows)),
     }
+
+
+def curves(rows: list[dict]) -> dict:
+    """Return the greedy score against steps. A run scored only once adds training's."""
+    greedy = {
+        row["step"]: round(row.get("eval/success", row["eval/return_mean"]), 2)
+        for row in rows
+        if "eval/return_mean" in row
+    }
+    training = {row["step"]: round(row["train/return"]) for row in rows if "train/return" in row}
+    return {"curve": greedy} | ({"training_curve": training} if len(greedy) == 1 else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("name", choices=EXPERIMENTS)
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where run folders go")
+    parser.add_argument("--seeds", type=int, nargs="+", help="run only these, and keep the rest")
     options = parser.parse_args()
     arguments, seeds = EXPERIMENTS[options.name]
-    lines = []
-    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-        lines.append(json.dumps(measure(arguments, seed, options.runs / options.name / str(seed))))
-        print(lines[-1])
-    (Path(__file__).parent / f"results/{options.name}.jsonl").write_text("\n".join(lines) + "\n")
+    episodes = PLANNED_EPISODES.get(options.name, 10) if "planet" in arguments else EPISODES
+    file = Path(__file__).parent / f"results/{options.name}.jsonl"
+    for seed in options.seeds or range(FIRST_SEED, FIRST_SEED + seeds):
+        result = measure(arguments, seed, options.runs / options.name / str(seed), episodes)
+        print(json.dumps(result), flush=True)
+        stored = map(json.loads, file.read_text().splitlines() if file.exists() else [])
+        rows = {row["seed"]: row for row in (*stored, result)}
+        file.write_text("".join(json.dumps(rows[seed]) + "\n" for seed in sorted(rows)))
 
 
 if __name__ == "__main__":

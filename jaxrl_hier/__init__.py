@@ -21,6 +21,11 @@ gymnasium.register(
     entry_point="jaxrl_hier.envs._point_maze:PointMazeEnv",
     max_episode_steps=500,
 )
+gymnasium.register(
+    "jaxrl_hier/PixelPendulum-v0",
+    entry_point="jaxrl_hier.envs._pixel_pendulum:PixelPendulumEnv",
+    max_episode_steps=200,
+)
 for _task in ("Maze", "Push", "Fall"):
     gymnasium.register(
         f"jaxrl_hier/Ant{_task}-v0",

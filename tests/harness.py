@@ -2,8 +2,9 @@
 
 import jax
 
+from jaxrl_hier.core._settings import merge
 from jaxrl_hier.run._build import make_agent, make_batch
-from jaxrl_hier.run._config import check, merge, preset_settings
+from jaxrl_hier.run._config import check, preset_settings
 from jaxrl_hier.run._evaluation import Evaluator
 from jaxrl_hier.run._loop import Loop
 

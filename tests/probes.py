@@ -231,3 +231,50 @@ class Twitcher(Recorder):
 
 def episode_length(episode):
     return len(episode.reward)
+
+
+class Steering(Ledge):
+    """`Ledge` with three discrete pushes, numbered from -1."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+
+class Lamp(gymnasium.Env):
+    """Draws a frame whose brightness counts the steps, and counts its drawings."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    observation_space, action_space = box(1), box(1, 1)
+
+    def __init__(self, render_mode=None):
+        self.render_mode, self.count, self.drawn = render_mode, 0, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.zeros(1), action[0], False, self.count == 7, {}
+
+    def render(self):
+        self.drawn += 1
+        frame = np.zeros((100, 150, 3), np.uint8)
+        frame[:50, :, 0] = self.count
+        return frame
+
+
+@dataclasses.dataclass(frozen=True)
+class Anchor:
+    """A world-model objective with a parameter, which it pulls to a setting."""
+
+    at: float = 1.0
+
+    def init(self, key, filtered):
+        return jnp.zeros(filtered.embeddings.shape[-1])
+
+    def loss(self, params, key, filtered):
+        return ((params - self.at) ** 2).mean(), {"place": params.mean()}
+
+
+def doubled(batch):
+    return 2 * batch.obs

@@ -3,6 +3,9 @@
 from jaxrl_hier.agents._hiro import HIRO
 from jaxrl_hier.agents._hiro_config import HIROConfig
 from jaxrl_hier.agents._level import LevelConfig
+from jaxrl_hier.agents._planet import PlaNet
+from jaxrl_hier.agents._planet_config import HeadConfig, ModelConfig, PlaNetConfig
+from jaxrl_hier.agents._planner import PlannerConfig
 from jaxrl_hier.agents._representation import RepresentationConfig
 from jaxrl_hier.agents._td3 import TD3, TD3AgentConfig
 from jaxrl_hier.agents._uvf import UVF, UVFConfig
@@ -12,7 +15,12 @@ __all__ = [
     "TD3",
     "UVF",
     "HIROConfig",
+    "HeadConfig",
     "LevelConfig",
+    "ModelConfig",
+    "PlaNet",
+    "PlaNetConfig",
+    "PlannerConfig",
     "RepresentationConfig",
     "TD3AgentConfig",
     "UVFConfig",

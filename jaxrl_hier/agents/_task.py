@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier.agents._actions import BoxActions, is_finite_box
 from jaxrl_hier.core import (
-    Bounds,
     EnvSpec,
     PyTree,
     RunningStats,
@@ -56,12 +56,6 @@ class Seen(NamedTuple):
     reward: RunningStats
 
 
-def _rounded_toward(limit: np.ndarray, side: float) -> np.ndarray:
-    """Return the nearest float32 that lies on the limit or to one side of it."""
-    near = limit.astype(np.float32)
-    return np.where(np.sign(limit - near) == np.sign(side), np.nextafter(near, side), near)
-
-
 class Task:
     """Splits observations into a state and a task target, and scales both for networks.
 
@@ -70,18 +64,17 @@ class Task:
     """
 
     def __init__(self, spec: EnvSpec, config: TaskConfig, *, min_warmup: int = 0) -> None:
-        box = spec.action_space
         require(
-            isinstance(box, spaces.Box) and box.is_bounded() and box.dtype.kind == "f",
+            is_finite_box(spec.action_space),
             f"Agents built on TD3 need continuous actions in a finite Box, but the environment "
-            f"has {box}. Choose another environment, or wrap this one.",
+            f"has {spec.action_space}. Choose another environment or preset.",
         )
-        assert isinstance(box, spaces.Box)
-        self.config, self._box = config, box
-        low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
-        self.bounds = Bounds(jnp.float32((high + low) / 2), jnp.float32((high - low) / 2))
-        self.action_size = low.size
-        self._limits = _rounded_toward(box.low, np.inf), _rounded_toward(box.high, -np.inf)
+        self.config, actions = config, BoxActions(spec.action_space)
+        self.bounds, self.action_size, self.env_action = (
+            actions.bounds,
+            actions.size,
+            actions.shaped,
+        )
 
         self.space = spec.observation_space
         self.example_obs = zeros(self.space)
@@ -122,10 +115,6 @@ class Task:
 
     def target(self, obs: PyTree) -> Context:
         return (self.part(obs, "desired_goal"),) if self.has_target else ()
-
-    def env_action(self, action: jax.Array) -> jax.Array:
-        """Give `[A]` the environment's shape. The clip removes rounding past the bounds."""
-        return jnp.clip(action.reshape(self._box.shape), *self._limits)
 
     def flat_action(self, steps: Step) -> jax.Array:
         return steps.action.reshape(*steps.reward.shape, -1)

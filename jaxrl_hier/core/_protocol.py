@@ -17,6 +17,8 @@ class EnvSpec:
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     copies: int = 1
+    action_repeat: int = 1
+    """Simulator steps in each of the agent's. An agent sees only their summed reward."""
 
 
 class Schedule(NamedTuple):

@@ -1,11 +1,13 @@
 """Gymnasium spaces as PyTrees of arrays, and as flat vectors for networks."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
+from jax.typing import DTypeLike
 
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core._protocol import PyTree
@@ -34,6 +36,45 @@ class Bounds(NamedTuple):
     def to_unit(self, x: jax.Array) -> jax.Array:
         """Invert `from_unit`. A dimension of no width is only shifted."""
         return (x - self.center) / jnp.where(self.half_width > 0, self.half_width, 1)
+
+
+def inner_limits(box: spaces.Box, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return a float box's low and high in a dtype, rounded inward so that they stay in the box."""
+
+    def rounded(limit: np.ndarray, inward: float) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            near = limit.astype(dtype)
+        outside = near < limit if inward > 0 else near > limit
+        return np.where(outside, np.nextafter(near, np.array(inward, dtype)), near)
+
+    return rounded(box.low, np.inf), rounded(box.high, -np.inf)
+
+
+def _children(space: Space) -> dict[Any, Space] | None:
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def leaf_spaces(space: Space) -> list[Space]:
+    """Return the spaces inside Dicts and Tuples, in the space's order."""
+    return leaf_values(space, space)
+
+
+def leaf_values(space: Space, x: PyTree) -> list[Any]:
+    """Return the parts of a member that go with `leaf_spaces`."""
+    if (children := _children(space)) is None:
+        return [x]
+    return [leaf for name, child in children.items() for leaf in leaf_values(child, x[name])]
+
+
+def nest(space: Space, leaves: Iterable[Any], wrap: Callable[[Any], Any] = lambda x: x) -> PyTree:
+    """Invert `leaf_values`. Each dict and tuple that is built passes through `wrap`."""
+    leaves = iter(leaves)
+    if (children := _children(space)) is None:
+        return next(leaves)
+    parts = {name: nest(child, leaves, wrap) for name, child in children.items()}
+    return wrap(parts if isinstance(space, spaces.Dict) else tuple(parts.values()))
 
 
 def zeros(space: Space) -> PyTree:

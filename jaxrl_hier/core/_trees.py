@@ -15,6 +15,11 @@ def select(mask: jax.Array, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(where, chosen, other)
 
 
+def zero_where(mask: jax.Array, tree: PyTree) -> PyTree:
+    """Put zeros where the mask over the leading axes is true."""
+    return select(mask, jax.tree.map(jnp.zeros_like, tree), tree)
+
+
 def index(tree: PyTree, at: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[at], tree)
 

@@ -70,13 +70,13 @@ class _JaxState(NamedTuple):
 
 
 class JaxBatch(Batch):
-    """A `JaxEnv` under `vmap`, with a time limit."""
+    """A `JaxEnv` under `vmap`, with a time limit and an action repeat."""
 
     pure = True
     env: JaxEnv
 
-    def __init__(self, env: JaxEnv, copies: int, time_limit: int | None) -> None:
-        self.spec = EnvSpec(env.observation_space, env.action_space, copies)
+    def __init__(self, env: JaxEnv, copies: int, time_limit: int | None, repeat: int = 1) -> None:
+        self.spec = EnvSpec(env.observation_space, env.action_space, copies, repeat)
         self.env, self._time_limit = env, time_limit
         self._example = zeros(env.observation_space)
 
@@ -89,6 +89,18 @@ class JaxBatch(Batch):
         return _JaxState(state, jnp.zeros(self.spec.copies, jnp.int32), dict(options)), obs
 
     def step(self, state: _JaxState, action: PyTree, key: jax.Array) -> tuple[_JaxState, Outcome]:
+        def again(i: jax.Array, so_far: tuple[_JaxState, Outcome]) -> tuple[_JaxState, Outcome]:
+            state, last = so_far
+            state, outcome = self._step_once(state, action, jax.random.fold_in(key, i))
+            outcome = outcome._replace(reward=last.reward + outcome.reward)
+            return select(last.terminated | last.truncated, so_far, (state, outcome))
+
+        result, repeat = self._step_once(state, action, key), self.spec.action_repeat
+        return result if repeat == 1 else jax.lax.fori_loop(1, repeat, again, result)
+
+    def _step_once(
+        self, state: _JaxState, action: PyTree, key: jax.Array
+    ) -> tuple[_JaxState, Outcome]:
         def step_one(state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
             state, outcome = self.env.step(state, action, key)
             obs, reward, terminated, truncated, info = Outcome(*outcome)
@@ -120,8 +132,9 @@ class HostBatch(Batch):
 
     pure = False
 
-    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
-        self.spec = EnvSpec(envs[0].observation_space, envs[0].action_space, len(envs))
+    def __init__(self, envs: Sequence[gymnasium.Env], repeat: int = 1) -> None:
+        """The environments already `repeat` their actions."""
+        self.spec = EnvSpec(envs[0].observation_space, envs[0].action_space, len(envs), repeat)
         self.env = envs[0].unwrapped
         self._envs, self._example = envs, zeros(envs[0].observation_space)
 

@@ -1,9 +1,14 @@
-"""The multilayer perceptron behind actors and critics."""
+"""Multilayer perceptrons."""
+
+from collections.abc import Sequence
+from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
+
+Activation = Literal["relu", "elu", "silu", "tanh"]
 
 _hidden_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
@@ -13,7 +18,7 @@ def _output_init(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> ja
 
 
 class MLP(nn.Module):
-    """ReLU layers of the `hidden` widths, then a linear one of `outputs`.
+    """For actors and critics: ReLU layers of the `hidden` widths, then a linear one of `outputs`.
 
     Hidden weights start in U(±1/√fan_in), output weights in U(±0.003), and biases at 0.
     """
@@ -29,3 +34,28 @@ class MLP(nn.Module):
                 x = jnp.concatenate([x, action], -1)
             x = nn.relu(nn.Dense(width, kernel_init=_hidden_init)(x))
         return nn.Dense(self.outputs, kernel_init=_output_init)(x)
+
+
+def dense(features: int, name: str | None = None) -> nn.Dense:
+    """Return an affine layer with Glorot-uniform weights, as world models have."""
+    return nn.Dense(features, kernel_init=nn.initializers.glorot_uniform(), name=name)
+
+
+def stack(x: jax.Array, hidden: Sequence[int], activation: Activation) -> jax.Array:
+    """Inside a compact module, apply `dense` layers of these widths, each with the activation."""
+    for width in hidden:
+        x = getattr(nn, activation)(dense(width)(x))
+    return x
+
+
+class VectorEncoder(nn.Module):
+    """Maps `[..., X]` through the `hidden` layers, then a linear one, to `[..., embedding]`."""
+
+    hidden: tuple[int, ...] = (1024, 1024)
+    embedding: int = 1024
+    activation: Activation = "relu"
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = stack(x, self.hidden, self.activation)
+        return dense(self.embedding)(x)

@@ -2,5 +2,6 @@
 
 from jaxrl_hier.replay._ring import Ring
 from jaxrl_hier.replay._segments import Segment, SegmentRing
+from jaxrl_hier.replay._sequences import Chunk, SequenceRing
 
-__all__ = ["Ring", "Segment", "SegmentRing"]
+__all__ = ["Chunk", "Ring", "Segment", "SegmentRing", "SequenceRing"]

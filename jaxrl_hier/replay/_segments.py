@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import PyTree
-from jaxrl_hier.core._trees import batched_zeros, select
+from jaxrl_hier.core._trees import batched_zeros, zero_where
 from jaxrl_hier.replay._ring import Ring
 
 
@@ -44,7 +44,7 @@ class SegmentRing(NamedTuple):
         steps = jax.tree.map(
             lambda old, new: old.at[jnp.arange(copies), slot].set(new), self.unfinished, step
         )
-        steps = select(~mask, jax.tree.map(jnp.zeros_like, steps), steps)
+        steps = zero_where(~mask, steps)
         return SegmentRing(self.finished.add(Segment(steps, mask, ending), last), steps)
 
     def sample(self, key: jax.Array, count: int) -> Segment:

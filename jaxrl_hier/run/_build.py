@@ -1,5 +1,6 @@
 """Environments and agents, built from their settings."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -8,18 +9,44 @@ from gymnasium import wrappers
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, EnvSpec
+from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._references import import_source, is_reference, resolve
-from jaxrl_hier.envs import JaxEnv, ToGymnasium
+from jaxrl_hier.core._settings import Settings
+from jaxrl_hier.core._spaces import leaf_spaces
+from jaxrl_hier.envs import JaxEnv, Pixels, ToGymnasium
 from jaxrl_hier.envs._batch import Batch, HostBatch, JaxBatch
+from jaxrl_hier.envs._dm_control import dm_control_camera, is_dm_control, register_dm_control
+from jaxrl_hier.envs._wrappers import ActionRepeat
 from jaxrl_hier.run._config import EnvConfig, RunConfig, agent_parts
 
-_NEUTRAL_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_NEUTRAL_WRAPPERS = (
+    wrappers.TimeLimit,
+    ActionRepeat,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+)
 
 
 def make_env(config: EnvConfig, fallback_limit: int | None = None, **kwargs: Any) -> gymnasium.Env:
-    """Return one environment with its time limit: the user's, else its own, else the fallback."""
+    """Return one environment as the agent sees it: repeating actions, and as pixels if asked.
+
+    Its time limit is the user's, else its own, else the fallback.
+    """
+    env, side = _limited(config, fallback_limit, kwargs), config.pixels
+    if side == "auto":
+        side = None if any(map(is_image, leaf_spaces(env.observation_space))) else 64
+    if side and not is_image(env.observation_space):
+        env.close()
+        kwargs |= dm_control_camera(side) if is_dm_control(config.id) else {}
+        env = _rendering(config, fallback_limit, kwargs, "observe pixels", "Use another preset")
+    if config.action_repeat != 1:
+        env = ActionRepeat(env, int(config.action_repeat))
+    return Pixels(env, side) if side else env
+
+
+def _limited(config: EnvConfig, fallback_limit: int | None, kwargs: Settings) -> gymnasium.Env:
     try:
-        env = _construct(config, config.kwargs | kwargs)
+        env = _construct(config, kwargs | config.kwargs)
     except UsageError:
         raise
     except gymnasium.error.UnregisteredEnv as error:
@@ -54,24 +81,40 @@ def make_batch(
 ) -> Batch:
     """Return copies of the environment: compiled if it is pure JAX, else `host_copies` of them."""
     env = make_env(config, fallback_limit)
-    *outer, inner = _layers(env)
+    (*outer, inner), repeat = _layers(env), int(config.action_repeat)
     if isinstance(inner, ToGymnasium) and all(type(w) in _NEUTRAL_WRAPPERS for w in outer):
-        return JaxBatch(inner.jax_env, copies, time_limit(env))
+        return JaxBatch(inner.jax_env, copies, time_limit(env), repeat)
     others = [make_env(config, fallback_limit) for _ in range((host_copies or copies) - 1)]
-    return HostBatch([env, *others])
+    return HostBatch([env, *others], repeat)
 
 
 def make_camera(config: RunConfig) -> gymnasium.Env:
-    """Return an environment that renders frames, or say why there can be no video."""
-    env = make_env(config.env, config.eval.max_steps)
+    """Return an environment that renders every simulator step, or say why there can be no video."""
+    single, limit = dataclasses.replace(config.env, action_repeat=1), config.eval.max_steps
+    kwargs = dm_control_camera(240) if is_dm_control(single.id) else {}
+    env = _rendering(single, limit, kwargs, "render a video", "Set --video false")
+    if not single.pixels:
+        return env
+    env.close()
+    mode = {"render_mode": "rgb_array"} if env.spec else {}
+    return make_env(single, limit, **mode)
+
+
+def _rendering(
+    config: EnvConfig, limit: int | None, kwargs: Settings, purpose: str, remedy: str
+) -> gymnasium.Env:
+    env = _limited(config, limit, kwargs)
     try:
         if env.render_mode != "rgb_array":
             env.close()
-            env = make_env(config.env, config.eval.max_steps, render_mode="rgb_array")
+            env = _limited(config, limit, kwargs | {"render_mode": "rgb_array"})
         env.reset(seed=0)
         require(env.render() is not None, "it draws nothing")
     except Exception as error:  # a missing display or graphics library takes many forms
-        raise UsageError(f"Cannot render a video: {error}. Set --video false.") from error
+        raise UsageError(
+            f"Cannot {purpose}: {str(error).rstrip('.')}. {remedy}. With no display, MuJoCo needs "
+            "the system's libosmesa6 and MUJOCO_GL=osmesa."
+        ) from error
     return env
 
 
@@ -83,6 +126,8 @@ def make_agent(config: RunConfig, spec: EnvSpec) -> Agent:
 def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
     where, _, name = config.id.rpartition(":")
     module = import_source(where) if where else None
+    if is_dm_control(config.id):
+        register_dm_control()
     if is_reference(config.id) and (hasattr(module, name) or name not in gymnasium.registry):
         return resolve(config.id)(**kwargs)
     require(not os.path.isfile(name), f"Name the class or factory in the file: {name}:NAME.")

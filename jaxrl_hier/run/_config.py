@@ -1,24 +1,18 @@
 """A run's settings: their types, and how layers of them merge into one checked whole."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
-
-import numpy as np
-import pydantic
+from typing import Any, Literal
 
 from jaxrl_hier._errors import (
-    UsageError,
     require,
     require_non_negative,
     require_positive,
     suggestion,
 )
-from jaxrl_hier.core._references import is_reference, portable, resolve
+from jaxrl_hier.core._references import is_reference, resolve
+from jaxrl_hier.core._settings import Settings, build, flatten, merge
+from jaxrl_hier.run._paper import published_repeat
 from jaxrl_hier.run._presets import PRESETS
-
-Settings = dict[str, Any]
-_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,9 +27,18 @@ class EnvConfig:
     """Steps after which an episode is truncated. None keeps the environment's own limit."""
     copies: int = 1
     """Copies that collect side by side."""
+    action_repeat: int | Literal["auto"] = 1
+    """Steps for which each action is held. auto: PlaNet's published value for a DeepMind Control
+    task that has one, else 2."""
+    pixels: int | Literal["auto"] | None = None
+    """Observe only frames of this side: the observation resized if it is an image, else rendered.
+    auto: keep an observation that holds an image, else render at 64."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "time_limit", "copies")
+        if self.action_repeat == "auto":
+            object.__setattr__(self, "action_repeat", published_repeat(self.id) or 2)
+        require_positive(self, "time_limit", "copies", "action_repeat")
+        require(self.pixels in (None, "auto") or self.pixels >= 16, "pixels must be 16 or more")  # type: ignore[operator]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,7 @@ class RunConfig:
     seed: int = 0
     """Decides every random draw."""
     steps: int = 100_000
-    """Environment steps over all copies, rounded up to whole rollouts."""
+    """Simulator steps over all copies, repeated actions included, rounded up to whole rollouts."""
     log_every: int = 1_000
     """Steps between two rows of metrics."""
     checkpoint_seconds: float = 45.0
@@ -107,60 +110,12 @@ def preset_under(preset: str, explicit: Settings) -> Settings:
     return merge(base, explicit)
 
 
-def merge(*layers: Mapping[str, Any]) -> Settings:
-    """Nest and overlay settings, later over earlier. Keys may be dotted.
-
-    `env` and `agent` alone stand for their `id`.
-    """
-    merged: Settings = {}
-    for layer in layers:
-        for key, value in flatten(layer):
-            *parents, name = (f"{key}.id" if key in ("env", "agent") else key).split(".")
-            branch = merged
-            for parent in parents:
-                if not isinstance(branch.get(parent), dict):
-                    branch[parent] = {}
-                branch = branch[parent]
-            branch[name] = value
-    return merged
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield dotted names with plain values, as YAML holds them. Empty sections yield nothing."""
-    for name, value in settings.items():
-        key = f"{prefix}{name}"
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = dataclasses.asdict(value)
-        if isinstance(value, Mapping) and all(isinstance(k, str) for k in value):
-            yield from flatten(value, f"{key}.")
-        elif value is not None or key not in ("env", "env.kwargs", "eval", "eval.metrics", "agent"):
-            yield key, _plain(key, value)
-
-
-def _plain(key: str, value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, list | tuple | range):
-        return [_plain(key, item) for item in value]
-    if isinstance(value, Mapping):
-        return {name: _plain(key, item) for name, item in value.items()}
-    require(
-        not (callable(value) and key.startswith("env.kwargs.")),
-        f"{key} cannot be a function or a class. Give env a factory that passes it on.",
-    )
-    value = portable(value)
-    require(
-        value is None or isinstance(value, str | int | float),
-        f"{key} is {value!r}, which config.yaml cannot hold. Give numbers, text or lists, or "
-        "name a class or factory that makes it.",
-    )
-    return value
-
-
 def check(settings: Settings) -> RunConfig:
     """Return the settings typed and checked, with every default of the agent filled in."""
     require("id" in settings.get("env", {}), "No environment is set. Give one with --env.")
-    config = _build(RunConfig, settings, "")
+    names = [f"env.{field.name}" for field in dataclasses.fields(EnvConfig)]
+    names += [key for key, _ in flatten(settings) if key.startswith("agent.")]
+    config = build(RunConfig, settings, "", known=names)
     _, agent_config = agent_parts(config.agent)
     complete = merge({"agent": {"id": config.agent["id"]}}, {"agent": agent_config})["agent"]
     return dataclasses.replace(config, agent=complete)
@@ -174,7 +129,7 @@ def agent_parts(settings: Settings) -> tuple[Any, Any]:
     ]
     require(not missing, f"{settings['id']} is not an agent: it has no {', '.join(missing)}.")
     own = {name: value for name, value in settings.items() if name != "id"}
-    return agent_class, _build(getattr(agent_class, "Config", _NoSettings), own, "agent.")
+    return agent_class, build(getattr(agent_class, "Config", _NoSettings), own, "agent.")
 
 
 def differences(stored: RunConfig, wanted: RunConfig) -> dict[str, tuple[Any, Any]]:
@@ -187,42 +142,3 @@ def differences(stored: RunConfig, wanted: RunConfig) -> dict[str, tuple[Any, An
                 k: v for k, v in pairs.items() if k == f"{section}.id" or not k.startswith(own)
             }
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-
-
-def _build(cls: type[_T], settings: Settings, prefix: str) -> _T:
-    """Build a dataclass from nested settings, laid over its defaults."""
-    defaults = {
-        field.name: field.default_factory() if callable(field.default_factory) else field.default
-        for field in dataclasses.fields(cls)  # type: ignore[arg-type]
-        if callable(field.default_factory) or field.default is not dataclasses.MISSING
-    }
-    values = merge({"root": defaults}, {"root": settings}).get("root", {})
-    try:
-        return pydantic.TypeAdapter(cls).validate_python(values, extra="forbid")
-    except pydantic.ValidationError as error:
-        known = [prefix + key for key, _ in flatten(defaults)]
-        known += [] if prefix else [f"env.{field.name}" for field in dataclasses.fields(EnvConfig)]
-        known += [key for key, _ in flatten(settings) if key.startswith("agent.") and not prefix]
-        problems = dict(reversed([_explain(e, values, prefix, known) for e in error.errors()]))
-        raise UsageError("\n".join(reversed(problems.values()))) from None
-
-
-def _explain(error: Any, values: Any, prefix: str, known: list[str]) -> tuple[str, str]:
-    """Return the name of the setting behind one of pydantic's errors, and a line about it."""
-    path = []
-    for part in error["loc"]:  # after the setting's own name come the names of union members
-        if not isinstance(values, dict):
-            break
-        path.append(str(part))
-        values = values.get(part)
-    name = prefix + ".".join(path)
-    if error["type"] == "unexpected_keyword_argument":
-        name = next(flatten({name: values}), (name,))[0]
-        near = suggestion(name, known) or " `jaxrl-hier train PRESET --help` lists the settings."
-        return name, f"There is no setting {name}.{near}"
-    if error["type"] == "value_error":
-        section = name.rstrip(".")
-        return name, f"{section + ': ' if section else ''}{error['ctx']['error']}"
-    if error["type"] == "tuple_type":
-        return name, f"{name} is {values!r}, but takes a list, such as '[{values}]'."
-    return name, f"{name} is {values!r}: {error['msg'].lower()}."

@@ -1,5 +1,6 @@
 """Greedy episodes, and the figures that sum them up."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ from jaxrl_hier.run._config import RunConfig
 from jaxrl_hier.run._rollout import Roller
 from jaxrl_hier.run._tally import non_finite
 
+KEPT_EPISODES = 5
 _STRETCH = 50  # steps between two looks at which episodes have ended
 
 
@@ -44,13 +46,16 @@ class Evaluator:
         self._roller = Roller(agent, self.batch, _STRETCH, greedy=True)
         named = getattr(self.batch.env, "evaluation_targets", {})
         self.targets: dict[str, Options] = dict(named) or {"": {}}
+        self.latest: dict[str, list[Step]] = {}
+        """The first few episodes for each target, from the last evaluation."""
 
     def __call__(self, policy: PyTree, key: jax.Array, step: int) -> dict[str, Any]:
         """Return the means over episodes. Success is that of an episode's last step."""
         rows: dict[str, list[dict[str, float]]] = {}
         for i, (name, options) in enumerate(self.targets.items()):
             episodes = self.play(policy, jax.random.fold_in(key, i), options)
-            rows[name] = [self._measure(episode, step) for episode in episodes]
+            self.latest[name] = kept = list(itertools.islice(episodes, KEPT_EPISODES))
+            rows[name] = [self._measure(x, step) for x in itertools.chain(kept, episodes)]
 
         def mean(name: str, *targets: str) -> float:
             values = [row[name] for target in targets or rows for row in rows[target]]

@@ -18,7 +18,8 @@ import jax
 import jaxrl_hier
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._references import source_file
-from jaxrl_hier.run._config import RunConfig, check, flatten, merge
+from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier.run._config import RunConfig, check
 from jaxrl_hier.run._files import PARTIAL, replace
 from jaxrl_hier.run._yaml import dump_settings, read_settings
 

@@ -10,7 +10,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl_hier.run._config import agent_parts, check, merge, preset_settings
+from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier.run._config import agent_parts, check, preset_settings
 
 
 def describe_settings(preset: str) -> str:
@@ -28,9 +29,19 @@ def _lines(config: Any, prefix: str) -> Iterator[str]:
         if dataclasses.is_dataclass(value):
             yield from _lines(value, f"{name}.")
             continue
+        if prefix and isinstance(value, dict) and value:  # sections by name, such as heads
+            yield from (f"  --{k} {json.dumps(v)}" for k, v in flatten(value, f"{name}."))
+            yield from _indented(meanings.get(field.name, ""))
+            if dataclasses.is_dataclass(section := next(iter(value.values()))):
+                for part, meaning in _field_docstrings(type(section)).items():
+                    yield from _indented(f"NAME.{part}: {meaning}")
+            continue
         yield f"  --{name} {json.dumps(value['id'] if name == 'agent' else value, default=str)}"
-        for line in textwrap.wrap(" ".join(meanings.get(field.name, "").split()), 74):
-            yield f"      {line}"
+        yield from _indented(meanings.get(field.name, ""))
+
+
+def _indented(text: str) -> list[str]:
+    return [f"      {line}" for line in textwrap.wrap(" ".join(text.split()), 74)]
 
 
 def _field_docstrings(cls: type) -> dict[str, str]:

@@ -36,8 +36,10 @@ class Loop:
 
     def __init__(self, agent: Agent, batch: Batch) -> None:
         self.agent, self.pure = agent, batch.pure
-        self.cycle_steps = agent.schedule.rollout_steps * batch.spec.copies
-        self.warmup_cycles = agent.schedule.warmup_steps // self.cycle_steps
+        decisions = agent.schedule.rollout_steps * batch.spec.copies
+        self.cycle_steps = decisions * batch.spec.action_repeat
+        """Simulator steps. A repeat that an episode's end cuts short counts in full."""
+        self.warmup_cycles = agent.schedule.warmup_steps // decisions
         """Cycles that end without an update."""
         self._roller = Roller(agent, batch, agent.schedule.rollout_steps, greedy=False)
         self._batch = batch
@@ -87,7 +89,7 @@ class Loop:
         if update:
             learner, losses = self._update(learner, _keys(key, cycle)[1])
             metrics = metrics | losses
-        tally = tally.add_steps(steps, cycle * self.cycle_steps)
+        tally = tally.add_steps(steps, cycle * self.cycle_steps, self._batch.spec.action_repeat)
         tally = tally.add_metrics(metrics, (cycle + 1) * self.cycle_steps)
         return Learning(learner, tally, key, cycle + 1)
 

@@ -1,4 +1,4 @@
-"""The published settings of HIRO (arXiv:1805.08296 and 1810.01257), for the ant."""
+"""The published settings of HIRO (arXiv:1805.08296, 1810.01257) and PlaNet (1811.04551)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,3 +49,74 @@ def _level(half_widths: Sequence[float], noise: float, **own: float) -> dict[str
         "saturation_weight": 0.0,
         **own,
     }
+
+
+_REPEATS = {
+    "cartpole-balance": 8,
+    "cartpole-swingup": 8,
+    "reacher-easy": 4,
+    "cheetah-run": 4,
+    "finger-spin": 2,
+    "ball_in_cup-catch": 4,
+    "walker-walk": 2,
+}
+
+
+def published_repeat(env_id: str) -> int | None:
+    """Return the action repeat that the PlaNet paper gives a DeepMind Control task."""
+    return _REPEATS.get(env_id.partition("dm_control/")[2].removesuffix("-v0"))
+
+
+PLANET = {
+    "agent.id": "jaxrl_hier.agents:PlaNet",
+    "agent": {
+        "count_repeats": True,
+        "warmup_steps": 5_000,
+        "update_every": 1_000,
+        "updates_per_step": 0.1,
+        "noise": 0.3,
+        "epsilon": 0.3,
+        "capacity": 251_000,
+        "batch_size": 50,
+        "chunk_length": 50,
+        "lr": 1e-3,
+        "adam_epsilon": 1e-4,
+        "max_gradient_norm": 1000.0,
+        "normalize": False,
+        "normalize_rewards": False,
+    },
+    "agent.model": {
+        "stochastic": 30,
+        "belief": 200,
+        "hidden": [200],
+        "min_std": 0.1,
+        "activation": "relu",
+        "embedding": 1024,
+        "vector_hidden": [1024, 1024],
+        "width": 1.0,
+    },
+    "agent.heads": {
+        "image": {"scale": 1.0},
+        "vector": {"scale": 1.0, "hidden": [500, 500], "output": "squared_error"},
+        "reward": {"scale": 10.0, "hidden": [300, 300, 300]},
+        "continues": {"scale": 0.0},
+        "value": {"scale": 0.0},
+    },
+    "agent.objectives.divergence": {"scale": 1.0, "free_nats": 3.0},
+    "agent.planner": {
+        "horizon": 12,
+        "candidates": 1000,
+        "elites": 100,
+        "iterations": 10,
+        "discount": 1.0,
+        "initial_std": 1.0,
+        "warm_start": False,
+        "kept_elites": 0,
+        "noise_color": 0.0,
+        "discrete": "scores",
+        "sample": True,
+    },
+    "env": {"id": "dm_control/cartpole-swingup-v0", "action_repeat": "auto", "pixels": "auto"},
+    "steps": 1_000_000,
+    "eval": {"every": 10_000, "episodes": 1},
+}

@@ -16,13 +16,13 @@ from PIL import Image
 from jaxrl_hier.core import Step
 from jaxrl_hier.envs._maze import Maze, waypoint_of
 from jaxrl_hier.run._build import time_limit
-from jaxrl_hier.run._evaluation import Evaluator
+from jaxrl_hier.run._evaluation import KEPT_EPISODES, Evaluator
 from jaxrl_hier.run._maps import draw_goal_space, draw_paths
 from jaxrl_hier.run._metrics import Row, read_rows
 from jaxrl_hier.run._trained import Policy
 
 _BY_TARGET = "eval/success_by_target/"
-_FRAMES_PER_EPISODE, _LONGEST_FILM, _DRAWN_EPISODES = 125, 1000, 5
+_FRAMES_PER_EPISODE, _LONGEST_FILM = 125, 1000
 
 
 def draw_all(
@@ -35,7 +35,7 @@ def draw_all(
     @functools.cache
     def played(target: str) -> list[Step]:
         episodes = evaluator.play(policy.params, jax.random.PRNGKey(0), evaluator.targets[target])
-        return list(itertools.islice(episodes, _DRAWN_EPISODES))
+        return evaluator.latest.get(target) or list(itertools.islice(episodes, KEPT_EPISODES))
 
     if isinstance(maze := evaluator.batch.env, Maze):
         episodes = {target: played(target) for target in evaluator.targets}
@@ -47,9 +47,8 @@ def draw_all(
             paths["Goal space"] = run / "goal_space.png"
             draw_goal_space(xy, extras["position"], paths["Goal space"])
     if pictures := getattr(policy.agent, "pictures", None):
-        for name, picture in pictures(
-            policy.params, played(list(evaluator.targets)[-1])[0]
-        ).items():
+        longest = max(played(list(evaluator.targets)[-1]), key=lambda episode: len(episode.reward))
+        for name, picture in pictures(policy.params, longest).items():
             paths[name] = run / f"{name}.png"
             Image.fromarray(np.asarray(picture)).save(paths[name])
     if camera:

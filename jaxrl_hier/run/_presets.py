@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxrl_hier.run._paper import POSE_RANGE, paper_settings
+from jaxrl_hier.run._paper import PLANET, POSE_RANGE, paper_settings
 
 
 class Preset(NamedTuple):
@@ -13,6 +13,14 @@ class Preset(NamedTuple):
 _MAZE = "jaxrl_hier/PointMaze-v0"
 _EXPLORER = {"actor_lr": 1e-3, "discount": 0.99, "noise": 0.5, "saturation_weight": 0.01}
 """A high level for mazes: far-sighted, noisy, and free to ask for long strides."""
+
+_PLANET = {
+    "agent.id": "jaxrl_hier.agents:PlaNet",
+    "env.action_repeat": "auto",
+    "log_every": 200,
+    "eval.every": 0,
+    "eval.episodes": 5,
+}
 
 PRESETS = {
     "td3": Preset(
@@ -88,28 +96,36 @@ PRESETS = {
             "agent.subgoal_range": 10,
             "agent.update_every": 200,
             "agent.warmup_steps": 10_000,
+            "agent.candidates": 6,
             "agent.low": {
                 "hidden": [128, 128],
                 "mask": [0, 1, -1],
-                "discount": 0.95,
+                "discount": 0.98,
                 "tau": 0.01,
                 "actor_lr": 5e-4,
                 "updates_per_step": 0.25,
                 "reward_scale": 30.0,
-                "saturation_weight": 0.01,
+                "noise": 0.15,
+                "target_noise": 0.1,
+                "saturation_weight": 0.003,
                 "capacity": 500_000,
             },
             "agent.high": {
-                "mask": [*range(7, 30)],
-                **_EXPLORER,
-                "updates_per_step": 0.02,
+                "hidden": [128, 128],
+                "mask": [*range(2, 30)],
+                # The lesser of two critics undervalues places seldom seen, so the ant stops short.
+                "ddpg": True,
+                "discount": 0.98,
+                "tau": 0.01,
+                "critic_lr": 5e-4,
+                "updates_per_step": 0.03,
                 "capacity": 100_000,
             },
             "env.id": "jaxrl_hier/AntMaze-v0",
             "env.copies": 20,
-            "steps": 3_000_000,
+            "steps": 2_500_000,
             "log_every": 20_000,
-            "eval.every": 200_000,
+            "eval.every": 250_000,
             "video": True,
         },
     ),
@@ -126,6 +142,27 @@ PRESETS = {
         "HIRO as published, with a learned goal space (the ant maze)",
         paper_settings([10, 10], subgoal_noise=5)
         | {"agent.goal_space": "learned", "agent.representation.mask": [-1]},
+    ),
+    "planet": Preset(
+        "A learned world model and CEM planning, for vector observations (Pendulum-v1)",
+        _PLANET | {"env.id": "Pendulum-v1", "steps": 6_000},
+    ),
+    "planet-pixels": Preset(
+        "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
+        _PLANET
+        | {
+            "agent.capacity": 51_000,
+            "agent.batch_size": 16,
+            "agent.updates_per_step": 0.5,
+            "agent.model.embedding": 128,
+            "agent.heads.image.scale": 10.0,
+            "env.id": "jaxrl_hier/PixelPendulum-v0",
+            "env.pixels": "auto",
+            "steps": 8_000,
+        },
+    ),
+    "planet-paper": Preset(
+        "PlaNet as published, which wants a GPU (DeepMind Control's cartpole swingup)", PLANET
     ),
 }
 

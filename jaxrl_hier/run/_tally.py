@@ -48,12 +48,14 @@ class Tally(NamedTuple):
             jnp.zeros((2, copies)),
         )
 
-    def add_steps(self, steps: Step, steps_before: jax.Array) -> "Tally":
+    def add_steps(self, steps: Step, steps_before: jax.Array, repeat: int) -> "Tally":
         """Count the episodes that end in a rollout, and note its faults."""
 
         def extend(episode: jax.Array, row: PyTree) -> tuple[jax.Array, jax.Array]:
             reward, first = row
-            episode = jnp.where(first, 0, episode) + jnp.stack([reward, jnp.ones_like(reward)])
+            episode = jnp.where(first, 0, episode) + jnp.stack(
+                [reward, jnp.full_like(reward, repeat)]
+            )
             return episode, episode
 
         episode, so_far = jax.lax.scan(extend, self.episode, (steps.reward, steps.first))
@@ -63,7 +65,7 @@ class Tally(NamedTuple):
             counts = steps.done & ~jnp.isnan(value)
             totals[name] += jnp.stack([value.sum(where=counts), counts.sum()])
         for name, flags in non_finite(steps).items():
-            step = jnp.where(flags.any(), steps_before + 1 + flags.argmax(), _NEVER)
+            step = jnp.where(flags.any(), steps_before + (1 + flags.argmax()) * repeat, _NEVER)
             faults[name] = jnp.minimum(faults[name], step)
         return Tally(totals, faults, episode)
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._references import importing, portable
+from jaxrl_hier.core._settings import Settings, merge
 from jaxrl_hier.run._build import make_agent, make_batch, make_camera
-from jaxrl_hier.run._config import RunConfig, Settings, check, differences, merge, preset_under
+from jaxrl_hier.run._config import RunConfig, check, differences, preset_under
 from jaxrl_hier.run._evaluation import Evaluator
 from jaxrl_hier.run._folder import RunFolder
 from jaxrl_hier.run._loop import Loop
@@ -39,7 +40,7 @@ def train(
         out: a new or empty folder, or that of a run to resume.
         env: a Gymnasium id, or an environment class or factory, or its reference.
         seed: decides every random draw.
-        steps: environment steps over all copies. More than a stored run has extends it.
+        steps: simulator steps over all copies. More than a stored run has extends it.
         config: a YAML file of settings, laid over the preset's.
         settings: laid over the file's, nested or dotted: `{"agent.low.discount": 0.9}`.
         progress: show a progress bar, and at the end where the pictures are.

@@ -22,7 +22,8 @@ from jaxrl_hier.run._rollout import initial_memory
 class Policy:
     """A trained agent for one environment: `action = policy(obs)`, with NumPy in and out.
 
-    Call `reset` when an episode begins. For use under `jit` or `vmap`, the pure form is
+    Call it at every simulator step: it holds its action for the run's `env.action_repeat`. Call
+    `reset` when an episode begins. For use under `jit` or `vmap`, the pure form is
     `policy.agent.act(policy.params, memory, obs, key, greedy=True)`.
 
     Attributes:
@@ -34,7 +35,7 @@ class Policy:
     def __init__(
         self, agent: Agent, params: PyTree, spec: EnvSpec, *, greedy: bool = True, seed: int = 0
     ) -> None:
-        self.agent, self.params = agent, params
+        self.agent, self.params, self._repeat = agent, params, spec.action_repeat
         self._example, self._key = zeros(spec.observation_space), jax.random.PRNGKey(seed)
         self._decide = jax.jit(functools.partial(self._decide_purely, greedy=greedy))
         self.reset()
@@ -42,10 +43,18 @@ class Policy:
     def reset(self) -> None:
         """Forget the last episode."""
         self._memory, self._last = initial_memory(self.agent), None
+        self._steps, self._reward = 0, 0.0
         self.extras: PyTree = ()
 
     def __call__(self, obs: PyTree, reward: float = 0.0) -> PyTree:
         """Return the action. The `reward` that came with `obs` matters only to `Agent.observe`."""
+        self._reward += reward
+        if self._steps % self._repeat == 0:
+            self._action, self._reward = self._choose(obs, self._reward), 0.0
+        self._steps += 1
+        return jax.tree.map(lambda x: x.copy()[()], self._action)
+
+    def _choose(self, obs: PyTree, reward: float) -> PyTree:
         obs = conform(self._example, obs)
         step = self._last and self._last._replace(next_obs=obs, reward=np.float32(reward))
         decision, self._key = self._decide(self.params, self._memory, step, obs, self._key)
@@ -56,7 +65,7 @@ class Policy:
             info: Any = {"success": np.float32("nan")}
             first = np.bool_(step is None)
             self._last = Step(obs, decision.action, no, obs, no, no, first, info, decision.extras)  # type: ignore[assignment,arg-type]
-        return jax.tree.map(lambda x: x[()], action)
+        return action
 
     def _decide_purely(
         self,
@@ -102,7 +111,8 @@ def _open(run: str | os.PathLike[str]) -> tuple[RunConfig, EnvSpec, Agent, Resto
     require(config, f"There is no run in {folder.path}. Name the folder that train wrote.")
     assert config is not None
     with make_env(config.env) as env:
-        spec = EnvSpec(env.observation_space, env.action_space, config.env.copies)
+        repeat = int(config.env.action_repeat)
+        spec = EnvSpec(env.observation_space, env.action_space, config.env.copies, repeat)
     agent = make_agent(config, spec)
     folder.warn_of_changed_code(config)
     shapes = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.PRNGKey(0))

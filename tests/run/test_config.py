@@ -4,8 +4,9 @@ from probes import named
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier.core._settings import merge
 from jaxrl_hier.run._build import make_env
-from jaxrl_hier.run._config import EnvConfig, check, merge, preset_settings, preset_under
+from jaxrl_hier.run._config import EnvConfig, check, preset_settings, preset_under
 from jaxrl_hier.run._presets import PRESETS, Preset
 from jaxrl_hier.run._yaml import read_settings
 

@@ -1,0 +1,192 @@
+"""PlaNet's networks and objectives, wired to an observation space."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+
+from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier.agents._planet_config import PlaNetConfig, make_objective
+from jaxrl_hier.core import Metrics, PyTree, encode, resolve, zeros
+from jaxrl_hier.core._images import channels_last, frames_shape, is_image
+from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
+from jaxrl_hier.core._trees import batched_zeros
+from jaxrl_hier.networks import Head, ImageDecoder, ImageEncoder, VectorEncoder
+from jaxrl_hier.networks._images import SIDES
+from jaxrl_hier.world_model import (
+    RSSM,
+    Batch,
+    Filtered,
+    LatentStep,
+    Likelihood,
+    MeanMatching,
+    Value,
+    filter_states,
+    total_loss,
+)
+from jaxrl_hier.world_model._objective import key_for
+
+
+class ModelParams(NamedTuple):
+    encoders: dict[str, PyTree]
+    dynamics: PyTree
+    terms: dict[str, PyTree]
+    """Those of each head and objective."""
+
+
+def split_observation(space: Space, obs: PyTree) -> dict[str, jax.Array]:
+    """Return each image as uint8 `[..., H, W, C]`, and all else as one float "vector".
+
+    The images are named "image", "image_2" and so on.
+    """
+    parts = list(zip(leaf_spaces(space), leaf_values(space, obs), strict=True))
+    images = [channels_last(part, x) for part, x in parts if is_image(part)]
+    vectors = [encode(part, x) for part, x in parts if not is_image(part)]
+    named = {f"image_{i}".removesuffix("_1"): image for i, image in enumerate(images, 1)}
+    return named | ({"vector": jnp.concatenate(vectors, -1)} if vectors else {})
+
+
+class WorldModel:
+    """An encoder for each part of the observation, the dynamics, the heads and the objectives."""
+
+    def __init__(self, space: Space, action_size: int, config: PlaNetConfig) -> None:
+        self._config, model = config, config.model
+        self.rssm = RSSM(
+            model.stochastic,
+            model.belief,
+            model.hidden,
+            model.dynamics,
+            model.min_std,
+            model.activation,
+        )
+        parts = jax.eval_shape(functools.partial(split_observation, space), zeros(space))
+        inputs = {name: np.zeros(part.shape, np.float32) for name, part in parts.items()}
+        self._example = zeros(space), inputs, jnp.zeros(action_size), 0.0, 0.0, False, False
+        self._encoders: dict[str, Any] = {}
+        self.heads: dict[str, Likelihood] = {}
+        """They include one for each part of the observation, under its name."""
+        self._scales: dict[str, float] = {}
+
+        if "vector" in inputs:
+            self._encoders["vector"] = VectorEncoder(
+                model.vector_hidden, model.embedding, model.activation
+            )
+            self._add_head("vector", lambda batch: batch.inputs["vector"])
+        names = (f"image_{i}".removesuffix("_1") for i in range(1, len(inputs) + 1))
+        for name, image in zip(names, filter(is_image, leaf_spaces(space)), strict=False):
+            self._add_image(name, image)
+        self._add_head("reward", lambda batch: batch.reward, skip_first=True)
+        self._add_head("continues", lambda batch: batch.continues, skip_first=True)
+        for name, head in config.heads.items():
+            if head.target:
+                self._add_head(name, resolve(head.target))
+
+        self._terms: dict[str, Any] = dict(self.heads)
+        if config.heads["value"].scale:
+            self._add_head("value", lambda batch: batch.reward)
+            discount = config.planner.discount
+            self._terms["value"] = Value(likelihood=self.heads["value"], discount=discount)
+        for name, settings in config.objectives.items():
+            if settings["scale"]:
+                swap = name == "divergence" and model.dynamics == "deterministic"
+                self._terms[name] = MeanMatching() if swap else make_objective(name, settings)
+                self._scales[name] = settings["scale"]
+
+    def init(self, key: jax.Array) -> ModelParams:
+        batch = self._blank(self._config.chunk_length, self._config.batch_size)
+        encoder_key, dynamics_key, term_key, filter_key = jax.random.split(key, 4)
+        encoders = {
+            name: encoder.init(key_for(encoder_key, name), batch.inputs[name])
+            for name, encoder in self._encoders.items()
+        }
+        embeddings = self.embed(ModelParams(encoders, (), {}), batch.inputs)
+        params = ModelParams(encoders, self.rssm.init(dynamics_key, batch.action, embeddings), {})
+        filtered = self.filter(params, filter_key, batch)
+        for name, term in self._terms.items():
+            has_init = hasattr(term, "init")
+            params.terms[name] = term.init(key_for(term_key, name), filtered) if has_init else ()
+        return params
+
+    def optimiser_groups(self) -> ModelParams:
+        """Label the parameters. A head that trains only itself is clipped apart from the model."""
+        alone = {name for name, head in self.heads.items() if head.stop_gradient}
+        terms = {name: f"head {name}" if name in alone else "model" for name in self._terms}
+        return ModelParams("model", "model", terms)  # type: ignore[arg-type]
+
+    def embed(self, params: ModelParams, inputs: dict[str, jax.Array]) -> jax.Array:
+        parts = [net.apply(params.encoders[x], inputs[x]) for x, net in self._encoders.items()]
+        return jnp.concatenate(parts, -1)
+
+    def steps(self, params: ModelParams) -> tuple[LatentStep, LatentStep]:
+        """Return the transition and the correction."""
+        apply: Any = functools.partial(self.rssm.apply, params.dynamics)
+        return functools.partial(apply, method="transition"), functools.partial(
+            apply, method="correct"
+        )
+
+    def predict(self, params: ModelParams, name: str, features: jax.Array) -> jax.Array:
+        return self.heads[name].predict(params.terms[name], features)
+
+    def filter(self, params: ModelParams, key: jax.Array, batch: Batch) -> Filtered:
+        embeddings, (transition, correct) = self.embed(params, batch.inputs), self.steps(params)
+        start = self.rssm.start(batch.mask.shape[1:])
+        priors, posteriors = filter_states(
+            key, transition, correct, start, batch.action, embeddings
+        )
+        heads = {name: functools.partial(self.predict, params, name) for name in self.heads}
+        return Filtered(batch, embeddings, priors, posteriors, transition, heads)
+
+    def loss(self, params: ModelParams, key: jax.Array, batch: Batch) -> tuple[jax.Array, Metrics]:
+        filter_key, loss_key = jax.random.split(key)
+        filtered = self.filter(params, filter_key, batch)
+        return total_loss(params.terms, loss_key, filtered, self._terms, self._scales)
+
+    def _blank(self, length: int, count: int) -> Batch:
+        return Batch(*batched_zeros(self._example, length, count))
+
+    def _add_image(self, name: str, space: Space) -> None:
+        model, (count, height, width, channels) = self._config.model, frames_shape(space)
+        require(
+            height == width and height in SIDES,
+            f"The image side must be one of {SIDES}, but an observation is {height} by {width}. "
+            "Resize it with --env.pixels 64.",
+        )
+        newest = model.frame_channels or channels
+        require(
+            count * channels % newest == 0,
+            f"frame_channels is {newest}, which does not divide the image's {count * channels}.",
+        )
+        self._encoders[name] = ImageEncoder(model.embedding, model.width)
+        if self._config.heads["image"].scale:
+            decoder = ImageDecoder(height, newest, model.width)
+            self._add_head(name, lambda batch: batch.inputs[name][..., -newest:], decoder)
+
+    def _add_head(
+        self,
+        name: str,
+        target: Callable[[Batch], jax.Array],
+        decoder: ImageDecoder | None = None,
+        *,
+        skip_first: bool = False,
+    ) -> None:
+        setting = "image" if decoder else name
+        own, activation = self._config.heads[setting], self._config.model.activation
+        try:
+            shape = jax.eval_shape(lambda: target(self._blank(2, 3))).shape
+        except Exception as error:  # users' code may raise anything
+            raise UsageError(f"heads.{name}.target fails on a batch: {error!r}") from error
+        require(shape[:2] == (2, 3), f"heads.{name}.target must give [T, B, ...], not {shape}.")
+        self._scales[name] = own.scale
+        self.heads[name] = Likelihood(
+            head=Head(
+                shape[2:], own.hidden, own.output, own.std, own.bounds, activation, body=decoder
+            ),
+            target=target,
+            skip_first=skip_first,
+            stop_gradient=setting not in self._config.gradient_heads,
+            frozen=own.frozen,
+        )

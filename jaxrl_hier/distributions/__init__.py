@@ -1,0 +1,29 @@
+"""A distribution for every Gymnasium action space, and those of the world model's heads."""
+
+from jaxrl_hier.distributions._continuous import (
+    Deterministic,
+    Gaussian,
+    SquaredError,
+    SquashedGaussian,
+    TruncatedGaussian,
+)
+from jaxrl_hier.distributions._discrete import Bernoulli, Categorical, MultiCategorical
+from jaxrl_hier.distributions._for_space import DistributionSpec, for_space
+from jaxrl_hier.distributions._nested import Nested
+from jaxrl_hier.distributions._simplex import Dirichlet, Simplex
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Deterministic",
+    "Dirichlet",
+    "DistributionSpec",
+    "Gaussian",
+    "MultiCategorical",
+    "Nested",
+    "Simplex",
+    "SquaredError",
+    "SquashedGaussian",
+    "TruncatedGaussian",
+    "for_space",
+]

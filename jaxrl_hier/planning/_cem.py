@@ -1,0 +1,191 @@
+"""The cross-entropy method, with the options of iCEM and MPPI."""
+
+from typing import Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl_hier._errors import require
+from jaxrl_hier.planning._proposals import Categorical, Continuous, Scores
+from jaxrl_hier.planning._scoring import ScoreFn
+
+
+class CEMState(NamedTuple):
+    """What one decision hands to the next, already moved on by one step."""
+
+    mean: jax.Array
+    """`[H, A]`."""
+    elites: jax.Array
+    """`[kept_elites, H, A]`."""
+    warm: jax.Array
+    """If false, the rest is ignored."""
+
+    @classmethod
+    def init(cls, horizon: int, action_size: int, kept_elites: int = 0) -> Self:
+        """Return the state of an episode's start, from which `cem` plans as from none."""
+        shape = (horizon, action_size)
+        return cls(jnp.zeros(shape), jnp.zeros((kept_elites, *shape)), jnp.array(False))
+
+
+class CEMTrace(NamedTuple):
+    """What each iteration tried, and the proposal that it fitted."""
+
+    candidates: jax.Array
+    """`[iterations, candidates, H, A]`."""
+    scores: jax.Array
+    """`[iterations, candidates]`."""
+    mean: jax.Array
+    """`[iterations, H, A]`."""
+    std: jax.Array
+
+
+class CEMInfo(NamedTuple):
+    state: CEMState
+    score: jax.Array
+    """The best of the last iteration: NaN if all were, or there was no iteration."""
+    trace: CEMTrace | None
+
+
+def require_sizes(horizon: int, candidates: int, elites: int, iterations: int, kept: int) -> None:
+    require(horizon >= 1, f"horizon must be 1 or more, got {horizon}")
+    require(iterations >= 0, f"iterations must be 0 or more, got {iterations}")
+    require(
+        1 <= elites <= candidates,
+        f"elites must be from 1 to candidates ({candidates}), got {elites}",
+    )
+    require(0 <= kept <= elites, f"kept_elites must be from 0 to elites ({elites}), got {kept}")
+
+
+def cem(
+    key: jax.Array,
+    score_fn: ScoreFn,
+    *,
+    horizon: int,
+    low: ArrayLike | None = None,
+    high: ArrayLike | None = None,
+    num_actions: int | None = None,
+    candidates: int = 1000,
+    elites: int = 100,
+    iterations: int = 10,
+    initial_mean: ArrayLike | None = None,
+    initial_std: ArrayLike = 1.0,
+    state: CEMState | None = None,
+    kept_elites: int = 0,
+    noise_color: float = 0.0,
+    temperature: ArrayLike | None = None,
+    discrete: Literal["categorical", "scores"] = "categorical",
+    trace: bool = False,
+) -> tuple[jax.Array, CEMInfo]:
+    """Return the plan `[H, A]` for one environment, and a report. Use `vmap` for many.
+
+    Each iteration scores the candidates clip(μ + σ ε, low, high), and refits μ and
+    σ = √(variance + 1e-6) to the elites, which are the best. The plan is the last μ. A NaN score
+    ranks last, and has no weight in the fit unless all are NaN.
+
+    Args:
+        key: is consumed.
+        score_fn: `(key, actions [candidates, H, A]) -> returns [candidates]`.
+        horizon: H.
+        low: the bounds of an action, `[A]`.
+        high: see `low`.
+        num_actions: A, for discrete actions, in place of the bounds. Actions are then one-hot.
+        candidates: scored in each iteration.
+        elites: how many of them the proposal is refitted to.
+        iterations: 1, with 1 elite, is random shooting.
+        initial_mean: the first μ, broadcast to `[H, A]`. None is the middle of the box.
+        initial_std: the first σ, in half-widths of the box. Where that is infinite they count as 1.
+        state: the last decision's `info.state`, for a warm start from its μ and kept elites.
+        kept_elites: best candidates that are scored again in the next iteration (iCEM).
+        noise_color: β. Along the horizon, ε has the spectrum 1 / f^β (iCEM). Categorical draws
+            have no ε, and stay independent.
+        temperature: weigh the elites by softmax(score / temperature) (MPPI). None weighs all alike.
+        discrete: refit the probabilities of the choices, which are then μ; or draw Gaussian scores
+            for them, scale those to unit length, and take the largest.
+        trace: fill `info.trace`.
+    """
+    require_sizes(horizon, candidates, elites, iterations, kept_elites)
+    proposal = _proposal(low, high, num_actions, discrete, noise_color)
+    shape = (horizon, len(proposal.center))
+    default = proposal.center if initial_mean is None else jnp.asarray(initial_mean, float)
+    default = jnp.broadcast_to(default, shape)
+    state = CEMState.init(*shape, kept_elites) if state is None else state
+    require(
+        state.elites.shape == (kept_elites, *shape),
+        f"state is for kept_elites, horizon and actions {state.elites.shape}, "
+        f"not {(kept_elites, *shape)}.",
+    )
+
+    def iterate(search: _Search, inputs: tuple[jax.Array, jax.Array]) -> tuple[_Search, CEMTrace]:
+        score_key, noise = inputs
+        draws = proposal.draw(search.mean, search.std, noise)
+        kept = jnp.where(search.warm, search.kept, draws[:kept_elites])
+        draws = draws.at[:kept_elites].set(kept)
+        actions = proposal.actions(draws)
+        scores = jnp.asarray(score_fn(score_key, actions), float)
+        require(
+            scores.shape == (candidates,),
+            f"score_fn must return shape ({candidates},), but gave {scores.shape}.",
+        )
+        best, weights = _rank(scores, elites, temperature)
+        mean = jnp.tensordot(weights, draws[best], 1, precision="highest")
+        variance = jnp.tensordot(weights, (draws[best] - mean) ** 2, 1, precision="highest")
+        std = jnp.sqrt(variance + 1e-6)
+        search = _Search(mean, std, draws[best[:kept_elites]], jnp.array(True), scores[best[0]])
+        return search, CEMTrace(actions, scores, mean, std)
+
+    noise_key, score_key = jax.random.split(key)
+    noise = proposal.noise(noise_key, (iterations, candidates, *shape))
+    first = _Search(
+        mean=jnp.where(state.warm, proposal.resumed(state.mean), default),
+        std=jnp.broadcast_to(initial_std * proposal.spread, shape),
+        kept=state.elites,
+        warm=state.warm,
+        score=jnp.full((), jnp.nan, float),
+    )
+    last, tried = jax.lax.scan(iterate, first, (jax.random.split(score_key, iterations), noise))
+
+    following = CEMState(
+        mean=jnp.concatenate([last.mean[1:], default[-1:]]),
+        elites=jnp.concatenate([last.kept[:, 1:], last.kept[:, -1:]], 1),
+        warm=last.warm,
+    )
+    return proposal.actions(last.mean), CEMInfo(following, last.score, tried if trace else None)
+
+
+class _Search(NamedTuple):
+    mean: jax.Array
+    std: jax.Array
+    kept: jax.Array
+    warm: jax.Array
+    """`kept` holds real candidates."""
+    score: jax.Array
+
+
+def _proposal(
+    low: ArrayLike | None, high: ArrayLike | None, choices: int | None, form: str, color: float
+) -> Continuous:
+    require(
+        (low is None) == (high is None) != (choices is None),
+        "Give low and high for continuous actions, or else num_actions for discrete ones.",
+    )
+    if low is not None and high is not None:
+        return Continuous(low, high, color)
+    assert choices is not None
+    forms = {"categorical": Categorical, "scores": Scores}
+    require(form in forms, f"discrete must be one of {list(forms)}, got {form!r}.")
+    require(choices >= 1, f"num_actions must be 1 or more, got {choices}.")
+    return forms[form](int(choices), color)
+
+
+def _rank(
+    scores: jax.Array, count: int, temperature: ArrayLike | None
+) -> tuple[jax.Array, jax.Array]:
+    """Return the indices of the best scores, in order, and their weights."""
+    ranked, best = jax.lax.top_k(
+        jnp.where(jnp.isnan(scores), -jnp.inf, jnp.nan_to_num(scores)), count
+    )
+    counts = jnp.isfinite(ranked) | ~jnp.isfinite(ranked[0])
+    gaps = jnp.nan_to_num(ranked - ranked[0])
+    logits = jnp.zeros(count) if temperature is None else gaps / temperature
+    return best, jax.nn.softmax(logits, where=counts)

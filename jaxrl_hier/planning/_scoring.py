@@ -1,0 +1,62 @@
+"""From a model's step function to the score of a plan."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl_hier.core import PyTree
+
+ScoreFn: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+"""`(key, actions [candidates, H, A]) -> returns [candidates]`."""
+
+
+def discounted_return(
+    rewards: jax.Array,
+    continues: ArrayLike = 1.0,
+    *,
+    discount: ArrayLike = 1.0,
+    terminal_value: ArrayLike = 0.0,
+) -> jax.Array:
+    """Return Σ_i w_i r_i + w_(H+1) V for `rewards [H, ...]`, where w_i = Π_(j<i) γ c_j.
+
+    `continues` is the probability c that the task goes on after each step. What follows a certain
+    end counts for nothing, even if it is NaN.
+    """
+    later = jnp.cumprod(jnp.broadcast_to(discount * jnp.asarray(continues), rewards.shape), 0)
+    value = jnp.broadcast_to(terminal_value, rewards.shape[1:])
+    following = jnp.concatenate([rewards[1:], value[None]])
+    return rewards[0] + (later * jnp.where(later == 0, 0, following)).sum(0)
+
+
+def model_score(
+    step_fn: Callable[[jax.Array, PyTree, jax.Array], tuple[PyTree, ArrayLike, ArrayLike]],
+    state: PyTree,
+    *,
+    discount: ArrayLike = 1.0,
+    terminal_value: Callable[[PyTree], jax.Array] | None = None,
+) -> ScoreFn:
+    """Return a `score_fn` for `cem`: the `discounted_return` of one rollout from `state`.
+
+    Args:
+        step_fn: `(key, state, action [A]) -> (next state, reward, continues)` for one candidate.
+            The last two are scalars. Each step of each candidate has a key of its own.
+        state: where every candidate starts.
+        discount: γ.
+        terminal_value: `state -> value`, for the state after the last action.
+    """
+
+    def step(state: PyTree, inputs: tuple[jax.Array, jax.Array]) -> tuple[PyTree, PyTree]:
+        state, reward, continues = step_fn(inputs[0], state, inputs[1])
+        return state, (reward, continues)
+
+    def score_one(keys: jax.Array, actions: jax.Array) -> jax.Array:
+        last, (rewards, continues) = jax.lax.scan(step, state, (keys, actions))
+        value = terminal_value(last) if terminal_value else 0.0
+        return discounted_return(rewards, continues, discount=discount, terminal_value=value)
+
+    return lambda key, actions: jax.vmap(score_one)(
+        jax.random.split(key, actions.shape[:2]), actions
+    )

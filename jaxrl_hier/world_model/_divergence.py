@@ -1,0 +1,76 @@
+"""Objectives that tie the posterior to a prior. States are `[T, B]`, as is the mask."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require_non_negative
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import select, zero_where
+from jaxrl_hier.world_model._latent import Latent
+from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
+
+
+def gaussian_kl(q: Latent, p: Latent) -> jax.Array:
+    """Return KL(q ‖ p) = Σ log(σp / σq) + (σq² + (μq - μp)²) / 2σp² - ½, over the last axis."""
+    ratio, gap = q.std / p.std, (q.mean - p.mean) / p.std
+    return ((ratio**2 + gap**2 - 1) / 2 - jnp.log(ratio)).sum(-1)
+
+
+def standard_where_padded(state: Latent, mask: jax.Array) -> Latent:
+    """Put N(0, 1) in the padded rows, so that they give no NaN in a KL or its gradient."""
+    return state._replace(mean=zero_where(~mask, state.mean), std=select(~mask, 1.0, state.std))
+
+
+def divergence(
+    posteriors: Latent, priors: Latent, mask: jax.Array, *, free_nats: float = 3.0
+) -> tuple[jax.Array, jax.Array]:
+    """Return the mean of max(KL(posterior ‖ prior) - free_nats, 0), and the mean KL."""
+    kl = gaussian_kl(standard_where_padded(posteriors, mask), standard_where_padded(priors, mask))
+    return masked_mean(jax.nn.relu(kl - free_nats), mask), masked_mean(kl, mask)
+
+
+def global_prior(posteriors: Latent, mask: jax.Array) -> jax.Array:
+    """Return the mean of KL(posterior ‖ N(0, I))."""
+    standard = standard_where_padded(posteriors, jnp.zeros_like(mask))
+    return divergence(posteriors, standard, mask)[1]
+
+
+def mean_matching(posteriors: Latent, priors: Latent, mask: jax.Array) -> jax.Array:
+    """Return the mean of ‖μ_prior - sg(μ_posterior)‖², where sg stops the gradient."""
+    gap = zero_where(~mask, priors.mean - jax.lax.stop_gradient(posteriors.mean))
+    return masked_mean((gap**2).sum(-1), mask)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Divergence(Objective):
+    """`divergence` as an objective."""
+
+    free_nats: float = 3.0
+    """A KL below this is free, and then the prior does not learn."""
+
+    def __post_init__(self) -> None:
+        require_non_negative(self, "free_nats")
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        loss, kl = divergence(
+            filtered.posteriors, filtered.priors, filtered.batch.mask, free_nats=self.free_nats
+        )
+        return loss, {"kl": kl}
+
+
+@dataclasses.dataclass(frozen=True)
+class GlobalPrior(Objective):
+    """`global_prior` as an objective."""
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        return global_prior(filtered.posteriors, filtered.batch.mask), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanMatching(Objective):
+    """`mean_matching` as an objective. It trains the prior of a model that has no KL."""
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        return mean_matching(filtered.posteriors, filtered.priors, filtered.batch.mask), {}

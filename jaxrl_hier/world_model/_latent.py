@@ -1,0 +1,65 @@
+"""Latent states, and the two ways to unroll them: with observations and without."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+
+class Latent(NamedTuple):
+    """A Gaussian over the stochastic state and a draw from it, all `[..., S]`, and the belief."""
+
+    mean: jax.Array
+    std: jax.Array
+    sample: jax.Array
+    belief: jax.Array
+    """`[..., D]`: the deterministic state. D may be 0."""
+
+    @classmethod
+    def zeros(cls, stochastic: int, belief: int, batch: tuple[int, ...] = ()) -> Self:
+        """Return the state from which every chunk and episode starts."""
+        return cls(*(jnp.zeros((*batch, size)) for size in (*[stochastic] * 3, belief)))
+
+    @property
+    def features(self) -> jax.Array:
+        """What heads read: the sample, then the belief, `[..., S + D]`."""
+        return jnp.concatenate([self.sample, self.belief], -1)
+
+
+LatentStep: TypeAlias = Callable[[Latent, jax.Array, jax.Array], Latent]
+"""A *transition* `(state, action, ε) -> prior`, or a *correction* `(prior, embedding, ε) ->
+posterior`, over any leading axes. ε `[..., S]` is standard normal, and 0 asks for the mean."""
+
+
+def filter_states(
+    key: jax.Array,
+    transition: LatentStep,
+    correct: LatentStep,
+    start: Latent,
+    actions: jax.Array,
+    embeddings: jax.Array,
+) -> tuple[Latent, Latent]:
+    """Return priors and posteriors `[T, ...]`, carrying the posterior forward.
+
+    `actions [T, ..., A]` are those that led to the observations behind `embeddings [T, ..., E]`.
+    """
+
+    def step(state: Latent, inputs: tuple[jax.Array, ...]) -> tuple[Latent, tuple[Latent, Latent]]:
+        action, embedding, noise = inputs
+        prior = transition(state, action, noise[0])
+        posterior = correct(prior, embedding, noise[1])
+        return posterior, (prior, posterior)
+
+    noise = jax.random.normal(key, (len(actions), 2, *start.sample.shape))
+    return jax.lax.scan(step, start, (actions, embeddings, noise))[1]
+
+
+def imagine(key: jax.Array, transition: LatentStep, start: Latent, actions: jax.Array) -> Latent:
+    """Return the prior after each of `actions [H, ..., A]`, carrying the prior forward."""
+
+    def step(state: Latent, inputs: tuple[jax.Array, jax.Array]) -> tuple[Latent, Latent]:
+        return (transition(state, *inputs),) * 2
+
+    noise = jax.random.normal(key, (len(actions), *start.sample.shape))
+    return jax.lax.scan(step, start, (actions, noise))[1]

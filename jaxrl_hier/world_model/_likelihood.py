@@ -1,0 +1,62 @@
+"""Objectives that fit a head to its target."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import select, zero_where
+from jaxrl_hier.networks import point_prediction
+from jaxrl_hier.world_model._objective import Batch, Filtered, Objective, masked_mean
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Likelihood(Objective):
+    """The mean of -log p(target | posterior features). Its parameters are the head's."""
+
+    head: Any
+    """Has `init(key, features)` and `apply(params, features) -> distribution`, as a `Head` does."""
+    target: Callable[[Batch], jax.Array]
+    """`batch -> [T, B, ...]`."""
+    skip_first: bool = False
+    """The target comes with a step, as a reward does, so an episode's opening row has none."""
+    stop_gradient: bool = False
+    """Train the head alone, and not the model under it."""
+    frozen: bool = False
+    """Train the model alone, and no layer of the head."""
+
+    def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
+        return self.head.init(key, filtered.posteriors.features)
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        batch = filtered.batch
+        mask = batch.stepped if self.skip_first else batch.mask
+        features = zero_where(~mask, filtered.posteriors.features)
+        distribution = self._distribution(params, features)
+        point = jax.lax.stop_gradient(point_prediction(distribution))
+        target = select(mask, self.target(batch), point)
+        error = ((point - target) ** 2).reshape(*mask.shape, -1).mean(-1)
+        return -masked_mean(distribution.log_prob(target), mask), {"mse": masked_mean(error, mask)}
+
+    def predict(self, params: PyTree, features: jax.Array) -> jax.Array:
+        """Return the head's point prediction for `features [..., F]`."""
+        return point_prediction(self._distribution(params, features))
+
+    def _distribution(self, params: PyTree, features: jax.Array) -> Any:
+        stop = jax.lax.stop_gradient
+        return self.head.apply(
+            stop(params) if self.frozen else params,
+            stop(features) if self.stop_gradient else features,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class L2(Objective):
+    """The mean of (predicted reward - reward)². It can train a deterministic reward head."""
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        batch, predicted = filtered.batch, filtered.heads["reward"](filtered.posteriors.features)
+        error = zero_where(~batch.stepped, predicted - batch.reward)
+        return masked_mean(error**2, batch.stepped), {}

@@ -1,0 +1,96 @@
+"""What an objective is given, what it provides, and how objectives add up."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require, suggestion
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.world_model._latent import Latent, LatentStep
+
+
+class Batch(NamedTuple):
+    """Chunks of episodes, `[T, B, ...]`. A row holds an observation and the step that led to it."""
+
+    obs: PyTree
+    """As the environment gave it."""
+    inputs: dict[str, jax.Array]
+    """As the encoder reads it: the preprocessed "image", the standardised "vector", or both."""
+    action: jax.Array
+    """Within ±1, or one-hot."""
+    reward: jax.Array
+    continues: jax.Array
+    """0 if the task ended here, else 1. A time limit does not end it."""
+    mask: jax.Array
+    """False for padding."""
+    first: jax.Array
+    """True for an episode's opening row, whose action and reward are 0."""
+    reward_offset: jax.Array | float = 0.0
+    """What was subtracted from the rewards to centre them. It matters where episodes can end."""
+
+    @property
+    def stepped(self) -> jax.Array:
+        """True for the rows whose action and reward are real."""
+        return self.mask & ~self.first
+
+
+class Filtered(NamedTuple):
+    """A batch and what the model made of it. Gradients flow back through all but the batch."""
+
+    batch: Batch
+    embeddings: jax.Array
+    """`[T, B, E]`."""
+    priors: Latent
+    posteriors: Latent
+    transition: LatentStep
+    heads: Mapping[str, Callable[[jax.Array], jax.Array]] = MappingProxyType({})
+    """Each head's point prediction, as a function of features."""
+
+
+class Objective(Protocol):
+    """One term of a world model's loss. A dataclass's fields are its settings."""
+
+    def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
+        """Return the objective's own parameters. Only the shapes in `filtered` mean anything."""
+        return ()
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        """Return a scalar, averaged over the rows that are not padding, and scalar metrics."""
+
+
+def masked_mean(x: jax.Array, mask: jax.Array) -> jax.Array:
+    """Return the mean of `x` where the mask, of the same shape, is true. With none, it is 0."""
+    require(x.shape == mask.shape, f"Values of shape {x.shape} do not fit a mask of {mask.shape}.")
+    return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def key_for(key: jax.Array, name: str) -> jax.Array:
+    """Return a name's own key, so that adding a term leaves the others' draws alone."""
+    return jax.random.fold_in(key, zlib.crc32(name.encode()))
+
+
+def total_loss(
+    params: Mapping[str, PyTree],
+    key: jax.Array,
+    filtered: Filtered,
+    objectives: Mapping[str, Objective],
+    scales: Mapping[str, float],
+) -> tuple[jax.Array, Metrics]:
+    """Return Σ scale · loss over the names in `scales`. A term of scale 0 is not computed.
+
+    The metrics hold each loss, unscaled, under its name, and its own metrics under `name/`.
+    """
+    total = jnp.zeros(())
+    metrics: Metrics = {}
+    for name, scale in scales.items():
+        require(name in objectives, f"There is no objective {name}.{suggestion(name, objectives)}")
+        if scale:
+            loss, own = objectives[name].loss(params.get(name, ()), key_for(key, name), filtered)
+            require(jnp.ndim(loss) == 0, f"{name}'s loss must be a scalar, not {jnp.shape(loss)}.")
+            total += scale * loss
+            metrics |= {name: loss} | {f"{name}/{part}": value for part, value in own.items()}
+    return total, metrics

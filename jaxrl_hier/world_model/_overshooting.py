@@ -1,0 +1,79 @@
+"""Latent overshooting: the divergence of priors that look several steps ahead."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require, require_non_negative
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import zero_where
+from jaxrl_hier.world_model._divergence import gaussian_kl, standard_where_padded
+from jaxrl_hier.world_model._latent import Latent, LatentStep
+from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
+
+
+def overshooting(
+    key: jax.Array,
+    transition: LatentStep,
+    posteriors: Latent,
+    actions: jax.Array,
+    mask: jax.Array,
+    *,
+    distance: int,
+    free_nats: float = 3.0,
+    stop_gradient: bool = True,
+) -> tuple[jax.Array, jax.Array]:
+    """Return the mean of max(KL(q_(u+d) ‖ p_(u+d|u)) - free_nats, 0), and the mean KL.
+
+    p_(u+d|u) is the prior after d steps, imagined with the recorded actions from the posterior at
+    u = -1 (the zero state) to T - 2. The mean is over 2 ≤ d ≤ `distance`, where every row from u to
+    u + d is real. `stop_gradient` spares the target q, and never the start.
+
+    `posteriors` and `mask` are `[T, B]`, and `actions [T, B, A]` are those that led to them.
+    """
+    length = len(mask)
+    require(
+        2 <= distance <= length,
+        f"overshooting's distance must be from 2 to the chunk_length of {length}, got {distance}.",
+    )
+    posteriors, actions = zero_where(~mask, (posteriors, actions))
+    starts = jax.tree.map(lambda x: jnp.roll(x, 1, 0).at[0].set(0), posteriors)
+    targets = jax.lax.stop_gradient(posteriors) if stop_gradient else posteriors
+
+    @jax.checkpoint  # memory then holds one state for each term, and no activations
+    def step(carry: tuple[Latent, jax.Array], inputs: PyTree) -> tuple[PyTree, PyTree]:
+        (states, valid), (shift, key) = carry, inputs
+        ahead = jax.tree.map(lambda x: jnp.roll(x, -shift, 0), (actions, targets, mask))
+        action, target, real = ahead
+        valid &= real & (jnp.arange(length) + shift < length)[:, None]
+        states = transition(states, action, jax.random.normal(key, states.sample.shape))
+        kl = gaussian_kl(*(standard_where_padded(x, valid) for x in (target, states)))
+        return (states, valid), (kl, valid)
+
+    inputs = jnp.arange(distance), jax.random.split(key, distance)
+    _, (kl, valid) = jax.lax.scan(step, (starts, jnp.roll(mask, 1, 0).at[0].set(True)), inputs)
+    kl, valid = kl[1:], valid[1:]  # one step ahead is the ordinary divergence
+    return masked_mean(jax.nn.relu(kl - free_nats), valid), masked_mean(kl, valid)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Overshooting(Objective):
+    """`overshooting` as an objective."""
+
+    distance: int = 5
+    """The furthest look ahead, from 2 to the chunk's length."""
+    free_nats: float = 3.0
+    """A KL below this is free."""
+    stop_gradient: bool = True
+    """Pull only the priors toward the posteriors."""
+
+    def __post_init__(self) -> None:
+        require_non_negative(self, "free_nats")
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        batch, settings = filtered.batch, dataclasses.asdict(self)
+        loss, kl = overshooting(
+            key, filtered.transition, filtered.posteriors, batch.action, batch.mask, **settings
+        )
+        return loss, {"kl": kl}

@@ -1,0 +1,65 @@
+"""A value head, which lets a planner see past its horizon. PlaNet as published has none."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import zero_where
+from jaxrl_hier.world_model._likelihood import Likelihood
+from jaxrl_hier.world_model._objective import Filtered, Objective
+
+
+def lambda_returns(
+    rewards: jax.Array,
+    continues: jax.Array,
+    values: jax.Array,
+    mask: jax.Array,
+    *,
+    discount: float,
+    lam: float,
+) -> jax.Array:
+    """Return G_t = r_(t+1) + γ c_(t+1) ((1 - λ) V_(t+1) + λ G_(t+1)) for rows `[T, ...]`.
+
+    Where no real row follows, G_t = V_t.
+    """
+
+    def step(following: tuple[jax.Array, jax.Array], row: PyTree) -> tuple[PyTree, jax.Array]:
+        (backup, exists), (reward, continues, value, real) = following, row
+        target = jnp.where(exists, backup, value)
+        return (reward + discount * continues * (value + lam * (target - value)), real), target
+
+    end = jnp.zeros_like(values[0]), jnp.zeros_like(mask[0])
+    return jax.lax.scan(step, end, (rewards, continues, values, mask), reverse=True)[1]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Value(Objective):
+    """Fits a head to the λ-returns of the recorded steps: the value of acting as the agent has.
+
+    The head predicts v = (1 - γ) V - reward_offset, which is on the scale of one centred reward.
+    """
+
+    likelihood: Likelihood
+    """The head. Its own target is not used."""
+    discount: float
+    lam: float = 0.9
+
+    def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
+        return self.likelihood.init(key, filtered)
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        batch, share = filtered.batch, 1 - self.discount
+        predicted = self.likelihood.predict(params, filtered.posteriors.features)
+        rewards = share * (batch.reward + batch.reward_offset)
+        values = jax.lax.stop_gradient(predicted) + batch.reward_offset
+        rewards, continues, values = zero_where(~batch.mask, (rewards, batch.continues, values))
+        returns = lambda_returns(
+            rewards, continues, values, batch.mask, discount=self.discount, lam=self.lam
+        )
+        followed = jnp.roll(batch.mask, -1, 0).at[-1].set(False)
+        fitted = dataclasses.replace(
+            self.likelihood, target=lambda _: returns - batch.reward_offset
+        )
+        return fitted.loss(params, key, filtered._replace(batch=batch._replace(mask=followed)))

@@ -1,0 +1,250 @@
+import dataclasses
+import functools
+
+import chex
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from harness import build
+from PIL import Image
+from probes import box, named, rows_of
+
+import jaxrl_hier
+from jaxrl_hier import UsageError
+from jaxrl_hier.agents import PlaNet
+from jaxrl_hier.core import EnvSpec, zeros
+from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier.core._trees import batched_zeros
+from jaxrl_hier.run._config import agent_parts
+
+KEY = jax.random.PRNGKey(0)
+SMALL = {
+    "agent.model": {"stochastic": 4, "belief": 16, "hidden": [24], "embedding": 12},
+    "agent.planner": {"horizon": 5, "candidates": 32, "elites": 6},
+    "agent.chunk_length": 8,
+    "agent.capacity": 2000,
+}
+
+
+def image(*shape):
+    return spaces.Box(0, 255, shape, np.uint8)
+
+
+def planet(observations=box(3), actions=box(2, 1), **settings):  # noqa: B008
+    own = merge(SMALL, {"agent": settings}, {"agent": "jaxrl_hier.agents:PlaNet"})["agent"]
+    return PlaNet(EnvSpec(observations, actions, action_repeat=2), agent_parts(own)[1])
+
+
+def test_it_learns_to_survive_with_discrete_actions_and_a_users_head_and_objective(tmp_path):
+    """Only the continuation and the value tell plans apart: every step pays 1."""
+    settings = SMALL | {
+        "agent.objectives.anchor": {"id": named("Anchor"), "at": 0.25},
+        "agent.heads.twice": {"target": named("doubled"), "hidden": [32]},
+        "agent.warmup_steps": 200,
+        "agent.lr": 3e-3,
+        "env.action_repeat": 1,
+        "eval.episodes": 20,
+    }
+    run = jaxrl_hier.train("planet", tmp_path, env=named("Steering"), steps=1000, settings=settings)
+    first, *_, last = rows_of(run)
+    assert first["train/return"] < 20 and last["eval/return_mean"] > 45
+    assert last["model/anchor/place"] == pytest.approx(0.25, abs=0.01)
+    assert last["model/twice/mse"] < 0.05
+    assert "at: 0.25" in (run / "config.yaml").read_text()
+    for name in ("predictions", "prediction_error"):
+        assert np.std(Image.open(run / f"{name}.png")) > 10
+
+
+def test_executed_stored_and_remembered_actions_agree_and_a_reset_forgets_the_plan():
+    settings = {"agent.noise": 5.0, "agent.warmup_steps": 0, "agent.update_every": 20}
+    _, loop = build("planet", named("Reach"), SMALL, settings, {"env.action_repeat": 3})
+    state = loop.init(KEY)
+    learner, policy = state.learning.learner, loop.agent.policy(state.learning.learner)
+    actors, steps = loop._roller.roll(policy, state.actors, KEY)
+    executed = np.asarray(steps.action)[:, 0]
+    assert abs(executed).max() == 3 > abs(executed).min()
+    np.testing.assert_allclose(actors.memory.action[0], executed[-1] / 3, rtol=1e-6)
+
+    rows, places = jax.jit(loop.agent.record)(learner, steps)[0].replay.rings.items
+    np.testing.assert_array_equal(places[0, :22], [*range(11)] * 2)  # 30 steps are 10 decisions
+    stored = np.asarray(rows.action)[0, :22].reshape(2, 11, 2)
+    np.testing.assert_allclose(stored[:, 1:].reshape(20, 2), executed / 3, rtol=1e-6)
+    assert not stored[:, 0].any()
+
+    assert actors.first.all() and actors.memory.plan.warm.all()
+    blank = actors._replace(memory=batched_zeros(loop.agent.init_memory(), 1))
+    used, new = (loop._roller.roll(policy, each, KEY)[1].action for each in (actors, blank))
+    np.testing.assert_array_equal(used, new)
+
+
+def test_a_head_outside_gradient_heads_leaves_the_model_and_its_clipping_alone():
+    agent = planet(**{"heads.twice.target": named("doubled"), "max_gradient_norm": 1e-4})
+    shapes = jax.eval_shape(agent.model.init, KEY)
+
+    @jax.jit
+    def step(size):
+        gradient = jax.tree.map(lambda x: jax.numpy.ones(x.shape), shapes)
+        gradient.terms["twice"] = jax.tree.map(lambda x: size * x, gradient.terms["twice"])
+        return agent._optimiser.update(gradient, agent._optimiser.init(gradient))[0]
+
+    chex.assert_trees_all_equal(step(1.0).dynamics, step(1e6).dynamics)
+    stopped = {name for name, head in agent.model.heads.items() if head.stop_gradient}
+    assert stopped == {"twice"}
+
+
+@pytest.mark.parametrize(
+    ("space", "settings", "targets"),
+    [
+        (image(32, 32), {}, {"image": (32, 32, 1)}),
+        (image(4, 64, 64), {}, {"image": (64, 64, 1)}),
+        (image(2, 96, 96, 3), {}, {"image": (96, 96, 3)}),
+        (image(32, 32, 9), {"model.frame_channels": 3}, {"image": (32, 32, 3)}),
+        (
+            spaces.Dict(a=image(32, 32, 3), b=box(2), c=spaces.Discrete(3), d=image(64, 64, 1)),
+            {},
+            {"image": (32, 32, 3), "image_2": (64, 64, 1), "vector": (5,)},
+        ),
+    ],
+)
+def test_each_part_of_an_observation_has_its_head(space, settings, targets):
+    agent = planet(space, **settings)
+    shapes = {name: head.head.shape for name, head in agent.model.heads.items()}
+    assert shapes == targets | {"reward": (), "continues": (), "value": ()}
+    assert jax.eval_shape(lambda: agent.update(agent.init(KEY), KEY))[1].keys() >= {
+        f"model/{name}" for name in targets
+    }
+
+
+def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
+    agent, frames = planet(image(3, 32, 32, 2)), np.zeros((3, 32, 32, 2), np.uint8)
+    frames += np.uint8([[0, 32], [64, 96], [128, 160]])[:, None, None]
+    inputs = agent._inputs(KEY, None, frames)
+    np.testing.assert_allclose(inputs["image"][5, 7], np.arange(6) / 8 - 0.5, atol=1 / 32)
+    target = agent.model.heads["image"].target(agent.model._blank(1, 1)._replace(inputs=inputs))
+    np.testing.assert_allclose(target[5, 7], [0, 1 / 8], atol=1 / 32)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"observations": image(84, 84, 3)}, "image side must be one of .* 84 by 84"),
+        ({"actions": spaces.MultiBinary(2)}, "Discrete actions or a finite Box"),
+        ({"planner.elites": 33}, "planner: elites must be from 1 to candidates"),
+        ({"objectives.overshooting.distance": 9}, "distance must be from 2 to the chunk_length"),
+        ({"objectives.overshoting.scale": 1}, "Did you mean overshooting"),
+        (
+            {"objectives.divergence.free_nat": 1},
+            "Did you mean agent.objectives.divergence.free_nats",
+        ),
+        ({"objectives.l2.scale": -1}, "l2.scale must be a number"),
+        ({"heads.rewrad.scale": 1}, "Did you mean reward"),
+        ({"heads.x.target": named("episode_length")}, "heads.x.target"),
+        ({"heads.reward.output": "deterministic"}, "no likelihood"),
+        ({"gradient_heads": ["pixels"]}, "gradient_heads names pixels"),
+        ({"model.dynamics": "deterministic", "objectives.global_prior.scale": 1}, "global_prior"),
+        ({"planner.discount": 1}, "planner.discount below 1"),
+        ({"capacity": 10}, "capacity"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(arguments, message):
+    with pytest.raises(UsageError, match=message):
+        agent = planet(**arguments)
+        jax.eval_shape(lambda: agent.update(agent.init(KEY), KEY))
+
+
+CHANGES = {
+    "warmup_steps": 7,
+    "update_every": 14,
+    "updates_per_step": 0.3,
+    "count_repeats": True,
+    "noise": 0.7,
+    "epsilon": 0.7,
+    "capacity": 999,
+    "batch_size": 9,
+    "chunk_length": 11,
+    "lr": 0.3,
+    "adam_epsilon": 0.3,
+    "max_gradient_norm": 0.3,
+    "normalize": False,
+    "normalize_rewards": False,
+    "gradient_heads": ["reward"],
+    "objectives.divergence.scale": 0.3,
+    "objectives.divergence.free_nats": 0.3,
+    "model.dynamics": "deterministic",
+    "model.stochastic": 5,
+    "model.belief": 17,
+    "model.hidden": [5, 6],
+    "model.min_std": 0.3,
+    "model.activation": "elu",
+    "model.embedding": 13,
+    "model.vector_hidden": [5],
+    "model.width": 0.1,
+    "model.bits": 3,
+    "model.frame_channels": 1,
+    "heads.reward.scale": 0.3,
+    "heads.reward.hidden": [5],
+    "heads.reward.output": "tanh_normal",
+    "heads.reward.std": None,
+    "heads.reward.bounds": [-3, 3],
+    "heads.reward.frozen": True,
+    "planner.horizon": 6,
+    "planner.candidates": 33,
+    "planner.elites": 7,
+    "planner.iterations": 2,
+    "planner.discount": 0.3,
+    "planner.initial_std": 0.3,
+    "planner.warm_start": False,
+    "planner.kept_elites": 1,
+    "planner.noise_color": 0.3,
+    "planner.temperature": 0.3,
+    "planner.discrete": "scores",
+    "planner.sample": True,
+}
+PIXELS = ("model.width", "model.bits", "model.frame_channels")
+DISCRETE = ("epsilon", "planner.discrete")
+
+
+@functools.cache
+def program(name, changed):
+    """Return the traced program in which a setting should matter. Nothing is compiled."""
+    pixels = name in PIXELS
+    space = image(32, 32, 2) if pixels else box(3)
+    actions = spaces.Discrete(3) if name in DISCRETE else box(2, 1)
+    settings = {"heads.reward.output": "truncated_normal"} | (
+        {name: CHANGES[name]} if changed else {}
+    )
+    agent = planet(space, actions, **settings)
+
+    def cycle(learner):
+        if name.startswith("planner") or name in ("noise", "epsilon", "warmup_steps"):
+            return agent.act(
+                agent.policy(learner), agent.init_memory(), zeros(space), KEY, greedy=False
+            )
+        return agent.update(learner, KEY)
+
+    traced = jax.make_jaxpr(cycle)(jax.eval_shape(agent.init, KEY))
+    return agent.schedule, str(traced), str(traced.consts)
+
+
+def test_the_table_of_settings_is_complete():
+    names = {name for name, _ in flatten(dataclasses.asdict(planet().config))}
+    others = {name for name in names if name.startswith("heads.") and ".reward." not in name}
+    assert set(CHANGES) == names - others - {"heads.reward.target"}
+    assert program("lr", False) == program.__wrapped__("lr", False)
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_setting_matters(name):
+    own = name in PIXELS + DISCRETE
+    acting = name.startswith("planner") or name in ("noise", "epsilon", "warmup_steps")
+    assert program(name, True) != program(name if own else "noise" if acting else "lr", False)
+
+
+def test_the_published_preset_has_its_schedule_and_networks():
+    pytest.importorskip("dm_control")
+    config, loop = build("planet-paper", "dm_control/cheetah-run-v0", {"env.pixels": None})
+    assert (config.env.action_repeat, loop.cycle_steps, loop.warmup_cycles) == (4, 1000, 5)
+    assert loop.agent._updates == 100
+    reward = loop.shapes().learner.params.terms["reward"]["params"]
+    assert [x["kernel"].shape for x in reward.values()] == [(230, 300), *[(300, 300)] * 2, (300, 1)]

@@ -1,0 +1,159 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+
+from jaxrl_hier import UsageError
+from jaxrl_hier.planning import CEMState, cem, discounted_return, model_score
+
+KEY = jax.random.PRNGKey(0)
+BOX = {"low": np.array([-0.4, 10.0]), "high": np.array([0.4, 70.0])}
+UNIT = {"low": [-1.0], "high": [1.0]}
+
+
+def near(target):
+    return lambda key, actions: -jnp.abs(actions - target).sum((1, 2))
+
+
+def plan(score_fn, key=KEY, state=None, **settings):
+    settings = {"horizon": 3, "candidates": 64, "elites": 8, "iterations": 4} | settings
+    return jax.jit(lambda key, state: cem(key, score_fn, state=state, **settings))(key, state)
+
+
+@pytest.mark.parametrize("temperature", [None, 3.0])
+def test_each_iteration_refits_as_a_plain_loop_does(temperature):
+    target = np.array([0.6, 20])
+    best, info = plan(near(target), **BOX, temperature=temperature, trace=True)
+    for actions, scores, mean, std in zip(*jax.device_get(info.trace), strict=True):
+        assert ((actions >= np.float32(BOX["low"])) & (actions <= np.float32(BOX["high"]))).all()
+        np.testing.assert_allclose(scores, -abs(actions - target).sum((1, 2)), rtol=1e-5)
+        elite = np.argsort(-scores)[:8]
+        weights = special.softmax(scores[elite] / temperature) if temperature else None
+        expected = np.average(actions[elite], 0, weights)
+        variance = np.average((actions[elite] - expected) ** 2, 0, weights)
+        np.testing.assert_allclose(mean, expected, atol=1e-4)
+        np.testing.assert_allclose(std, np.sqrt(variance + 1e-6), atol=1e-4)
+    np.testing.assert_allclose(best, expected, atol=1e-4)
+    assert info.score == scores.max()
+
+
+def test_each_environment_plans_from_its_own_state():
+    """A point must cancel its offset in one step, in a model that is three lines of JAX."""
+
+    def step(key, x, action):
+        return x + action, -((x + action) ** 2).sum(), 1.0
+
+    def decide(key, x):
+        return cem(key, model_score(step, x), horizon=2, **UNIT, candidates=200, elites=20)[0]
+
+    starts = jnp.array([[-0.7], [0.2], [1.5]])
+    plans = jax.jit(jax.vmap(decide))(jax.random.split(KEY, 3), starts)
+    np.testing.assert_allclose(plans[..., 0], [[0.7, 0], [-0.2, 0], [-1, -0.5]], atol=0.02)
+
+
+def test_the_first_candidates_have_the_documented_centre_and_spread():
+    box = {"low": [-0.4, 10, -np.inf], "high": [0.4, 70, np.inf]}
+    settings = {"candidates": 4000, "iterations": 1, "initial_std": 0.2, "trace": True}
+    draws = plan(near(0), **box, **settings)[1].trace.candidates[0]
+    np.testing.assert_allclose(draws.std((0, 1)), [0.08, 6, 0.2], rtol=0.03)
+    np.testing.assert_allclose(draws.mean((0, 1)) - np.array([0, 40, 0]), 0, atol=0.15)
+
+
+def test_no_iterations_give_the_initial_mean():
+    np.testing.assert_array_equal(plan(near(0), **BOX, iterations=0)[0], [[0, 40]] * 3)
+    best, _ = plan(near(0), **BOX, iterations=0, initial_mean=np.array([0.25, 99]))
+    np.testing.assert_array_equal(best, [[0.25, 70]] * 3)
+
+
+def test_one_elite_is_random_shooting():
+    best, info = plan(near(0.3), **UNIT, elites=1, iterations=2, trace=True)
+    np.testing.assert_allclose(info.trace.std, 1e-3, rtol=1e-3)
+    np.testing.assert_array_equal(best, info.trace.candidates[1, info.trace.scores[1].argmax()])
+
+
+@pytest.mark.parametrize("temperature", [None, 1.0])
+def test_nan_scores_rank_below_all_others(temperature):
+    def score(bad, key, actions):
+        return jnp.where(actions[:, 0, 0] < 0.9, jnp.nan, bad)
+
+    def decide(bad):
+        settings = {"horizon": 1, "candidates": 64, "elites": 32, "temperature": temperature}
+        return cem(KEY, functools.partial(score, bad), **UNIT, **settings)[0]
+
+    plans = jax.jit(jax.vmap(decide))(jnp.array([-1e30, -jnp.inf, jnp.inf, jnp.nan]))
+    assert (plans[:3] >= 0.9).all()
+    assert np.isfinite(plans).all()
+
+
+@pytest.mark.parametrize("form", ["categorical", "scores"])
+def test_discrete_plans_and_candidates_are_one_hot(form):
+    target = np.eye(4)[[2, 0, 3]]
+    best, info = plan(near(target), num_actions=4, discrete=form, candidates=128, trace=True)
+    np.testing.assert_array_equal(best, target)
+    tried = np.asarray(info.trace.candidates)
+    assert set(tried.ravel()) == {0, 1} and (tried.sum(-1) == 1).all()
+    np.testing.assert_allclose(tried[0].mean((0, 1)), 0.25, atol=0.07)
+    if form == "scores":  # unit vectors: |mean|² + variance = 1
+        np.testing.assert_allclose((info.trace.mean**2 + info.trace.std**2).sum(-1), 1, atol=1e-4)
+
+
+def test_coloured_noise_is_smooth_at_the_same_spread():
+    def draws(color):
+        settings = {"candidates": 4000, "iterations": 1, "initial_std": 0.1, "horizon": 12}
+        return plan(near(0), **UNIT, noise_color=color, trace=True, **settings)[1].trace.candidates
+
+    white, red = (np.asarray(draws(color))[0, ..., 0] for color in (0, 2))
+    np.testing.assert_allclose([white.std(0), red.std(0)], 0.1, rtol=0.05)
+    assert abs(np.corrcoef(white.T)[0, 1]) < 0.05
+    assert np.corrcoef(red.T)[0, 1] > 0.8 > 0.3 > np.corrcoef(red.T)[0, -1]
+
+
+def test_a_warm_start_moves_on_by_a_step_and_a_blank_one_changes_nothing():
+    target, settings = np.array([[0.5], [-0.5], [0.8]]), {**UNIT, "kept_elites": 3, "trace": True}
+    best, info = plan(near(target), **settings)
+    assert (np.diff(info.trace.scores.max(1)) >= 0).all()  # the best is never lost
+    np.testing.assert_array_equal(info.state.mean, [*best[1:], [0]])
+    np.testing.assert_array_equal(
+        plan(near(target), state=CEMState.init(3, 1, 3), **settings)[0], best
+    )
+
+    _, warm = plan(near(target), state=info.state, **settings, initial_std=1e-3)
+    champion = info.trace.candidates[-1, info.trace.scores[-1].argmax()]
+    np.testing.assert_array_equal(warm.trace.candidates[0, 0, :2], champion[1:])
+    np.testing.assert_allclose(warm.trace.candidates[0, 3:].mean(0), info.state.mean, atol=1e-3)
+
+
+def test_returns_follow_the_discount_the_continuation_and_the_last_value():
+    def step(key, x, action):
+        return x + action[0], x + action[0], action[1]
+
+    score = model_score(step, 1.0, discount=0.5, terminal_value=lambda x: 10 * x)
+    actions = jnp.array([[[1, 1], [1, 1]], [[1, 0.5], [2, 0.2]], [[1, 0], [jnp.nan, 1]]])
+    np.testing.assert_allclose(score(KEY, actions), [2 + 1.5 + 7.5, 2 + 1 + 0.025 * 40, 2])
+    assert discounted_return(jnp.array([1.0, 2, 4])) == 7
+
+
+def test_each_step_of_each_candidate_has_its_own_noise():
+    score = model_score(lambda key, x, action: (x, jax.random.normal(key), 1.0), 0.0)
+    assert score(KEY, jnp.zeros((2000, 4, 1))).std() == pytest.approx(2, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({**UNIT, "elites": 65}, "elites"),
+        ({**UNIT, "elites": 0}, "elites"),
+        ({**UNIT, "kept_elites": 9}, "kept_elites"),
+        ({**UNIT, "horizon": 0}, "horizon"),
+        ({**UNIT, "num_actions": 2}, "num_actions"),
+        ({"low": [1.0], "high": [0.0]}, "low"),
+        ({**UNIT, "state": CEMState.init(4, 1)}, "state"),
+        ({}, "low and high"),
+    ],
+)
+def test_sizes_that_cannot_work_are_refused_by_name(settings, named):
+    with pytest.raises(UsageError, match=named):
+        plan(near(0), **settings)

@@ -1,0 +1,89 @@
+"""Action repeat, pixels and DeepMind Control."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from probes import Lamp, Recorder, box, named
+
+from jaxrl_hier import Policy, UsageError
+from jaxrl_hier.core import EnvSpec
+from jaxrl_hier.envs import Pixels
+from jaxrl_hier.run._build import make_batch, make_env
+from jaxrl_hier.run._config import EnvConfig
+from jaxrl_hier.run._loop import Loop
+
+
+@pytest.mark.parametrize("env", ["Counter", "HostCounter"])
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_repeat_sums_rewards_and_stops_where_the_episode_does(env, terminates):
+    limit = {"kwargs": {"ends_at": 7}} if terminates else {"time_limit": 7}
+    batch = make_batch(EnvConfig(id=named(env), action_repeat=3, **limit), 2)
+    assert batch.pure == (env == "Counter")
+    loop = Loop(Recorder(batch.spec), batch)
+    steps = loop.advance(loop.init(jax.random.PRNGKey(0)), 1, update=False).learning.learner.items
+    assert loop.cycle_steps == 5 * 2 * 3
+    assert steps.reward[:5, 1].tolist() == [3, 3, 1, 3, 3]
+    assert steps.next_obs[:5, 1, 0].tolist() == [3, 6, 7, 3, 6]
+    assert steps.terminated[:5, 1].tolist() == [0, 0, terminates, 0, 0]
+    assert steps.truncated[:5, 1].tolist() == [0, 0, not terminates, 0, 0]
+
+
+def test_a_loaded_policy_holds_its_action_for_the_repeat():
+    spec = EnvSpec(box(1), box(1, 1), action_repeat=3)
+    policy = Policy(Recorder(spec), (), spec)
+    actions = [policy([0])[0] for _ in range(7)]
+    policy.reset()
+    assert (np.diff([*actions, policy([0])[0]]) != 0).tolist() == [0, 0, 1, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("env", "repeat"),
+    [("dm_control/cartpole-swingup-v0", 8), ("shimmy:dm_control/cheetah-run-v0", 4), ("Any-v0", 2)],
+)
+def test_the_automatic_repeat_is_the_published_one(env, repeat):
+    assert EnvConfig(id=env, action_repeat="auto").action_repeat == repeat
+
+
+def test_pixels_are_rendered_once_for_each_decision():
+    env = make_env(EnvConfig(id=named("Lamp"), pixels="auto", action_repeat=3))
+    env.reset()
+    drawn = env.unwrapped.drawn
+    frame, reward, *_ = env.step(np.float32([0.5]))
+    assert (frame.shape, reward, env.unwrapped.drawn - drawn) == ((64, 64, 3), 1.5, 1)
+    assert (frame[:32, :, 0] == 3).all() and frame.sum() == 3 * 32 * 64
+
+
+def test_images_are_kept_or_resized_and_a_blind_environment_is_refused():
+    config = {"id": "jaxrl_hier/PixelPendulum-v0"}
+    assert make_batch(EnvConfig(**config, pixels="auto"), 1).pure
+    assert make_env(EnvConfig(**config, pixels=64)).reset()[0].shape == (64, 64, 3)
+    stack = gymnasium.wrappers.FrameStackObservation(Pixels(Lamp("rgb_array"), 40), 2)
+    assert Pixels(stack, 32).observation_space == spaces.Box(0, 255, (2, 32, 32, 3), np.uint8)
+    with pytest.raises(UsageError, match="Cannot observe pixels"):
+        make_env(EnvConfig(id=named("HostCounter"), pixels=64))
+
+
+RENDER = """
+from jaxrl_hier.run._build import make_env
+from jaxrl_hier.run._config import EnvConfig
+env = make_env(EnvConfig(id="dm_control/cartpole-swingup-v0", pixels="auto", action_repeat="auto"))
+frame, _ = env.reset(seed=0)
+env.step(env.action_space.sample())
+print(frame.shape, frame.std() > 10, round(env.unwrapped.physics.time(), 2))
+"""
+
+
+def test_deepmind_control_renders_with_no_display():
+    pytest.importorskip("dm_control")
+    if not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs the system's libosmesa6")
+    env = os.environ | {"MUJOCO_GL": "osmesa"}
+    output = subprocess.check_output([sys.executable, "-c", RENDER], env=env, text=True)
+    assert output.split("\n")[-2] == "(64, 64, 3) True 0.08"
