@@ -11,9 +11,10 @@ hypothesis.settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def shared_compilation_cache(tmp_path_factory):
+def quick_compilation(tmp_path_factory):
     """Most of the suite's time is compilation, and resumed runs repeat it."""
     settings = {
+        "jax_disable_most_optimizations": True,
         "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }

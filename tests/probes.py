@@ -263,7 +263,7 @@ class Lamp(gymnasium.Env):
         return frame
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Anchor:
     """A world-model objective with a parameter, which it pulls to a setting."""
 
@@ -274,6 +274,25 @@ class Anchor:
 
     def loss(self, params, key, filtered):
         return ((params - self.at) ** 2).mean(), {"place": params.mean()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rescaled(Anchor):
+    scale: float = 1.0
+
+
+class Terse:
+    def loss(self, params, key, filtered):
+        return 0.0
+
+
+class Camera(Lamp):
+    """Observes its frame, beside a number."""
+
+    observation_space = spaces.Dict(eye=spaces.Box(0, 255, (100, 150, 3), np.uint8), joint=box(1))
+
+    def reset(self, *, seed=None, options=None):
+        return {"eye": self.render() + 9, "joint": super().reset()[0] + 2}, {}
 
 
 def doubled(batch):

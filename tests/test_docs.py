@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from harness import build
 
 import jaxrl_hier
 
@@ -27,3 +28,23 @@ def test_the_agent_on_the_environment(tmp_path):
     file.write_text(example("environments.md", "Slider") + example("extending.md", "BestSoFar"))
     run = jaxrl_hier.train(f"{file}:BestSoFar", tmp_path / "run", env=f"{file}:Slider", steps=100)
     assert jaxrl_hier.evaluate(run)["step"] == 100
+
+
+def test_the_plan():
+    names = {}
+    exec(example("world-models.md", "model_score(step"), names)
+    assert names["plan"][:, 0].tolist() == pytest.approx([-1, -1, -0.5, 0], abs=0.02)
+
+
+def test_the_distribution():
+    names = {}
+    exec(example("distributions.md", "for_space"), names)
+    assert names["entropy"].tolist() == pytest.approx([1.09861 + 0.66980] * 7, abs=1e-4)
+
+
+def test_the_objective_and_the_head(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(example("world-models.md", "Slowness"))
+    settings = {"objectives.slow.id": f"{file}:Slowness", "heads.energy.target": f"{file}:energy"}
+    _, loop = build("planet", "Pendulum-v1", {"agent": settings})
+    assert {"model/slow/jump", "model/energy/mse"} <= set(loop.shapes().tally.totals)

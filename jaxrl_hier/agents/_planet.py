@@ -98,7 +98,9 @@ class PlaNet(Agent):
 
         unit = spec.action_repeat if config.count_repeats else 1
         rollout_steps = math.ceil(config.update_every / unit / spec.copies)
-        self.schedule = Schedule(rollout_steps, math.ceil(config.warmup_steps / unit))
+        self._random_steps = max(math.ceil(config.warmup_steps / unit), 1)
+        # The last random rollout ends with an update, so that no plan uses an untrained model.
+        self.schedule = Schedule(rollout_steps, warmup_steps=self._random_steps - 1)
         self._updates = max(round(config.updates_per_step * unit * rollout_steps * spec.copies), 1)
         least = spec.copies * max(2 * rollout_steps, config.chunk_length)
         require(config.capacity >= least, f"capacity must be {least} or more for these settings.")
@@ -147,7 +149,7 @@ class PlaNet(Agent):
         def random() -> tuple[jax.Array, CEMState]:
             return actions.random(noise_key), memory.plan
 
-        warming_up = policy.seen.steps < self.schedule.warmup_steps
+        warming_up = policy.seen.steps < self._random_steps
         action, rest = planned() if greedy else jax.lax.cond(warming_up, random, planned)
         executed = actions.to_env(action)
         return Decision(executed, Memory(state, actions.to_model(executed), rest))

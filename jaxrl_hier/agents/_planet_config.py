@@ -14,7 +14,7 @@ from jaxrl_hier._errors import (
 )
 from jaxrl_hier.agents._planner import PlannerConfig
 from jaxrl_hier.core import Reference, resolve
-from jaxrl_hier.core._settings import Settings, build
+from jaxrl_hier.core._settings import Settings, build, merge
 from jaxrl_hier.networks._head import WITH_DEVIATION, Output
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.world_model._rssm import DynamicsKind
@@ -25,6 +25,8 @@ OBJECTIVES: dict[str, type] = {
     "overshooting": world_model.Overshooting,
     "l2": world_model.L2,
 }
+_DIVERGENCE = {"divergence": {"free_nats": 1.0}}
+_BOUNDED = ("truncated_normal", "tanh_normal", "bernoulli")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,7 +86,7 @@ class HeadConfig:
         require_non_negative(self, "scale")
         require_positive(self, "hidden", "std")
         require(self.bounds[0] < self.bounds[1], f"bounds must be low and high, got {self.bounds}")
-        require(self.std or self.output in WITH_DEVIATION, f"{self.output} has no std to learn")
+        require(self.std == 1 or self.output in WITH_DEVIATION, f"{self.output} has no std")
         require(
             self.output != "deterministic" or not self.scale,
             "a deterministic output has no likelihood. Set its scale to 0, and train it by an "
@@ -140,12 +142,10 @@ class PlaNetConfig:
     scores the state in which a plan ends, unless its scale is 0."""
     gradient_heads: tuple[str, ...] = tuple(HEADS)
     """The heads that train the encoder and the dynamics. Any other trains only itself."""
-    objectives: dict[str, dict[str, Any]] = dataclasses.field(
-        default_factory=lambda: {"divergence": {"free_nats": 1.0}}
-    )
+    objectives: dict[str, dict[str, Any]] = dataclasses.field(default_factory=_DIVERGENCE.copy)
     """The other terms of the loss, by name, each with a `scale` (1 if left out) and its settings.
-    Built in: divergence, global_prior, overshooting, l2. Any other name needs an `id`, which is
-    a class as file.py:name."""
+    Built in: divergence (free_nats), overshooting (distance, free_nats, stop_gradient),
+    global_prior and l2. Any other name needs an `id`, which is a class as file.py:name."""
 
     def __post_init__(self) -> None:
         require_non_negative(self, "warmup_steps", "noise")
@@ -153,7 +153,23 @@ class PlaNetConfig:
         require_fraction(self, "epsilon")
         require_positive(self, "adam_epsilon", "max_gradient_norm")
         require(self.chunk_length >= 2, f"chunk_length must be 2 or more, got {self.chunk_length}")
+        given = merge(_DIVERGENCE, self.objectives)
+        object.__setattr__(self, "objectives", {x: _completed(x, own) for x, own in given.items()})
         object.__setattr__(self, "heads", HEADS | self.heads)
+        self._check_heads()
+
+        active = {name for name, own in self.objectives.items() if own["scale"]}
+        divergences = {"global_prior", "overshooting"}
+        require(
+            self.model.dynamics != "deterministic" or not active & divergences,
+            f"deterministic dynamics have no KL for {' or '.join(sorted(active & divergences))}",
+        )
+        require(
+            self.heads["reward"].scale or active - divergences - {"divergence"},
+            "nothing trains the reward head. Raise heads.reward.scale, or add objectives.l2",
+        )
+
+    def _check_heads(self) -> None:
         for name, head in self.heads.items():
             require(
                 name in HEADS or head.target,
@@ -161,34 +177,43 @@ class PlaNetConfig:
             )
             require(name not in HEADS or not head.target, f"heads.{name} has its own target")
             require(name not in self.objectives, f"{name} names both a head and an objective")
+        for name in self.gradient_heads:
+            require(name in self.heads, f"gradient_heads names {name}, but there is no such head")
+        for name, setting in (("vector", "normalize"), ("reward", "normalize_rewards")):
+            require(
+                self.heads[name].output not in _BOUNDED or not getattr(self, setting),
+                f"heads.{name} has a bounded output, so set {setting} to false",
+            )
         require(
             self.planner.discount < 1 or not self.heads["value"].scale,
             "a value needs a planner.discount below 1. Lower that, or set heads.value.scale to 0",
         )
-        for name in self.gradient_heads:
-            require(name in self.heads, f"gradient_heads names {name}, but there is no such head")
-        complete = {name: _completed(name, own) for name, own in self.objectives.items()}
-        object.__setattr__(self, "objectives", complete)
-        for name in {"global_prior", "overshooting"} & set(complete):
-            require(
-                self.model.dynamics != "deterministic" or not complete[name]["scale"],
-                f"{name} is a KL, which deterministic dynamics do not have",
-            )
 
 
 def make_objective(name: str, settings: Settings) -> Any:
     """Build an objective from its entry in `PlaNetConfig.objectives`."""
     require(
-        "id" in settings or name in OBJECTIVES,
-        f"there is no objective {name}.{suggestion(name, OBJECTIVES)} Yours needs an id",
+        ("id" in settings) != (name in OBJECTIVES),
+        f"objectives.{name} is built in. Set its scale to 0, and give yours another name"
+        if name in OBJECTIVES
+        else f"there is no objective {name}.{suggestion(name, OBJECTIVES)} Yours needs an id",
     )
-    cls = resolve(settings["id"]) if "id" in settings else OBJECTIVES[name]
+    cls = OBJECTIVES.get(name) or resolve(settings["id"])
     require(hasattr(cls, "loss"), f"objectives.{name}.id must name a class with a loss method")
+    require(
+        not {"id", "scale"} & set(_fields(cls)),
+        f"objectives.{name} cannot have a field named id or scale. Its loss is scaled for it",
+    )
     own = {key: value for key, value in settings.items() if key not in ("id", "scale")}
     if dataclasses.is_dataclass(cls):
         return build(cls, own, f"agent.objectives.{name}.")  # type: ignore[arg-type]
     require(not own, f"objectives.{name} is no dataclass, so it has no setting {', '.join(own)}")
     return cls()
+
+
+def _fields(cls: Any) -> list[str]:
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [field.name for field in fields if field.init]
 
 
 def _completed(name: str, settings: Settings) -> Settings:
@@ -198,6 +223,5 @@ def _completed(name: str, settings: Settings) -> Settings:
         isinstance(scale, int | float) and 0 <= scale < math.inf,
         f"objectives.{name}.scale must be a number, 0 or more, got {scale!r}",
     )
-    own = vars(objective) if dataclasses.is_dataclass(objective) else {}
-    fields = [field.name for field in dataclasses.fields(objective) if field.init] if own else []
-    return settings | {"scale": float(scale)} | {field: own[field] for field in fields}
+    own = {field: getattr(objective, field) for field in _fields(objective)}
+    return settings | own | {"scale": float(scale)}

@@ -12,7 +12,7 @@ from gymnasium import Space
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.agents._planet_config import PlaNetConfig, make_objective
 from jaxrl_hier.core import Metrics, PyTree, encode, resolve, zeros
-from jaxrl_hier.core._images import channels_last, frames_shape, is_image
+from jaxrl_hier.core._images import channels_last, frames_shape, is_image, require_channels_last
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.networks import Head, ImageDecoder, ImageEncoder, VectorEncoder
@@ -71,6 +71,8 @@ class WorldModel:
         """They include one for each part of the observation, under its name."""
         self._scales: dict[str, float] = {}
 
+        for part in leaf_spaces(space):
+            require_channels_last(part)
         if "vector" in inputs:
             self._encoders["vector"] = VectorEncoder(
                 model.vector_hidden, model.embedding, model.activation

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 
+from jaxrl_hier._errors import require
+
 _SMALLEST_SIDE = 16
 
 
@@ -15,6 +17,16 @@ def is_image(space: Space) -> bool:
     ):
         return False
     return min(frames_shape(space)[1:3]) >= _SMALLEST_SIDE
+
+
+def require_channels_last(space: Space) -> None:
+    """Refuse what is surely a stack of channels-first frames, lest it pass for a long vector."""
+    shape = space.shape or ()
+    is_stack = space.dtype == np.uint8 and len(shape) == 4 and min(shape[2:]) >= _SMALLEST_SIDE
+    require(
+        not is_stack or is_image(space),
+        f"Frames of shape {shape} have their channels first. Transpose them to [K, H, W, C].",
+    )
 
 
 def frames_shape(space: Space) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from jaxrl_hier.core._references import portable
 
 Settings = dict[str, Any]
 _T = TypeVar("_T")
+_SECTIONS = ("env", "env.kwargs", "eval", "eval.metrics", "agent")
 
 
 def merge(*layers: Mapping[str, Any]) -> Settings:
@@ -28,20 +29,21 @@ def merge(*layers: Mapping[str, Any]) -> Settings:
                 if not isinstance(branch.get(parent), dict):
                     branch[parent] = {}
                 branch = branch[parent]
-            branch[name] = value
+            if value != {} or not isinstance(branch.get(name), dict):
+                branch[name] = value
     return merged
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield dotted names with plain values, as YAML holds them. Empty sections yield nothing."""
+    """Yield dotted names with plain values, as YAML holds them. An empty section is `{}`."""
     for name, value in settings.items():
         key = f"{prefix}{name}"
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = dataclasses.asdict(value)
-        if isinstance(value, Mapping) and all(isinstance(k, str) for k in value):
+        if isinstance(value, Mapping) and value and all(isinstance(k, str) for k in value):
             yield from flatten(value, f"{key}.")
-        elif value is not None or key not in ("env", "env.kwargs", "eval", "eval.metrics", "agent"):
-            yield key, _plain(key, value)
+        elif (plain := _plain(key, value)) not in (None, {}) or key not in _SECTIONS:
+            yield key, plain
 
 
 def _plain(key: str, value: Any) -> Any:

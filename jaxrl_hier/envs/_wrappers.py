@@ -5,10 +5,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 from PIL import Image
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.core._images import frames_shape, is_image
+from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 
 
 class ActionRepeat(gymnasium.Wrapper):
@@ -29,31 +31,46 @@ class ActionRepeat(gymnasium.Wrapper):
 
 
 class Pixels(gymnasium.ObservationWrapper):
-    """Observes uint8 frames of `side` by `side`.
+    """Resizes the images in an observation to `side` by `side`.
 
-    They are the environment's own observations, resized, if those are images. Otherwise they are
-    rendered, which needs the mode "rgb_array".
+    An observation with no image is replaced by a rendered frame, which needs the mode "rgb_array".
     """
 
     def __init__(self, env: gymnasium.Env, side: int) -> None:
         super().__init__(env)
-        self._side, self._own = side, is_image(env.observation_space)
+        self._side, self._parts = side, leaf_spaces(env.observation_space)
+        self._rendered = not any(map(is_image, self._parts))
         require(
-            self._own or env.render_mode == "rgb_array",
+            not self._rendered or env.render_mode == "rgb_array",
             "Pixels needs an environment made with render_mode='rgb_array'.",
         )
-        count, _, _, channels = frames_shape(env.observation_space) if self._own else (1, 0, 0, 3)
-        shape = (side, side, channels) if count == 1 else (count, side, side, channels)
-        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
 
-    def observation(self, observation: Any) -> np.ndarray:
-        if self._own:
-            frames = np.reshape(observation, frames_shape(self.env.observation_space))
-        else:
-            frames = np.asarray(self.env.render(), np.uint8)[None, ..., :3]
+        def frames(count: int, channels: int) -> spaces.Box:
+            return spaces.Box(0, 255, (count,) * (count > 1) + (side, side, channels), np.uint8)
+
+        def joined(parts: Any) -> spaces.Space:
+            return spaces.Tuple(parts) if isinstance(parts, tuple) else spaces.Dict(**parts)
+
+        parts = [frames(*frames_shape(x)[::3]) if is_image(x) else x for x in self._parts]
+        own = nest(env.observation_space, parts, joined)
+        self.observation_space = frames(1, 3) if self._rendered else own
+
+    def observation(self, observation: Any) -> Any:
+        if self._rendered:
+            return self._resized(np.asarray(self.env.render(), np.uint8)[None, ..., :3])
+        space = self.env.observation_space
+        parts = [
+            self._resized(np.reshape(x, frames_shape(part))) if is_image(part) else x
+            for part, x in zip(self._parts, leaf_values(space, observation), strict=True)
+        ]
+        return nest(space, parts)
+
+    def _resized(self, frames: np.ndarray) -> np.ndarray:
+        """Map `[K, H, W, C]` to `[K, side, side, C]`, and drop a K of 1."""
         size = (self._side, self._side)
         planes = [
             [Image.fromarray(plane).resize(size, Image.Resampling.BOX) for plane in frame]
             for frame in np.moveaxis(frames, -1, 1)
         ]
-        return np.moveaxis(np.array(planes), 1, -1).reshape(self.observation_space.shape or ())
+        resized = np.moveaxis(np.array(planes), 1, -1)
+        return resized if len(resized) > 1 else resized[0]

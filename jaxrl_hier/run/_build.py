@@ -27,18 +27,26 @@ _NEUTRAL_WRAPPERS = (
 )
 
 
-def make_env(config: EnvConfig, fallback_limit: int | None = None, **kwargs: Any) -> gymnasium.Env:
+def make_env(
+    config: EnvConfig, fallback_limit: int | None = None, *, filmed: bool = False
+) -> gymnasium.Env:
     """Return one environment as the agent sees it: repeating actions, and as pixels if asked.
 
-    Its time limit is the user's, else its own, else the fallback.
+    Its time limit is the user's, else its own, else the fallback. If it is `filmed`, it renders.
     """
-    env, side = _limited(config, fallback_limit, kwargs), config.pixels
-    if side == "auto":
-        side = None if any(map(is_image, leaf_spaces(env.observation_space))) else 64
-    if side and not is_image(env.observation_space):
+    env = _limited(config, fallback_limit, {})
+    has_image = any(map(is_image, leaf_spaces(env.observation_space)))
+    side = config.pixels if config.pixels != "auto" else None if has_image else 64
+    observed = side if not has_image else None
+    if observed or filmed:
         env.close()
-        kwargs |= dm_control_camera(side) if is_dm_control(config.id) else {}
-        env = _rendering(config, fallback_limit, kwargs, "observe pixels", "Use another preset")
+        camera = dm_control_camera(observed or 240) if is_dm_control(config.id) else {}
+        use = (
+            ("observe pixels", "Use another preset")
+            if observed
+            else ("render a video", "Set --video false")
+        )
+        env = _rendering(config, fallback_limit, camera, *use)
     if config.action_repeat != 1:
         env = ActionRepeat(env, int(config.action_repeat))
     return Pixels(env, side) if side else env
@@ -90,14 +98,8 @@ def make_batch(
 
 def make_camera(config: RunConfig) -> gymnasium.Env:
     """Return an environment that renders every simulator step, or say why there can be no video."""
-    single, limit = dataclasses.replace(config.env, action_repeat=1), config.eval.max_steps
-    kwargs = dm_control_camera(240) if is_dm_control(single.id) else {}
-    env = _rendering(single, limit, kwargs, "render a video", "Set --video false")
-    if not single.pixels:
-        return env
-    env.close()
-    mode = {"render_mode": "rgb_array"} if env.spec else {}
-    return make_env(single, limit, **mode)
+    single = dataclasses.replace(config.env, action_repeat=1)
+    return make_env(single, config.eval.max_steps, filmed=True)
 
 
 def _rendering(

@@ -31,8 +31,8 @@ class EnvConfig:
     """Steps for which each action is held. auto: PlaNet's published value for a DeepMind Control
     task that has one, else 2."""
     pixels: int | Literal["auto"] | None = None
-    """Observe only frames of this side: the observation resized if it is an image, else rendered.
-    auto: keep an observation that holds an image, else render at 64."""
+    """Resize the observation's images to this side, or if it has none, observe rendered frames.
+    auto: keep images as they are, else render at 64."""
 
     def __post_init__(self) -> None:
         if self.action_repeat == "auto":

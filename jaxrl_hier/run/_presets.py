@@ -112,7 +112,7 @@ PRESETS = {
             },
             "agent.high": {
                 "hidden": [128, 128],
-                "mask": [*range(2, 30)],
+                "mask": [*range(2, 29), -1],
                 # The lesser of two critics undervalues places seldom seen, so the ant stops short.
                 "ddpg": True,
                 "discount": 0.98,

@@ -86,6 +86,8 @@ def train(
         trainer = Trainer(folder.path, run, loop, evaluator if run.eval.episodes else None)
         if stored and run != stored:
             folder.write_config(run)
+        if progress and run.env.action_repeat != 1:
+            print(f"Each action is held for {run.env.action_repeat} steps (--env.action_repeat).")
         trainer.finish(progress=progress)
 
         title = f"{Path(name).name} on {Path(run.env.id).name}, seed {run.seed}"

@@ -89,8 +89,12 @@ def total_loss(
     for name, scale in scales.items():
         require(name in objectives, f"There is no objective {name}.{suggestion(name, objectives)}")
         if scale:
-            loss, own = objectives[name].loss(params.get(name, ()), key_for(key, name), filtered)
-            require(jnp.ndim(loss) == 0, f"{name}'s loss must be a scalar, not {jnp.shape(loss)}.")
+            result = objectives[name].loss(params.get(name, ()), key_for(key, name), filtered)
+            require(
+                isinstance(result, tuple) and len(result) == 2 and jnp.ndim(result[0]) == 0,
+                f"The loss of {name} must return a scalar and a dict of metrics.",
+            )
+            loss, own = result
             total += scale * loss
             metrics |= {name: loss} | {f"{name}/{part}": value for part, value in own.items()}
     return total, metrics

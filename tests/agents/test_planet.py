@@ -61,6 +61,7 @@ def test_executed_stored_and_remembered_actions_agree_and_a_reset_forgets_the_pl
     _, loop = build("planet", named("Reach"), SMALL, settings, {"env.action_repeat": 3})
     state = loop.init(KEY)
     learner, policy = state.learning.learner, loop.agent.policy(state.learning.learner)
+    policy = policy._replace(seen=policy.seen._replace(steps=policy.seen.steps + 1))  # plans now
     actors, steps = loop._roller.roll(policy, state.actors, KEY)
     executed = np.asarray(steps.action)[:, 0]
     assert abs(executed).max() == 3 > abs(executed).min()
@@ -144,6 +145,13 @@ def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
         ({"gradient_heads": ["pixels"]}, "gradient_heads names pixels"),
         ({"model.dynamics": "deterministic", "objectives.global_prior.scale": 1}, "global_prior"),
         ({"planner.discount": 1}, "planner.discount below 1"),
+        ({"heads.reward.output": "tanh_normal"}, "set normalize_rewards to false"),
+        ({"heads.reward.scale": 0}, "nothing trains the reward head"),
+        ({"heads.continues.std": 0.5}, "bernoulli has no std"),
+        ({"objectives.divergence.id": named("Anchor")}, "divergence is built in"),
+        ({"objectives.mine.id": named("Rescaled")}, "field named id or scale"),
+        ({"objectives.mine.id": named("Terse")}, "a scalar and a dict of metrics"),
+        ({"observations": image(2, 3, 32, 32)}, "channels first"),
         ({"capacity": 10}, "capacity"),
     ],
 )
@@ -151,6 +159,13 @@ def test_what_cannot_work_is_refused_by_name(arguments, message):
     with pytest.raises(UsageError, match=message):
         agent = planet(**arguments)
         jax.eval_shape(lambda: agent.update(agent.init(KEY), KEY))
+
+
+def test_naming_an_objective_turns_it_on_beside_the_divergence():
+    from_file = planet(objectives={"global_prior": {}}).config
+    from_python = PlaNet.Config(objectives={"global_prior": {}})
+    expected = {"divergence": {"scale": 1, "free_nats": 1}, "global_prior": {"scale": 1}}
+    assert from_file.objectives == from_python.objectives == expected
 
 
 CHANGES = {
@@ -182,13 +197,13 @@ CHANGES = {
     "model.width": 0.1,
     "model.bits": 3,
     "model.frame_channels": 1,
-    "heads.reward.scale": 0.3,
-    "heads.reward.hidden": [5],
-    "heads.reward.output": "tanh_normal",
-    "heads.reward.std": None,
-    "heads.reward.bounds": [-3, 3],
-    "heads.reward.frozen": True,
-    "planner.horizon": 6,
+    "heads.value.scale": 0.3,
+    "heads.value.hidden": [5],
+    "heads.value.output": "tanh_normal",
+    "heads.value.std": None,
+    "heads.value.bounds": [-3, 3],
+    "heads.value.frozen": True,
+    "planner.horizon": 7,
     "planner.candidates": 33,
     "planner.elites": 7,
     "planner.iterations": 2,
@@ -211,7 +226,7 @@ def program(name, changed):
     pixels = name in PIXELS
     space = image(32, 32, 2) if pixels else box(3)
     actions = spaces.Discrete(3) if name in DISCRETE else box(2, 1)
-    settings = {"heads.reward.output": "truncated_normal"} | (
+    settings = {"heads.value.output": "truncated_normal"} | (
         {name: CHANGES[name]} if changed else {}
     )
     agent = planet(space, actions, **settings)
@@ -229,8 +244,8 @@ def program(name, changed):
 
 def test_the_table_of_settings_is_complete():
     names = {name for name, _ in flatten(dataclasses.asdict(planet().config))}
-    others = {name for name in names if name.startswith("heads.") and ".reward." not in name}
-    assert set(CHANGES) == names - others - {"heads.reward.target"}
+    others = {name for name in names if name.startswith("heads.") and ".value." not in name}
+    assert set(CHANGES) == names - others - {"heads.value.target"}
     assert program("lr", False) == program.__wrapped__("lr", False)
 
 
@@ -244,7 +259,7 @@ def test_a_setting_matters(name):
 def test_the_published_preset_has_its_schedule_and_networks():
     pytest.importorskip("dm_control")
     config, loop = build("planet-paper", "dm_control/cheetah-run-v0", {"env.pixels": None})
-    assert (config.env.action_repeat, loop.cycle_steps, loop.warmup_cycles) == (4, 1000, 5)
-    assert loop.agent._updates == 100
+    assert (config.env.action_repeat, loop.cycle_steps, loop.warmup_cycles) == (4, 1000, 4)
+    assert (loop.agent._updates, loop.agent._random_steps) == (100, 5 * 250)
     reward = loop.shapes().learner.params.terms["reward"]["params"]
     assert [x["kernel"].shape for x in reward.values()] == [(230, 300), *[(300, 300)] * 2, (300, 1)]

@@ -70,6 +70,17 @@ def test_images_are_kept_or_resized_and_a_blind_environment_is_refused():
         make_env(EnvConfig(id=named("HostCounter"), pixels=64))
 
 
+def test_the_images_of_a_dict_are_resized_in_place_and_it_can_still_be_filmed():
+    env = make_env(EnvConfig(id=named("Camera"), pixels=32), filmed=True)
+    obs, _ = env.reset()
+    assert obs["joint"] == 2 and obs["eye"].shape == env.observation_space["eye"].shape == (
+        32,
+        32,
+        3,
+    )
+    assert (obs["eye"] == 9).all() and env.render_mode == "rgb_array"
+
+
 RENDER = """
 from jaxrl_hier.run._build import make_env
 from jaxrl_hier.run._config import EnvConfig
