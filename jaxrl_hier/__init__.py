@@ -26,6 +26,12 @@ gymnasium.register(
     entry_point="jaxrl_hier.envs._pixel_pendulum:PixelPendulumEnv",
     max_episode_steps=200,
 )
+gymnasium.register(
+    "jaxrl_hier/OpenLake-v0",
+    entry_point="gymnasium.envs.toy_text:FrozenLakeEnv",
+    kwargs={"desc": ["S" + "F" * 11, *["F" * 12] * 10, "F" * 11 + "G"], "is_slippery": False},
+    max_episode_steps=26,
+)
 for _task in ("Maze", "Push", "Fall"):
     gymnasium.register(
         f"jaxrl_hier/Ant{_task}-v0",

@@ -1,6 +1,17 @@
 """Actor-critic losses and updates, as pure functions of arrays and plain callables."""
 
 from jaxrl_hier.actor_critic._exploration import gaussian_noise, noise_decay
+from jaxrl_hier.actor_critic._ppo import (
+    PPOBatch,
+    PPOConfig,
+    PPOModel,
+    PPOState,
+    clipped_surrogate,
+    ppo_init,
+    ppo_loss,
+    ppo_update,
+)
+from jaxrl_hier.actor_critic._returns import advantages
 from jaxrl_hier.actor_critic._td3 import (
     TD3Batch,
     TD3Config,
@@ -14,12 +25,21 @@ from jaxrl_hier.actor_critic._td3 import (
 )
 
 __all__ = [
+    "PPOBatch",
+    "PPOConfig",
+    "PPOModel",
+    "PPOState",
     "TD3Batch",
     "TD3Config",
     "TD3Model",
     "TD3State",
+    "advantages",
+    "clipped_surrogate",
     "gaussian_noise",
     "noise_decay",
+    "ppo_init",
+    "ppo_loss",
+    "ppo_update",
     "td3_actor_loss",
     "td3_critic_loss",
     "td3_init",

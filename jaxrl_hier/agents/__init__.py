@@ -1,23 +1,29 @@
 """Agents: the lower layers wired to the protocol in `jaxrl_hier.core.Agent`."""
 
+from jaxrl_hier.agents._bonus import BonusConfig
 from jaxrl_hier.agents._hiro import HIRO
 from jaxrl_hier.agents._hiro_config import HIROConfig
 from jaxrl_hier.agents._level import LevelConfig
 from jaxrl_hier.agents._planet import PlaNet
 from jaxrl_hier.agents._planet_config import HeadConfig, ModelConfig, PlaNetConfig
 from jaxrl_hier.agents._planner import PlannerConfig
+from jaxrl_hier.agents._ppo import PPO
+from jaxrl_hier.agents._ppo_config import PPOAgentConfig
 from jaxrl_hier.agents._representation import RepresentationConfig
 from jaxrl_hier.agents._td3 import TD3, TD3AgentConfig
 from jaxrl_hier.agents._uvf import UVF, UVFConfig
 
 __all__ = [
     "HIRO",
+    "PPO",
     "TD3",
     "UVF",
+    "BonusConfig",
     "HIROConfig",
     "HeadConfig",
     "LevelConfig",
     "ModelConfig",
+    "PPOAgentConfig",
     "PlaNet",
     "PlaNetConfig",
     "PlannerConfig",

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
+from jaxrl_hier.agents._bonus import BonusState, ReplayBonus, Transitions
 from jaxrl_hier.agents._goals import Goals, fixed_goal_space
 from jaxrl_hier.agents._hiro_config import HIROConfig
 from jaxrl_hier.agents._level import Inputs, Level, prefixed, require_size
@@ -79,6 +80,7 @@ class Learner(NamedTuple):
     """Each copy's latest step, which waits for the subgoal that follows it."""
     segments: SegmentRing
     representation: RepresentationState | None
+    bonus: BonusState | None
 
 
 class HIRO(Agent):
@@ -108,6 +110,7 @@ class HIRO(Agent):
         self._high = Level(
             config.high, task, context_sizes=task.target_sizes, action_size=goals.size
         )
+        self._bonus = ReplayBonus(config.curiosity, task)
         self.schedule = task.schedule
 
     def init(self, key: jax.Array) -> Learner:
@@ -130,6 +133,7 @@ class HIRO(Agent):
                 capacity=config.high.capacity,
             ),
             representation=self._representation.init(space_key) if self._representation else None,
+            bonus=self._bonus.init(key),
         )
 
     def policy(self, learner: Learner) -> Policy:
@@ -206,6 +210,13 @@ class HIRO(Agent):
             learner = learner._replace(representation=representation)
             metrics = prefixed("representation", metrics)
 
+        def transitions(key: jax.Array, count: int) -> Transitions:
+            move, ending, *_ = learner.transitions.sample(key, count)
+            return move.obs, move.action, ending.next_obs
+
+        bonus, bonus_metrics = self._bonus.fit(learner.bonus, transitions, key)
+        learner, metrics = learner._replace(bonus=bonus), metrics | bonus_metrics
+
         sample = functools.partial(self._sample_low, learner)
         low, low_metrics = self._low.fit(learner.low, sample, self._task.bounds, low_key)
         learner = learner._replace(low=low)
@@ -258,10 +269,14 @@ class HIRO(Agent):
         segments = learner.segments.sample(rows_key, count)
         start, ending = index(segments.steps, 0), segments.ending
         subgoal = self._relabel(policy, segments, relabel_key)
+        moves, following = segments.steps, segments.following(segments.steps.obs, ending.next_obs)
+        bonus = segments.mask * self._bonus.reward(
+            learner.bonus, moves.obs, moves.action, following
+        )
         return TD3Batch(
             obs=self._high_inputs(policy, start.obs),
             action=subgoal,
-            reward=self._task.scaled_reward(learner.seen, segments.steps.reward.sum(0)),
+            reward=self._task.scaled_reward(learner.seen, moves.reward.sum(0)) + bonus.sum(0),
             next_obs=self._high_inputs(policy, ending.next_obs),
             continues=1.0 - ending.terminated,
         ), {"relabelled": (subgoal != start.subgoal).any(-1).mean()}

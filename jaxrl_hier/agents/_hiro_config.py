@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier.agents._bonus import BonusConfig
 from jaxrl_hier.agents._goals import GoalConfig
 from jaxrl_hier.agents._level import LevelConfig
 from jaxrl_hier.agents._representation import RepresentationConfig
@@ -57,6 +58,9 @@ class HIROConfig(GoalConfig, TaskConfig):
     """The subgoal that the low level's critic looks ahead to at a segment's end."""
     failure_penalty: float = 2.0
     """What the low level loses when it ends an episode that the task would rather continue."""
+    curiosity: BonusConfig | None = None
+    """A bonus on top of the task's reward, for the high level. Giving any of its settings, such as
+    curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
 
     def __post_init__(self) -> None:
         GoalConfig.__post_init__(self)

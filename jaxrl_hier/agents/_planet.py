@@ -15,7 +15,7 @@ from jaxrl_hier.agents._level import prefixed
 from jaxrl_hier.agents._planet_config import PlaNetConfig
 from jaxrl_hier.agents._planner import plan
 from jaxrl_hier.agents._predictions import draw_predictions, open_loop_windows
-from jaxrl_hier.agents._world_model import ModelParams, WorldModel, split_observation
+from jaxrl_hier.agents._world_model import ModelParams, WorldModel
 from jaxrl_hier.core import (
     Agent,
     Decision,
@@ -27,12 +27,13 @@ from jaxrl_hier.core import (
     Step,
     zeros,
 )
+from jaxrl_hier.core._keys import key_for
+from jaxrl_hier.core._observations import split_observation
 from jaxrl_hier.core._trees import index
 from jaxrl_hier.networks import preprocess_pixels
 from jaxrl_hier.planning import CEMState, ScoreFn, model_score
 from jaxrl_hier.replay import Chunk, SequenceRing
 from jaxrl_hier.world_model import Batch, Latent, imagine
-from jaxrl_hier.world_model._objective import key_for
 
 
 class Row(NamedTuple):

@@ -1,4 +1,4 @@
-"""Pictures of a world model's open-loop predictions."""
+"""Pictures of a model's predictions."""
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -31,6 +31,20 @@ def draw_predictions(pairs: dict[str, Pair], context: int) -> dict[str, np.ndarr
         _draw_frames(strip, pair, context)
     _draw_curves(rest, curves, context)
     return {"predictions": _pixels(figure), "prediction_error": _draw_errors(pairs, context)}
+
+
+def draw_next_frames(rows: dict[str, np.ndarray], times: np.ndarray) -> np.ndarray:
+    """Draw rows of uint8 images `[len(times), H, W, C]`. Of a grey stack, draw the newest."""
+    figure = Figure(figsize=(1.5 * len(times) + 0.4, 1.5 * len(rows) + 0.3), layout="constrained")
+    blank = {"xticks": [], "yticks": []}
+    grid = figure.subplots(len(rows), len(times), squeeze=False, subplot_kw=blank)
+    for row, (label, frames) in zip(grid, rows.items(), strict=True):
+        row[0].set_ylabel(label)
+        for axes, x in zip(row, frames, strict=True):
+            axes.imshow(x[..., -1] if x.shape[-1] % 3 else x[..., -3:], "gray", vmin=0, vmax=255)
+    for axes, t in zip(grid[0], times, strict=True):
+        axes.set_title(f"step {t}", fontsize=9)
+    return _pixels(figure)
 
 
 def _draw_frames(figure: SubFigure, pair: Pair, context: int) -> None:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
+from jaxrl_hier.agents._bonus import BonusConfig, BonusState, ReplayBonus, Transitions
 from jaxrl_hier.agents._level import Inputs, Level, LevelConfig, prefixed
 from jaxrl_hier.agents._task import Seen, Task, TaskConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Step
@@ -24,6 +25,9 @@ class TD3AgentConfig(LevelConfig, TaskConfig):
     """Adam's step size for the actor."""
     capacity: int = 1_000_000
     """Entries in the replay buffer."""
+    curiosity: BonusConfig | None = None
+    """A bonus on top of the task's reward. Giving any of its settings, such as curiosity.weight,
+    turns it on. `train ppo-curiosity --help` lists them."""
 
     def __post_init__(self) -> None:
         LevelConfig.__post_init__(self)
@@ -39,6 +43,7 @@ class Learner(NamedTuple):
     td3: TD3State
     seen: Seen
     replay: Ring
+    bonus: BonusState | None
 
 
 class TD3(Agent):
@@ -52,13 +57,14 @@ class TD3(Agent):
         self._level = Level(
             config, task, context_sizes=task.target_sizes, action_size=task.action_size
         )
+        self._bonus = ReplayBonus(config.curiosity, task)
         self.schedule = task.schedule
 
     def init(self, key: jax.Array) -> Learner:
         obs = self._task.example_obs
         row = TD3Batch(obs, self._task.bounds.center, jnp.zeros(()), obs, jnp.zeros(()))
         replay = Ring.init(row, self.config.capacity)
-        return Learner(self._level.init(key), self._task.init_seen(), replay)
+        return Learner(self._level.init(key), self._task.init_seen(), replay, self._bonus.init(key))
 
     def policy(self, learner: Learner) -> Policy:
         return Policy(learner.td3.actor, learner.seen)
@@ -77,16 +83,23 @@ class TD3(Agent):
         return learner._replace(seen=seen, replay=learner.replay.add(rows)), {}
 
     def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
+        def transitions(key: jax.Array, count: int) -> Transitions:
+            rows = learner.replay.sample(key, count)
+            return rows.obs, rows.action, rows.next_obs
+
+        bonus, bonus_metrics = self._bonus.fit(learner.bonus, transitions, key)
+
         def sample(key: jax.Array, count: int) -> tuple[TD3Batch, Metrics]:
             rows = learner.replay.sample(key, count)
+            extra = self._bonus.reward(bonus, rows.obs, rows.action, rows.next_obs)
             return rows._replace(
                 obs=self._inputs(learner.seen, rows.obs),
-                reward=self._task.scaled_reward(learner.seen, rows.reward),
+                reward=self._task.scaled_reward(learner.seen, rows.reward) + extra,
                 next_obs=self._inputs(learner.seen, rows.next_obs),
             ), {}
 
         td3, metrics = self._level.fit(learner.td3, sample, self._task.bounds, key)
-        return learner._replace(td3=td3), prefixed("td3", metrics)
+        return learner._replace(td3=td3, bonus=bonus), prefixed("td3", metrics) | bonus_metrics
 
     def _inputs(self, seen: Seen, obs: PyTree) -> Inputs:
         return Inputs(self._task.scaled_state(seen, obs), self._task.scaled_target(seen, obs))

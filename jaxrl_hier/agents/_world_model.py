@@ -11,9 +11,11 @@ from gymnasium import Space
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.agents._planet_config import PlaNetConfig, make_objective
-from jaxrl_hier.core import Metrics, PyTree, encode, resolve, zeros
-from jaxrl_hier.core._images import channels_last, frames_shape, is_image, require_channels_last
-from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
+from jaxrl_hier.core import Metrics, PyTree, resolve, zeros
+from jaxrl_hier.core._images import frames_shape, is_image, require_channels_last
+from jaxrl_hier.core._keys import key_for
+from jaxrl_hier.core._observations import split_observation
+from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.networks import Head, ImageDecoder, ImageEncoder, VectorEncoder
 from jaxrl_hier.networks._images import SIDES
@@ -28,7 +30,6 @@ from jaxrl_hier.world_model import (
     filter_states,
     total_loss,
 )
-from jaxrl_hier.world_model._objective import key_for
 
 
 class ModelParams(NamedTuple):
@@ -36,18 +37,6 @@ class ModelParams(NamedTuple):
     dynamics: PyTree
     terms: dict[str, PyTree]
     """Those of each head and objective."""
-
-
-def split_observation(space: Space, obs: PyTree) -> dict[str, jax.Array]:
-    """Return each image as uint8 `[..., H, W, C]`, and all else as one float "vector".
-
-    The images are named "image", "image_2" and so on.
-    """
-    parts = list(zip(leaf_spaces(space), leaf_values(space, obs), strict=True))
-    images = [channels_last(part, x) for part, x in parts if is_image(part)]
-    vectors = [encode(part, x) for part, x in parts if not is_image(part)]
-    named = {f"image_{i}".removesuffix("_1"): image for i, image in enumerate(images, 1)}
-    return named | ({"vector": jnp.concatenate(vectors, -1)} if vectors else {})
 
 
 class WorldModel:

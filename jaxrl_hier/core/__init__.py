@@ -3,7 +3,7 @@
 from jaxrl_hier.core._protocol import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
 from jaxrl_hier.core._references import Reference, resolve
 from jaxrl_hier.core._spaces import Bounds, encode, encoded_size, zeros
-from jaxrl_hier.core._stats import RunningStats
+from jaxrl_hier.core._stats import ReturnScale, RunningStats
 
 __all__ = [
     "Agent",
@@ -13,6 +13,7 @@ __all__ = [
     "Metrics",
     "PyTree",
     "Reference",
+    "ReturnScale",
     "RunningStats",
     "Schedule",
     "Step",

@@ -19,6 +19,8 @@ class EnvSpec:
     copies: int = 1
     action_repeat: int = 1
     """Simulator steps in each of the agent's. An agent sees only their summed reward."""
+    signals: tuple[str, ...] = ()
+    """The entries of the environment's `info` that `Step.info` holds beside `success`."""
 
 
 class Schedule(NamedTuple):
@@ -28,6 +30,8 @@ class Schedule(NamedTuple):
     """Steps that each environment copy takes between two calls of `record` and `update`."""
     warmup_steps: int = 0
     """Steps, over all copies, after which `update` begins."""
+    on_policy: bool = False
+    """Call `update(learner, key, steps)`, with the rollout, which the learner need not keep."""
 
 
 class Decision(NamedTuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import pydantic
@@ -80,9 +80,18 @@ def build(cls: type[_T], settings: Settings, prefix: str, known: Sequence[str] =
     try:
         return pydantic.TypeAdapter(cls).validate_python(values, extra="forbid")
     except pydantic.ValidationError as error:
-        known = [*known, *(prefix + key for key, _ in flatten(defaults))]
+        known = [*known, *_names(cls, prefix), *(prefix + key for key, _ in flatten(defaults))]
         problems = dict(reversed([_explain(e, values, prefix, known) for e in error.errors()]))
         raise UsageError("\n".join(reversed(problems.values()))) from None
+
+
+def _names(cls: type, prefix: str) -> Iterator[str]:
+    """Yield the names of a dataclass's settings, with those of its optional sections."""
+    for field in dataclasses.fields(cls):
+        yield prefix + field.name
+        for kind in get_args(field.type):
+            if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+                yield from _names(kind, f"{prefix}{field.name}.")
 
 
 def _explain(error: Any, values: Any, prefix: str, known: Sequence[str]) -> tuple[str, str]:

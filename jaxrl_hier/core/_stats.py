@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 
 class RunningStats(NamedTuple):
@@ -50,3 +51,31 @@ class RunningStats(NamedTuple):
         The deviation has a floor relative to the mean, so rounding in a constant entry stays small.
         """
         return jnp.clip((x - self.mean) / (self.std + 1e-5 * jnp.abs(self.mean) + 1e-8), -10, 10)
+
+
+class ReturnScale(NamedTuple):
+    """The deviation of a running discounted sum of rewards, by which PPO divides them."""
+
+    sums: jax.Array
+    """`[copies]`: each environment's latest R."""
+    stats: RunningStats
+
+    @classmethod
+    def init(cls, copies: int) -> Self:
+        return cls(jnp.zeros(copies), RunningStats(jnp.float32(1e-4), jnp.zeros(()), jnp.ones(())))
+
+    def update(
+        self, rewards: jax.Array, *, discount: float, restart: ArrayLike = False
+    ) -> "ReturnScale":
+        """Merge in R_t = γ R_(t-1) + r_t for `rewards [T, copies]`. A `restart` drops R_(t-1)."""
+
+        def step(sums: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            return (discount * jnp.where(row[1], 0, sums) + row[0],) * 2
+
+        rows = rewards, jnp.broadcast_to(restart, rewards.shape)
+        sums, history = jax.lax.scan(step, self.sums, rows)
+        return ReturnScale(sums, self.stats.update(history))
+
+    def normalize(self, rewards: jax.Array) -> jax.Array:
+        """Divide by the deviation, which has a floor so that constant sums blow nothing up."""
+        return rewards / jnp.maximum(self.stats.std, 1e-2 * jnp.abs(self.stats.mean) + 1e-12)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import UsageError
+from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import EnvSpec, PyTree, zeros
-from jaxrl_hier.core._trees import index, select
+from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 
 Options = Mapping[str, Any]
@@ -41,9 +41,13 @@ class Batch(Protocol):
         return None
 
 
-def _success(info: Mapping[str, Any] | None) -> Any:
+def _signals(info: Mapping[str, Any] | None, names: Sequence[str]) -> list[Any]:
+    """Return the success, and then the named entries."""
     info = info or {}
-    return info.get("is_success", info.get("success", np.nan))
+    for name in names:
+        require(name in info, f"env.signals names {name}, but a step's info has {list(info)}.")
+        require(np.size(info[name]) == 1, f"env.signals names {name}, which is not one number.")
+    return [info.get("is_success", info.get("success", np.nan)), *(info[name] for name in names)]
 
 
 def conform(example: PyTree, obs: PyTree, xp: Any = np) -> PyTree:
@@ -75,8 +79,15 @@ class JaxBatch(Batch):
     pure = True
     env: JaxEnv
 
-    def __init__(self, env: JaxEnv, copies: int, time_limit: int | None, repeat: int = 1) -> None:
-        self.spec = EnvSpec(env.observation_space, env.action_space, copies, repeat)
+    def __init__(
+        self,
+        env: JaxEnv,
+        copies: int,
+        time_limit: int | None,
+        repeat: int = 1,
+        signals: tuple[str, ...] = (),
+    ) -> None:
+        self.spec = EnvSpec(env.observation_space, env.action_space, copies, repeat, signals)
         self.env, self._time_limit = env, time_limit
         self._example = zeros(env.observation_space)
 
@@ -104,12 +115,14 @@ class JaxBatch(Batch):
         def step_one(state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
             state, outcome = self.env.step(state, action, key)
             obs, reward, terminated, truncated, info = Outcome(*outcome)
+            names = self.spec.signals
+            signals = zip(("success", *names), _signals(info, names), strict=True)
             return state, Outcome(
                 conform(self._example, obs, jnp),
                 jnp.float32(reward).reshape(()),
                 jnp.bool(terminated).reshape(()),
                 jnp.bool(truncated).reshape(()),
-                {"success": jnp.float32(_success(info))},
+                {name: jnp.float32(x).reshape(()) for name, x in signals},
             )
 
         keys = jax.random.split(key, self.spec.copies)
@@ -132,9 +145,13 @@ class HostBatch(Batch):
 
     pure = False
 
-    def __init__(self, envs: Sequence[gymnasium.Env], repeat: int = 1) -> None:
+    def __init__(
+        self, envs: Sequence[gymnasium.Env], repeat: int = 1, signals: tuple[str, ...] = ()
+    ) -> None:
         """The environments already `repeat` their actions."""
-        self.spec = EnvSpec(envs[0].observation_space, envs[0].action_space, len(envs), repeat)
+        self.spec = EnvSpec(
+            envs[0].observation_space, envs[0].action_space, len(envs), repeat, signals
+        )
         self.env = envs[0].unwrapped
         self._envs, self._example = envs, zeros(envs[0].observation_space)
 
@@ -144,26 +161,25 @@ class HostBatch(Batch):
         return options, stack(rows)
 
     def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:
-        rows = []
-        for i, env in enumerate(self._envs):
-            own_action = jax.tree.map(lambda x, i=i: x[i].copy(), action)
+        leaves, structure = jax.tree.flatten(action)
+        own_actions = map(structure.unflatten, zip(*map(np.array, leaves), strict=True))
+        observations, rows, names = [], [], self.spec.signals
+        for env, own_action in zip(self._envs, own_actions, strict=True):
             obs, reward, terminated, truncated, info = env.step(own_action)
-            rows.append(
-                (conform(self._example, obs), reward, terminated, truncated, _success(info))
-            )
-        observations, *columns = zip(*rows, strict=True)
-        rewards, terminations, truncations, successes = (
-            np.array([np.ravel(x)[0] for x in column], dtype)
-            for column, dtype in zip(columns, (np.float32, bool, bool, np.float32), strict=True)
-        )
-        signals = {"success": successes}
-        return state, Outcome(stack(observations), rewards, terminations, truncations, signals)
+            observations.append(conform(self._example, obs))
+            rows.append((reward, terminated, truncated, *_signals(info, names)))
+        reward, terminated, truncated, *values = _numbers(rows).T
+        signals = dict(zip(("success", *names), values, strict=True))
+        return state, Outcome(stack(observations), reward, terminated != 0, truncated != 0, signals)
 
     def restart(
         self, state: Options, obs: PyTree, done: jax.Array, key: jax.Array
     ) -> tuple[Options, PyTree]:
         if done.any():
-            obs = stack([self._reset(i, state) if d else index(obs, i) for i, d in enumerate(done)])
+            obs, fresh = jax.tree.map(np.array, obs), np.flatnonzero(done)
+            rows = stack([self._reset(i, state) for i in fresh.tolist()])
+            for old, new in zip(jax.tree.leaves(obs), jax.tree.leaves(rows), strict=True):
+                old[fresh] = new
         return state, obs
 
     def close(self) -> None:
@@ -173,6 +189,13 @@ class HostBatch(Batch):
     def _reset(self, i: int, options: Options, seed: int | None = None) -> PyTree:
         obs, _ = self._envs[i].reset(seed=seed, options=dict(options) or None)
         return conform(self._example, obs)
+
+
+def _numbers(rows: Sequence[Sequence[Any]]) -> np.ndarray:
+    """Return a float32 table. Environments give some numbers as arrays of one element."""
+    return np.array(
+        [[np.ravel(x)[0] if hasattr(x, "__len__") else x for x in row] for row in rows], np.float32
+    )
 
 
 def stack(rows: Sequence[PyTree]) -> PyTree:

@@ -9,13 +9,16 @@ from jaxrl_hier.networks._images import (
     restore_pixels,
 )
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
+from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
 
 __all__ = [
     "MLP",
+    "ActorCritic",
     "Conv",
     "Head",
     "ImageDecoder",
     "ImageEncoder",
+    "ObservationEncoder",
     "VectorEncoder",
     "point_prediction",
     "preprocess_pixels",

@@ -14,16 +14,18 @@ _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 class Conv(nn.Module):
-    """An unpadded convolution with a square kernel, on `[..., H, W, C]`.
+    """A convolution with a square kernel, on `[..., H, W, C]`.
 
-    A side n becomes ⌊(n - kernel) / stride⌋ + 1, or (n - 1) · stride + kernel if `transposed`.
-    Parameters and values are those of Flax's `Conv` and `ConvTranspose` with "VALID" padding.
+    A side n becomes ⌊(n - kernel) / stride⌋ + 1, or (n - 1) · stride + kernel if `transposed`. With
+    `same` it becomes ⌈n / stride⌉, or n · stride. Parameters and values are those of Flax's `Conv`
+    and `ConvTranspose`, with "VALID" or "SAME" padding.
     """
 
     features: int
     kernel: int
     stride: int = 1
     transposed: bool = False
+    same: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -33,7 +35,14 @@ class Conv(nn.Module):
         lowerings = (_spread, _native_transposed) if self.transposed else (_gather, _native)
         cpu, native = (functools.partial(f, stride=self.stride) for f in lowerings)
         images = x.reshape(-1, *x.shape[-3:])
+        sides, window, strides = x.shape[-3:-1], shape[:2], (self.stride,) * 2
+        if self.same and not self.transposed:
+            padding = jax.lax.padtype_to_pads(sides, window, strides, "SAME")
+            images = jnp.pad(images, [(0, 0), *padding, (0, 0)])
         y = jax.lax.platform_dependent(images, kernel, cpu=cpu, default=native) + bias
+        if self.same and self.transposed:
+            edge, (rows, columns) = (self.kernel - self.stride) // 2, sides
+            y = y[:, edge : edge + rows * self.stride, edge : edge + columns * self.stride]
         return y.reshape(x.shape[:-3] + y.shape[1:])
 
 

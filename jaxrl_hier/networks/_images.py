@@ -37,7 +37,7 @@ def require_side(height: int, width: int) -> None:
     )
 
 
-def _scaled(channels: int, width: float) -> int:
+def scaled(channels: int, width: float) -> int:
     return max(round(channels * width), 1)
 
 
@@ -55,7 +55,7 @@ class ImageEncoder(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         side = x.shape[-3]
         require_side(side, x.shape[-2])
-        *layers, last = (Conv(_scaled(c, self.width), k, s) for c, k, s in _ENCODERS[side])
+        *layers, last = (Conv(scaled(c, self.width), k, s) for c, k, s in _ENCODERS[side])
         for layer in layers:
             x = nn.elu(layer(x)) if side == 96 else nn.relu(layer(x))
         x = last(x) if side == 96 else nn.relu(last(x))
@@ -73,10 +73,10 @@ class ImageDecoder(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         require_side(self.side, self.side)
-        x = dense(_scaled(1024, self.width))(features)[..., None, None, :]
+        x = dense(scaled(1024, self.width))(features)[..., None, None, :]
         *layers, (_, kernel, stride) = _DECODERS[self.side]
         for c, k, s in layers:
-            x = nn.relu(Conv(_scaled(c, self.width), k, s, transposed=True)(x))
+            x = nn.relu(Conv(scaled(c, self.width), k, s, transposed=True)(x))
         return Conv(self.channels, kernel, stride, transposed=True)(x)
 
 

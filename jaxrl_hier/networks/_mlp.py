@@ -41,6 +41,20 @@ def dense(features: int, name: str | None = None) -> nn.Dense:
     return nn.Dense(features, kernel_init=nn.initializers.glorot_uniform(), name=name)
 
 
+def unit_dense(features: int, length: float = 1.0, name: str | None = None) -> nn.Dense:
+    """Return an affine layer whose units' weights each start as a random vector of that length."""
+
+    def init(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+        draws = jax.random.normal(key, shape, dtype)
+        return length * draws / jnp.linalg.norm(draws, axis=0)
+
+    return nn.Dense(features, kernel_init=init, name=name)
+
+
+def leaky_relu(x: jax.Array) -> jax.Array:
+    return nn.leaky_relu(x, 0.2)
+
+
 def stack(x: jax.Array, hidden: Sequence[int], activation: Activation) -> jax.Array:
     """Inside a compact module, apply `dense` layers of these widths, each with the activation."""
     for width in hidden:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import PyTree
-from jaxrl_hier.core._trees import batched_zeros, zero_where
+from jaxrl_hier.core._trees import batched_zeros, select, zero_where
 from jaxrl_hier.replay._ring import Ring
 
 
@@ -19,6 +19,11 @@ class Segment(NamedTuple):
     """`[T]`, true for valid steps."""
     ending: PyTree
     """What only the last step supplies, such as the observation after it."""
+
+    def following(self, values: PyTree, final: PyTree) -> PyTree:
+        """Move `values [T, ...]` one step earlier, with `final [...]` after the last valid step."""
+        followed = jnp.roll(self.mask, -1, 0).at[-1].set(False)
+        return select(~followed, final, jax.tree.map(lambda x: jnp.roll(x, -1, 0), values))
 
 
 class SegmentRing(NamedTuple):

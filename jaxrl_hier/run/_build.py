@@ -14,6 +14,7 @@ from jaxrl_hier.core._references import import_source, is_reference, resolve
 from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.envs import JaxEnv, Pixels, ToGymnasium
+from jaxrl_hier.envs._atari import is_atari, make_atari
 from jaxrl_hier.envs._batch import Batch, HostBatch, JaxBatch
 from jaxrl_hier.envs._dm_control import dm_control_camera, is_dm_control, register_dm_control
 from jaxrl_hier.envs._wrappers import ActionRepeat
@@ -91,9 +92,9 @@ def make_batch(
     env = make_env(config, fallback_limit)
     (*outer, inner), repeat = _layers(env), int(config.action_repeat)
     if isinstance(inner, ToGymnasium) and all(type(w) in _NEUTRAL_WRAPPERS for w in outer):
-        return JaxBatch(inner.jax_env, copies, time_limit(env), repeat)
+        return JaxBatch(inner.jax_env, copies, time_limit(env), repeat, config.signals)
     others = [make_env(config, fallback_limit) for _ in range((host_copies or copies) - 1)]
-    return HostBatch([env, *others], repeat)
+    return HostBatch([env, *others], repeat, config.signals)
 
 
 def make_camera(config: RunConfig) -> gymnasium.Env:
@@ -132,6 +133,8 @@ def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
         register_dm_control()
     if is_reference(config.id) and (hasattr(module, name) or name not in gymnasium.registry):
         return resolve(config.id)(**kwargs)
+    if is_atari(name):
+        return make_atari(name, kwargs)
     require(not os.path.isfile(name), f"Name the class or factory in the file: {name}:NAME.")
     return gymnasium.make(name, disable_env_checker=True, **kwargs)
 

@@ -33,6 +33,8 @@ class EnvConfig:
     pixels: int | Literal["auto"] | None = None
     """Resize the observation's images to this side, or if it has none, observe rendered frames.
     auto: keep images as they are, else render at 64."""
+    signals: tuple[str, ...] = ()
+    """Numbers in each step's `info` to pass on to the agent. PlaNet learns a head for each."""
 
     def __post_init__(self) -> None:
         if self.action_repeat == "auto":

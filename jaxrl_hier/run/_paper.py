@@ -1,4 +1,5 @@
-"""The published settings of HIRO (arXiv:1805.08296, 1810.01257) and PlaNet (1811.04551)."""
+"""Published settings: HIRO (arXiv:1805.08296, 1810.01257), PlaNet (1811.04551), and curiosity
+(1808.04355)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -119,4 +120,42 @@ PLANET = {
     "env": {"id": "dm_control/cartpole-swingup-v0", "action_repeat": "auto", "pixels": "auto"},
     "steps": 1_000_000,
     "eval": {"every": 10_000, "episodes": 1},
+}
+
+_LEARNING = {"lr": 1e-4, "epochs": 3, "batch_size": 2048, "max_gradient_norm": None, "width": 1.0}
+CURIOSITY = {
+    "agent.id": "jaxrl_hier.agents:PPO",
+    "agent": {
+        **_LEARNING,
+        "rollout_steps": 128,
+        "warmup_steps": 10_000,
+        "freeze_moments": True,
+        "discount": 0.99,
+        "lam": 0.95,
+        "clip": 0.1,
+        "entropy_weight": 0.001,
+        "adam_epsilon": 1e-8,
+        "embedding": 512,
+        "hidden": [512, 512],
+        "activation": "relu",
+        "shared": True,
+        "output_length": 1.0,
+        "task_weight": 0.0,
+        "clip_rewards": True,
+        "mix_rewards": True,
+        "episodic": False,
+    },
+    "agent.curiosity": {
+        **_LEARNING,
+        "weight": 1.0,
+        "features": "random",
+        "size": 512,
+        "hidden": 512,
+        "blocks": 4,
+        "moment_steps": 10_000,
+    },
+    "env": {"id": "BreakoutNoFrameskip-v4", "copies": 128},
+    "steps": 100_000_000,
+    "log_every": 16_384,
+    "eval": {"every": 0, "episodes": 1},
 }

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxrl_hier.run._paper import PLANET, POSE_RANGE, paper_settings
+from jaxrl_hier.run._paper import CURIOSITY, PLANET, POSE_RANGE, paper_settings
 
 
 class Preset(NamedTuple):
@@ -20,6 +20,13 @@ _PLANET = {
     "log_every": 200,
     "eval.every": 0,
     "eval.episodes": 5,
+}
+
+_PPO = {
+    "agent.id": "jaxrl_hier.agents:PPO",
+    "env.copies": 16,
+    "log_every": 5_000,
+    "eval.every": 50_000,
 }
 
 PRESETS = {
@@ -163,6 +170,23 @@ PRESETS = {
     ),
     "planet-paper": Preset(
         "PlaNet as published, which wants a GPU (DeepMind Control's cartpole swingup)", PLANET
+    ),
+    "ppo": Preset(
+        "PPO for any action space, on vectors or images (CartPole-v1)",
+        _PPO | {"env.id": "CartPole-v1", "steps": 100_000},
+    ),
+    "ppo-curiosity": Preset(
+        "PPO with a curiosity bonus, for sparse rewards (an open 12 by 12 FrozenLake)",
+        _PPO
+        | {
+            "agent.curiosity.weight": 1.0,
+            "agent.warmup_steps": 1_000,
+            "env.id": "jaxrl_hier/OpenLake-v0",
+            "steps": 1_000_000,
+        },
+    ),
+    "ppo-curiosity-paper": Preset(
+        "Curiosity with no task reward, as published, which wants a GPU (Breakout)", CURIOSITY
     ),
 }
 

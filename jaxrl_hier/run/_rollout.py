@@ -51,7 +51,8 @@ class Roller:
             copies,
         )
         (action, _, extras), _ = self._decide_all(policy, obs, memory, flag, key)
-        step = Step(obs, action, number, obs, flag, flag, flag, {"success": number}, extras)
+        info = dict.fromkeys(("success", *self._batch.spec.signals), number)
+        step = Step(obs, action, number, obs, flag, flag, flag, info, extras)
         return batched_zeros(step, self._length)
 
     def _bridge(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:

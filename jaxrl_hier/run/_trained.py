@@ -36,6 +36,7 @@ class Policy:
         self, agent: Agent, params: PyTree, spec: EnvSpec, *, greedy: bool = True, seed: int = 0
     ) -> None:
         self.agent, self.params, self._repeat = agent, params, spec.action_repeat
+        self._signals = spec.signals
         self._example, self._key = zeros(spec.observation_space), jax.random.PRNGKey(seed)
         self._decide = jax.jit(functools.partial(self._decide_purely, greedy=greedy))
         self.reset()
@@ -62,7 +63,7 @@ class Policy:
         self._memory = decision.memory
         if hasattr(self.agent, "observe"):
             no: Any = np.False_
-            info: Any = {"success": np.float32("nan")}
+            info: Any = dict.fromkeys(("success", *self._signals), np.float32("nan"))
             first = np.bool_(step is None)
             self._last = Step(obs, decision.action, no, obs, no, no, first, info, decision.extras)  # type: ignore[assignment,arg-type]
         return action
@@ -112,7 +113,9 @@ def _open(run: str | os.PathLike[str]) -> tuple[RunConfig, EnvSpec, Agent, Resto
     assert config is not None
     with make_env(config.env) as env:
         repeat = int(config.env.action_repeat)
-        spec = EnvSpec(env.observation_space, env.action_space, config.env.copies, repeat)
+        spec = EnvSpec(
+            env.observation_space, env.action_space, config.env.copies, repeat, config.env.signals
+        )
     agent = make_agent(config, spec)
     folder.warn_of_changed_code(config)
     shapes = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.PRNGKey(0))

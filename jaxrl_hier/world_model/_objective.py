@@ -1,6 +1,5 @@
 """What an objective is given, what it provides, and how objectives add up."""
 
-import zlib
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._keys import key_for
 from jaxrl_hier.world_model._latent import Latent, LatentStep
 
 
@@ -66,11 +66,6 @@ def masked_mean(x: jax.Array, mask: jax.Array) -> jax.Array:
     """Return the mean of `x` where the mask, of the same shape, is true. With none, it is 0."""
     require(x.shape == mask.shape, f"Values of shape {x.shape} do not fit a mask of {mask.shape}.")
     return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
-
-
-def key_for(key: jax.Array, name: str) -> jax.Array:
-    """Return a name's own key, so that adding a term leaves the others' draws alone."""
-    return jax.random.fold_in(key, zlib.crc32(name.encode()))
 
 
 def total_loss(

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from probes import box
 
-from jaxrl_hier.agents import HIRO, HIROConfig, LevelConfig, RepresentationConfig
+from jaxrl_hier.agents import HIRO, BonusConfig, HIROConfig, LevelConfig, RepresentationConfig
 from jaxrl_hier.core import EnvSpec, Step, zeros
 from jaxrl_hier.core._trees import batched_zeros
 
@@ -29,6 +29,7 @@ def halved(position, goal, next_position):
 OF_HIRO = {
     "bootstrap_goal": "new",
     "candidates": 12,
+    "curiosity": BonusConfig(),
     "failure_penalty": 0.7,
     "goal_scale": (1, 2, 3),
     "goal_space": (0, 2, 4),

@@ -1,0 +1,126 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import chex
+import distrax
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl_hier._errors import require_non_negative, require_positive
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._batches import adam, fit_epochs
+
+PPOModel: TypeAlias = Callable[[PyTree, PyTree], tuple[distrax.Distribution, jax.Array]]
+"""`(params, obs [B, ...]) -> (policy, values)`. Values are `[B]`, or `[B, K]` for K streams."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOConfig:
+    """Settings of the loss and the optimiser."""
+
+    clip: float = 0.2
+    """How far from 1 a probability ratio may usefully go."""
+    value_weight: float = 0.5
+    """Weight of the values' squared error."""
+    entropy_weight: float = 0.003
+    """Weight of the policy's entropy."""
+    normalize_advantages: bool = True
+    """Standardise advantages, once over the whole rollout."""
+    epochs: int = 8
+    """Passes over each rollout."""
+    batch_size: int = 256
+    """Steps in each gradient step, adjusted to split the rollout evenly."""
+    chunk_size: int = 256
+    """Steps that pass through a network at once. It bounds memory, and changes only rounding."""
+    lr: float = 1e-3
+    """Adam's step size."""
+    adam_epsilon: float = 1e-5
+    """Added to Adam's denominator."""
+    max_gradient_norm: float | None = 0.5
+    """Gradients are scaled down to this norm."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "clip", "epochs", "batch_size", "chunk_size", "lr", "adam_epsilon")
+        require_positive(self, "max_gradient_norm")
+        require_non_negative(self, "value_weight", "entropy_weight")
+
+
+class PPOBatch(NamedTuple):
+    """Steps, `[B, ...]`."""
+
+    obs: PyTree
+    action: PyTree
+    """As it was drawn, before any clip."""
+    log_prob: jax.Array
+    """Under the policy that drew it."""
+    advantage: jax.Array
+    target: jax.Array
+    """For the values, and in their shape."""
+
+
+class PPOState(NamedTuple):
+    params: PyTree
+    optimizer: optax.OptState
+
+
+def ppo_init(params: PyTree, config: PPOConfig) -> PPOState:
+    """Start from the parameters of a `PPOModel`."""
+    return PPOState(params, _optimizer(config).init(params))
+
+
+def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, *, clip: float) -> jax.Array:
+    """Return -mean min(w A, clip(w, 1 ± clip) A), where w = exp(log_ratio). Both are `[B]`."""
+    chex.assert_equal_shape([log_ratio, advantage])
+    ratio = jnp.exp(jnp.minimum(log_ratio, 20))  # an infinity would make the gradient NaN
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
+
+
+def ppo_loss(
+    params: PyTree, batch: PPOBatch, model: PPOModel, config: PPOConfig
+) -> tuple[jax.Array, Metrics]:
+    """Return the surrogate + value_weight · mean Σ_K (V - target)² - entropy_weight · mean H."""
+    policy, values = model(params, batch.obs)
+    chex.assert_equal_shape([values, batch.target])
+    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    policy_loss = clipped_surrogate(log_ratio, batch.advantage, clip=config.clip)
+    value_loss, entropy = (
+        ((values - batch.target) ** 2).sum() / len(values),
+        policy.entropy().mean(),
+    )
+    excess = jnp.expm1(jnp.minimum(log_ratio, 20))
+    return policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "kl": (excess - log_ratio).mean(),
+        "clipped": (jnp.abs(excess) > config.clip).mean(),
+    }
+
+
+def ppo_update(
+    state: PPOState, rollout: PPOBatch, key: jax.Array, model: PPOModel, config: PPOConfig
+) -> tuple[PPOState, Metrics]:
+    """Take `epochs` passes over a rollout `[N, ...]`. The metrics are means over all steps."""
+    if config.normalize_advantages:
+        raw = rollout.advantage
+        rollout = rollout._replace(advantage=(raw - raw.mean()) / (raw.std() + 1e-7))
+    params, optimizer, metrics = fit_epochs(
+        lambda params, _, batch: ppo_loss(params, batch, model, config),
+        state.params,
+        _optimizer(config),
+        state.optimizer,
+        key,
+        rollout,
+        epochs=config.epochs,
+        batch_size=config.batch_size,
+        chunk_size=config.chunk_size,
+    )
+    return PPOState(params, optimizer), metrics
+
+
+def _optimizer(config: PPOConfig) -> optax.GradientTransformation:
+    return adam(config.lr, config.adam_epsilon, config.max_gradient_norm)

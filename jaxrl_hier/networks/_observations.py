@@ -1,0 +1,85 @@
+"""Networks on a normalised observation: a dict of images `[..., H, W, C]` and a "vector"."""
+
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier.networks._conv import Conv
+from jaxrl_hier.networks._images import scaled
+from jaxrl_hier.networks._mlp import Activation, leaky_relu, unit_dense
+
+# (channels, kernel, stride). The Atari layers need a side of 36, and the small ones of 16.
+_ATARI = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+_SMALL = [(32, 4, 2), (64, 3, 2), (64, 3, 1)]
+
+
+class ObservationEncoder(nn.Module):
+    """Maps an observation to `[..., features]`, with leaky ReLUs of slope 0.2 and a linear end.
+
+    An image of any size passes three convolutions, whose channels `width` multiplies. The vector
+    passes the `hidden` layers.
+    """
+
+    features: int
+    hidden: tuple[int, ...] = (64,)
+    width: float = 1.0
+
+    @nn.compact
+    def __call__(self, parts: Mapping[str, jax.Array]) -> jax.Array:
+        codes = [
+            self._vector(x) if name == "vector" else self._image(x)
+            for name, x in sorted(parts.items())
+        ]
+        return unit_dense(self.features)(jnp.concatenate(codes, -1))
+
+    def _vector(self, x: jax.Array) -> jax.Array:
+        for width in self.hidden:
+            x = leaky_relu(unit_dense(width)(x))
+        return x
+
+    def _image(self, x: jax.Array) -> jax.Array:
+        for channels, kernel, stride in _ATARI if min(x.shape[-3:-1]) >= 36 else _SMALL:
+            x = leaky_relu(Conv(scaled(channels, self.width), kernel, stride)(x))
+        return x.reshape(*x.shape[:-3], -1)
+
+
+class ActorCritic(nn.Module):
+    """Maps an observation to a policy's parameters `[..., outputs]` and values `[..., values]`.
+
+    Attributes:
+        outputs: the `param_size` of a `DistributionSpec`.
+        values: one for each stream of rewards.
+        hidden: widths of the layers on the vector and the images' embedding.
+        activation: of those layers.
+        shared: the actor and the critic use the same ones. They always share the embedding.
+        embedding: features of the images' `ObservationEncoder`.
+        width: multiplies its channels.
+        output_length: of each policy output's first weights. A small one starts near uniform.
+    """
+
+    outputs: int
+    values: int = 1
+    hidden: tuple[int, ...] = (64, 64)
+    activation: Activation = "tanh"
+    shared: bool = False
+    embedding: int = 512
+    width: float = 1.0
+    output_length: float = 0.01
+
+    @nn.compact
+    def __call__(self, parts: Mapping[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        inputs = [parts["vector"]] if "vector" in parts else []
+        if images := {name: x for name, x in parts.items() if name != "vector"}:
+            inputs.append(ObservationEncoder(self.embedding, width=self.width)(images))
+
+        def tower() -> jax.Array:
+            x = jnp.concatenate(inputs, -1)
+            for width in self.hidden:
+                x = getattr(nn, self.activation)(unit_dense(width)(x))
+            return x
+
+        x = tower()
+        policy = unit_dense(self.outputs, self.output_length, "policy")(x)
+        return policy, unit_dense(self.values, name="value")(x if self.shared else tower())
