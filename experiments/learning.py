@@ -18,6 +18,7 @@ MAZE = "--env jaxrl_hier/PointMaze-v0 --env.copies 10 --steps 500000 --eval.ever
 NOISY = "--env experiments/noisy_maze.py:NoisyMaze"
 UMAZE = "--env gymnasium_robotics:PointMaze_UMazeDense-v3"
 SWINGUP = "--env dm_control/cartpole-swingup-v0"
+DISTRACTOR = "--env.kwargs.distractor true"
 WHOLE_OBSERVATION = "--agent.goal_space null --agent.subgoal_range null"
 
 # name: (arguments of `train`, seeds)
@@ -40,12 +41,23 @@ EXPERIMENTS = {
     "planet-cheetah": ("planet --env dm_control/cheetah-run-v0 --steps 100000", 3),
     "planet-pixel-pendulum": ("planet-pixels", 3),
     "planet-pixel-swingup": (f"planet-pixels {SWINGUP} --steps 100000", 1),
+    "planet-ranking": ("planet-ranking", 3),
+    "planet-ensemble": ("planet-ensemble", 3),
+    "planet-cpc": ("planet-cpc", 3),
+    "planet-cpc-distractor": (f"planet-cpc {DISTRACTOR}", 1),
+    "planet-pixels-distractor": (f"planet-pixels {DISTRACTOR}", 1),
+    "planet-driving": ("planet-driving", 3),
+    "cem-simulator": (f"cem-simulator {SWINGUP} --eval.episodes 0", 1),
 }
-FIRST_SEED = 21
-EPISODES = 100
-PLANNED_EPISODES = {"planet-pendulum": 30, "planet-pixel-pendulum": 30}
-"""Planning is slow, so PlaNet plays 10 episodes, or more where returns follow a random start."""
+FIRST_SEED, FIRST_PLANET_SEED = 21, 31
 COMMAND = [sys.executable, "-m", "jaxrl_hier"]
+
+
+def episode_count(arguments: str) -> int:
+    """Planners are slow, so they play few episodes, and fewest where those are long and alike."""
+    if "planet" not in arguments:
+        return 3 if "cem-simulator" in arguments else 100
+    return 10 if "dm_control" in arguments or "CartPole" in arguments else 30
 
 
 def measure(arguments: str, seed: int, run: Path, episodes: int) -> dict:
@@ -89,9 +101,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", help="run only these, and keep the rest")
     options = parser.parse_args()
     arguments, seeds = EXPERIMENTS[options.name]
-    episodes = PLANNED_EPISODES.get(options.name, 10) if "planet" in arguments else EPISODES
+    episodes = episode_count(arguments)
     file = Path(__file__).parent / f"results/{options.name}.jsonl"
-    for seed in options.seeds or range(FIRST_SEED, FIRST_SEED + seeds):
+    first = FIRST_PLANET_SEED if "planet" in arguments else FIRST_SEED
+    for seed in options.seeds or range(first, first + seeds):
         result = measure(arguments, seed, options.runs / options.name / str(seed), episodes)
         print(json.dumps(result), flush=True)
         stored = map(json.loads, file.read_text().splitlines() if file.exists() else [])

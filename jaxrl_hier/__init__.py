@@ -11,10 +11,19 @@ import gymnasium
 from jaxrl_hier._errors import NonFiniteError, UsageError
 
 if TYPE_CHECKING:
-    from jaxrl_hier.run import Policy, evaluate, load_policy, presets, train
+    from jaxrl_hier.run import Policy, audit, evaluate, load_policy, presets, train
 
 __version__ = "0.1.0"
-__all__ = ["NonFiniteError", "Policy", "UsageError", "evaluate", "load_policy", "presets", "train"]
+__all__ = [
+    "NonFiniteError",
+    "Policy",
+    "UsageError",
+    "audit",
+    "evaluate",
+    "load_policy",
+    "presets",
+    "train",
+]
 
 gymnasium.register(
     "jaxrl_hier/PointMaze-v0",
@@ -25,6 +34,11 @@ gymnasium.register(
     "jaxrl_hier/PixelPendulum-v0",
     entry_point="jaxrl_hier.envs._pixel_pendulum:PixelPendulumEnv",
     max_episode_steps=200,
+)
+gymnasium.register(
+    "jaxrl_hier/Intersection-v0",
+    entry_point="jaxrl_hier.envs._intersection:IntersectionEnv",
+    max_episode_steps=60,
 )
 gymnasium.register(
     "jaxrl_hier/OpenLake-v0",

@@ -5,11 +5,12 @@ from jaxrl_hier.agents._hiro import HIRO
 from jaxrl_hier.agents._hiro_config import HIROConfig
 from jaxrl_hier.agents._level import LevelConfig
 from jaxrl_hier.agents._planet import PlaNet
-from jaxrl_hier.agents._planet_config import HeadConfig, ModelConfig, PlaNetConfig
+from jaxrl_hier.agents._planet_config import AugmentConfig, HeadConfig, ModelConfig, PlaNetConfig
 from jaxrl_hier.agents._planner import PlannerConfig
 from jaxrl_hier.agents._ppo import PPO
 from jaxrl_hier.agents._ppo_config import PPOAgentConfig
 from jaxrl_hier.agents._representation import RepresentationConfig
+from jaxrl_hier.agents._simulator_planner import SimulatorPlanner, SimulatorPlannerConfig
 from jaxrl_hier.agents._td3 import TD3, TD3AgentConfig
 from jaxrl_hier.agents._uvf import UVF, UVFConfig
 
@@ -18,6 +19,7 @@ __all__ = [
     "PPO",
     "TD3",
     "UVF",
+    "AugmentConfig",
     "BonusConfig",
     "HIROConfig",
     "HeadConfig",
@@ -28,6 +30,8 @@ __all__ = [
     "PlaNetConfig",
     "PlannerConfig",
     "RepresentationConfig",
+    "SimulatorPlanner",
+    "SimulatorPlannerConfig",
     "TD3AgentConfig",
     "UVFConfig",
 ]

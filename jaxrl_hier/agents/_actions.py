@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 
+from jaxrl_hier._errors import require
 from jaxrl_hier.core import Bounds, encode
 from jaxrl_hier.core._spaces import inner_limits
 from jaxrl_hier.distributions import Simplex
@@ -29,8 +30,8 @@ class BoxActions:
         """Keywords for `cem`."""
 
     def shaped(self, action: jax.Array) -> jax.Array:
-        """Give `[size]`, in the box's units, its shape. The clip removes rounding past a bound."""
-        return jnp.clip(action.reshape(self._shape), *self._limits)
+        """Shape `[..., size]`, in the box's units. The clip removes rounding past a bound."""
+        return jnp.clip(action.reshape(action.shape[:-1] + self._shape), *self._limits)
 
     def to_env(self, action: jax.Array) -> jax.Array:
         return self.shaped(self.bounds.from_unit(action))
@@ -56,7 +57,7 @@ class DiscreteActions:
         self.domain: dict[str, Any] = {"num_actions": self.size}
 
     def to_env(self, action: jax.Array) -> jax.Array:
-        return action.argmax() + int(self._space.start)
+        return action.argmax(-1) + int(self._space.start)
 
     def to_model(self, action: jax.Array) -> jax.Array:
         return encode(self._space, action)
@@ -68,3 +69,14 @@ class DiscreteActions:
         """With that probability, choose at random."""
         coin_key, choice_key = jax.random.split(key)
         return jnp.where(jax.random.bernoulli(coin_key, noise), self.random(choice_key), action)
+
+
+def plannable_actions(space: Space) -> BoxActions | DiscreteActions:
+    if isinstance(space, spaces.Discrete):
+        return DiscreteActions(space)
+    require(
+        is_finite_box(space),
+        f"Planning needs Discrete actions or a finite Box, but the environment has {space}. "
+        "Choose another environment, or wrap this one.",
+    )
+    return BoxActions(space)

@@ -1,32 +1,18 @@
 """Settings of PlaNet. The defaults are those of the `planet` preset."""
 
 import dataclasses
-import math
 from typing import Any
 
-from jaxrl_hier import world_model
-from jaxrl_hier._errors import (
-    require,
-    require_fraction,
-    require_non_negative,
-    require_positive,
-    suggestion,
-)
+from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.agents._planner import PlannerConfig
-from jaxrl_hier.core import Reference, resolve
-from jaxrl_hier.core._settings import Settings, build, merge
+from jaxrl_hier.agents._terms import OBJECTIVES, PLAN_OBJECTIVES, active
+from jaxrl_hier.core import Reference
 from jaxrl_hier.networks._head import WITH_DEVIATION, Output
 from jaxrl_hier.networks._mlp import Activation
+from jaxrl_hier.world_model._augmentation import AugmentKind
 from jaxrl_hier.world_model._rssm import DynamicsKind
 
-OBJECTIVES: dict[str, type] = {
-    "divergence": world_model.Divergence,
-    "global_prior": world_model.GlobalPrior,
-    "overshooting": world_model.Overshooting,
-    "l2": world_model.L2,
-}
-_DIVERGENCE = {"divergence": {"free_nats": 1.0}}
-_BOUNDED = ("truncated_normal", "tanh_normal", "bernoulli")
+BOUNDED = ("truncated_normal", "tanh_normal", "bernoulli")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +22,8 @@ class ModelConfig:
     dynamics: DynamicsKind = "rssm"
     """The RSSM, or its ablation with no belief, or the one with no noise. The last is trained by
     matching means, in place of the divergence."""
+    members: int = 1
+    """Dynamics in a bootstrap ensemble. They share the encoder and the heads."""
     stochastic: int = 16
     """Size of the stochastic state."""
     belief: int = 64
@@ -59,7 +47,7 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         require_positive(self, "stochastic", "belief", "hidden", "min_std", "embedding")
-        require_positive(self, "vector_hidden", "width", "frame_channels")
+        require_positive(self, "vector_hidden", "width", "frame_channels", "members")
         require(1 <= self.bits <= 8, f"bits must be from 1 to 8, got {self.bits}")
 
 
@@ -94,6 +82,24 @@ class HeadConfig:
         )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AugmentConfig:
+    """The augmentation of frames."""
+
+    kind: AugmentKind = "shift"
+    """Paste the middle on black, or cut a window from the mirrored frame."""
+    pad: int = 3
+    """The furthest move, in pixels."""
+    per_frame: bool = True
+    """Draw an offset for each frame and tell the decoder of it. Otherwise one for each chunk."""
+    views: int = 1
+    """With 2, a batch is half as many chunks, each augmented twice."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "pad")
+        require(self.views in (1, 2), f"views must be 1 or 2, got {self.views}")
+
+
 HEADS = {
     "image": HeadConfig(),
     "vector": HeadConfig(scale=100.0),
@@ -115,7 +121,7 @@ class PlaNetConfig:
     """Gradient steps for each decision."""
     count_repeats: bool = False
     """Let the three settings above count simulator steps rather than decisions."""
-    noise: float = 0.3
+    noise: float = 0.15
     """Deviation of the exploration noise, in half-widths of the action box."""
     epsilon: float = 0.2
     """For discrete actions, the probability of exploring with a random one."""
@@ -134,18 +140,28 @@ class PlaNetConfig:
     normalize: bool = True
     """Standardise vector observations."""
     normalize_rewards: bool = True
-    """Standardise the reward head's targets."""
+    """Standardise the targets of the reward head, and of the signals' heads."""
+    parts: tuple[str, ...] | None = None
+    """The entries of a Dict observation that the model sees. None: all."""
+    sample_states: bool = False
+    """Draw the latent states while acting and planning. Otherwise follow their means."""
     model: ModelConfig = ModelConfig()
     planner: PlannerConfig = PlannerConfig()
     heads: dict[str, HeadConfig] = dataclasses.field(default_factory=HEADS.copy)
-    """What the latent state predicts, by name. A new name, with a target, adds a head. The value
-    scores the state in which a plan ends, unless its scale is 0."""
+    """What the latent state predicts, by name. A new name adds a head, with a target or for one of
+    env.signals. The value scores the state in which a plan ends, unless its scale is 0."""
     gradient_heads: tuple[str, ...] = tuple(HEADS)
     """The heads that train the encoder and the dynamics. Any other trains only itself."""
-    objectives: dict[str, dict[str, Any]] = dataclasses.field(default_factory=_DIVERGENCE.copy)
+    objectives: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """The other terms of the loss, by name, each with a `scale` (1 if left out) and its settings.
-    Built in: divergence (free_nats), overshooting (distance, free_nats, stop_gradient),
-    global_prior and l2. Any other name needs an `id`, which is a class as file.py:name."""
+    Built in: divergence, global_prior, overshooting, latent_prior, embedding_l2, cpc, inverse, l2
+    and ranking. Any other name needs an `id`, which is a class as file.py:name."""
+    plan_objectives: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """The terms of a plan's score, in the same way. A `greedy_scale` replaces the scale when
+    evaluating. Built in: return, disagreement, command and driving."""
+    augment: AugmentConfig | None = None
+    """Jitter the training frames. Giving any of its settings turns it on: kind (translate or
+    shift), pad, per_frame and views."""
 
     def __post_init__(self) -> None:
         require_non_negative(self, "warmup_steps", "noise")
@@ -153,35 +169,24 @@ class PlaNetConfig:
         require_fraction(self, "epsilon")
         require_positive(self, "adam_epsilon", "max_gradient_norm")
         require(self.chunk_length >= 2, f"chunk_length must be 2 or more, got {self.chunk_length}")
-        given = merge(_DIVERGENCE, self.objectives)
-        object.__setattr__(self, "objectives", {x: _completed(x, own) for x, own in given.items()})
+        require(self.batch_size % self.views == 0, "two augment.views need an even batch_size")
+        object.__setattr__(self, "objectives", OBJECTIVES.completed(self.objectives))
+        object.__setattr__(self, "plan_objectives", PLAN_OBJECTIVES.completed(self.plan_objectives))
         object.__setattr__(self, "heads", HEADS | self.heads)
         self._check_heads()
+        self._check_objectives()
 
-        active = {name for name, own in self.objectives.items() if own["scale"]}
-        divergences = {"global_prior", "overshooting"}
-        require(
-            self.model.dynamics != "deterministic" or not active & divergences,
-            f"deterministic dynamics have no KL for {' or '.join(sorted(active & divergences))}",
-        )
-        require(
-            self.heads["reward"].scale or active - divergences - {"divergence"},
-            "nothing trains the reward head. Raise heads.reward.scale, or add objectives.l2",
-        )
+    @property
+    def views(self) -> int:
+        return self.augment.views if self.augment else 1
 
     def _check_heads(self) -> None:
         for name, head in self.heads.items():
-            require(
-                name in HEADS or head.target,
-                f"there is no head {name}.{suggestion(name, HEADS)} A new one needs a target",
-            )
             require(name not in HEADS or not head.target, f"heads.{name} has its own target")
             require(name not in self.objectives, f"{name} names both a head and an objective")
-        for name in self.gradient_heads:
-            require(name in self.heads, f"gradient_heads names {name}, but there is no such head")
         for name, setting in (("vector", "normalize"), ("reward", "normalize_rewards")):
             require(
-                self.heads[name].output not in _BOUNDED or not getattr(self, setting),
+                self.heads[name].output not in BOUNDED or not getattr(self, setting),
                 f"heads.{name} has a bounded output, so set {setting} to false",
             )
         require(
@@ -189,39 +194,35 @@ class PlaNetConfig:
             "a value needs a planner.discount below 1. Lower that, or set heads.value.scale to 0",
         )
 
+    def _check_objectives(self) -> None:
+        losses = set(active(self.objectives))
+        collecting, greedy = (active(self.plan_objectives, greedy=x) for x in (False, True))
+        require(collecting and greedy, "some of plan_objectives needs a scale, and a greedy_scale")
+        scores = {*collecting, *greedy}
 
-def make_objective(name: str, settings: Settings) -> Any:
-    """Build an objective from its entry in `PlaNetConfig.objectives`."""
-    require(
-        ("id" in settings) != (name in OBJECTIVES),
-        f"objectives.{name} is built in. Set its scale to 0, and give yours another name"
-        if name in OBJECTIVES
-        else f"there is no objective {name}.{suggestion(name, OBJECTIVES)} Yours needs an id",
-    )
-    cls = OBJECTIVES.get(name) or resolve(settings["id"])
-    require(hasattr(cls, "loss"), f"objectives.{name}.id must name a class with a loss method")
-    require(
-        not {"id", "scale"} & set(_fields(cls)),
-        f"objectives.{name} cannot have a field named id or scale. Its loss is scaled for it",
-    )
-    own = {key: value for key, value in settings.items() if key not in ("id", "scale")}
-    if dataclasses.is_dataclass(cls):
-        return build(cls, own, f"agent.objectives.{name}.")  # type: ignore[arg-type]
-    require(not own, f"objectives.{name} is no dataclass, so it has no setting {', '.join(own)}")
-    return cls()
-
-
-def _fields(cls: Any) -> list[str]:
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return [field.name for field in fields if field.init]
-
-
-def _completed(name: str, settings: Settings) -> Settings:
-    """Check an objective's settings, and fill in their defaults so that a run stores them."""
-    objective, scale = make_objective(name, settings), settings.get("scale", 1.0)
-    require(
-        isinstance(scale, int | float) and 0 <= scale < math.inf,
-        f"objectives.{name}.scale must be a number, 0 or more, got {scale!r}",
-    )
-    own = {field: getattr(objective, field) for field in _fields(objective)}
-    return settings | own | {"scale": float(scale)}
+        need_kl = losses & {"global_prior", "overshooting"}
+        if "latent_prior" in losses and not self.objectives["latent_prior"]["marginal"]:
+            need_kl.add("latent_prior")
+        require(
+            self.model.dynamics != "deterministic" or not need_kl,
+            f"deterministic dynamics have no KL for {' or '.join(sorted(need_kl))}",
+        )
+        require(
+            "disagreement" not in scores or self.model.members > 1,
+            "plan_objectives.disagreement needs model.members of 2 or more",
+        )
+        require(
+            "ranking" not in losses
+            or self.objectives["ranking"]["pairs"] != "two_view"
+            or self.views == 2,
+            "ranking's two_view pairs need augment.views of 2",
+        )
+        if self.heads["reward"].scale or "l2" in losses or losses - set(OBJECTIVES.built_in):
+            return
+        require(
+            "ranking" in losses,
+            "nothing trains the reward head. Raise heads.reward.scale, or add objectives.l2",
+        )
+        uncalibrated = "ranking alone leaves rewards uncalibrated, so raise heads.reward.scale or"
+        require(not self.heads["continues"].scale, f"{uncalibrated} set heads.continues.scale to 0")
+        require(not scores & {"command", "driving"}, f"{uncalibrated} drop the driving objective")

@@ -9,26 +9,29 @@ from jaxrl_hier._errors import require_fraction, require_non_negative, require_p
 from jaxrl_hier.planning import CEMInfo, CEMState, ScoreFn, cem
 from jaxrl_hier.planning._cem import require_sizes
 
+_CONTINUOUS = {"horizon": 8, "iterations": 4, "warm_start": True}
+# A search over choices soon collapses onto one plan, and then exploits the model's errors.
+_DISCRETE = {"horizon": 10, "iterations": 3, "warm_start": False}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlannerConfig:
     """Settings of the planner."""
 
-    horizon: int = 10
-    """Decisions in a plan."""
+    horizon: int | None = None
+    """Decisions in a plan. None: 8 for continuous actions, and 10 for discrete ones."""
     candidates: int = 160
     """Plans scored in each iteration."""
     elites: int = 20
     """The best candidates, to which the next ones are fitted."""
-    iterations: int = 3
-    """Rounds of scoring and fitting for each decision."""
+    iterations: int | None = None
+    """Rounds of scoring and fitting. None: 4 for continuous actions, and 3 for discrete ones."""
     discount: float = 0.97
     """For each imagined decision."""
     initial_std: float = 0.8
     """Spread of the first candidates, in half-widths of the action box."""
     warm_start: bool | None = None
-    """Start from the rest of the last decision's plan. None: for continuous actions only, as a
-    search over choices soon collapses onto one plan, and then exploits the model's errors."""
+    """Start from the rest of the last decision's plan. None: for continuous actions only."""
     kept_elites: int = 4
     """Elites to score again in the next iteration, and with a warm start in the next decision."""
     noise_color: float = 1.0
@@ -38,22 +41,33 @@ class PlannerConfig:
     """Weigh the elites by softmax(score / temperature), as MPPI does. None weighs them alike."""
     discrete: Literal["categorical", "scores"] = "categorical"
     """For discrete actions, fit the probabilities of the choices, or Gaussian scores for them."""
-    sample: bool = False
-    """Draw the latent states while acting. Otherwise follow their means."""
 
     def __post_init__(self) -> None:
-        require_sizes(self.horizon, self.candidates, self.elites, self.iterations, self.kept_elites)
-        require_positive(self, "initial_std", "temperature")
-        require_non_negative(self, "noise_color")
+        require_positive(self, "horizon", "initial_std", "temperature")
+        require_non_negative(self, "iterations", "noise_color")
+        require_sizes(1, self.candidates, self.elites, 0, self.kept_elites)
         require_fraction(self, "discount")
 
 
-def plan(
-    key: jax.Array, score_fn: ScoreFn, state: CEMState, config: PlannerConfig, **more: Any
-) -> tuple[jax.Array, CEMInfo]:
-    """Call `cem` with these settings."""
-    settings = dataclasses.asdict(config)
-    warm_start, *_ = (settings.pop(name) for name in ("warm_start", "discount", "sample"))
-    if warm_start is None:
-        warm_start = "num_actions" not in more
-    return cem(key, score_fn, state=state if warm_start else None, **settings, **more)
+class Planner:
+    """`cem` with its settings, over a `domain`: the bounds, or the number of actions."""
+
+    def __init__(self, config: PlannerConfig, domain: dict[str, Any]) -> None:
+        defaults = _DISCRETE if "num_actions" in domain else _CONTINUOUS
+        given = {
+            field.name: getattr(config, field.name) for field in dataclasses.fields(PlannerConfig)
+        }
+        settings: dict[str, Any] = defaults | {k: x for k, x in given.items() if x is not None}
+        self._warm_start, _ = settings.pop("warm_start"), settings.pop("discount")
+        self._settings, self.horizon = settings | domain, settings["horizon"]
+        self._size = domain.get("num_actions") or len(domain["low"])
+
+    def init(self) -> CEMState:
+        return CEMState.init(self.horizon, self._size, self._settings["kept_elites"])
+
+    def __call__(
+        self, key: jax.Array, score_fn: ScoreFn, state: CEMState, **more: Any
+    ) -> tuple[jax.Array, CEMInfo]:
+        return cem(
+            key, score_fn, state=state if self._warm_start else None, **self._settings, **more
+        )

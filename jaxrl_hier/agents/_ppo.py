@@ -193,7 +193,7 @@ class PPO(Agent):
             )
             estimates.append(estimate)
         each, shares = jnp.stack(estimates, -1), [weights.get(name, 1) for name in config.streams]
-        return scales, (each * np.float32(shares)).sum(-1), each + values
+        return scales, (each * jnp.array(shares)).sum(-1), each + values
 
     def _model(
         self, moments: Moments, params: Params, obs: PyTree, gain: jax.Array | float = 1.0
@@ -212,7 +212,9 @@ class PPO(Agent):
         predicted = jax.jit(self._curiosity.predict)(policy.curiosity, steps.obs, steps.action)
         now, later = (split_observation(space, x)["image"] for x in (steps.obs, steps.next_obs))
         frames = {"seen": now, "next": later, "predicted": predicted}
-        return {"predictions": draw_next_frames(jax.device_get(frames), times)}
+        return {
+            "predictions": draw_next_frames({k: np.asarray(x) for k, x in frames.items()}, times)
+        }
 
 
 def _past_resets(steps: Step, after: PyTree, before: PyTree, last: PyTree) -> PyTree:

@@ -36,7 +36,7 @@ def draw_predictions(pairs: dict[str, Pair], context: int) -> dict[str, np.ndarr
 def draw_next_frames(rows: dict[str, np.ndarray], times: np.ndarray) -> np.ndarray:
     """Draw rows of uint8 images `[len(times), H, W, C]`. Of a grey stack, draw the newest."""
     figure = Figure(figsize=(1.5 * len(times) + 0.4, 1.5 * len(rows) + 0.3), layout="constrained")
-    blank = {"xticks": [], "yticks": []}
+    blank: dict[str, list] = {"xticks": [], "yticks": []}
     grid = figure.subplots(len(rows), len(times), squeeze=False, subplot_kw=blank)
     for row, (label, frames) in zip(grid, rows.items(), strict=True):
         row[0].set_ylabel(label)

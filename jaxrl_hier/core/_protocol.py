@@ -1,6 +1,7 @@
 """The contract between an agent and the training loop."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import gymnasium
@@ -21,6 +22,8 @@ class EnvSpec:
     """Simulator steps in each of the agent's. An agent sees only their summed reward."""
     signals: tuple[str, ...] = ()
     """The entries of the environment's `info` that `Step.info` holds beside `success`."""
+    simulate: Callable[[jax.Array, PyTree, PyTree], jax.Array] | None = None
+    """With `env.simulator`: `(key, obs["state"], actions [J, H, ...]) -> rewards [J, H]`."""
 
 
 class Schedule(NamedTuple):
@@ -74,12 +77,14 @@ class Agent(Protocol):
     - The *memory* belongs to one environment and is reset at the start of each episode.
 
     The loop builds an agent as `cls(spec, config)`, where `config` is an instance of the dataclass
-    `cls.Config`, or as `cls(spec)` if there is no such attribute. Two more methods are optional:
+    `cls.Config`, or as `cls(spec)` if there is no such attribute. More methods are optional:
 
     - `observe(memory, step) -> (memory, reset)` sees each transition of one environment as it
       happens. A true `reset` truncates a training episode.
     - `pictures(policy, episode) -> {name: uint8 [H, W, 3]}` draws from an evaluation episode, a
       `Step` of `[T, ...]`, when training ends.
+    - `search(policy, memory, obs, key) -> (decision, candidates [I, J, H, ...])` and
+      `foresee(policy, memory, obs, key, action) -> (memory, score_fn)` let a planner be audited.
     """
 
     schedule: Schedule

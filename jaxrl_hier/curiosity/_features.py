@@ -36,7 +36,7 @@ class Features(nn.Module):
     |---|---|---|
     | random | an encoder that never learns | 0 |
     | inverse | an encoder | -log q(action given φ, φ'), with σ = 1 in a Gaussian q |
-    | vae, vae_nonspherical | the posterior's mean | the negative ELBO of `obs`, summed over entries |
+    | vae, vae_nonspherical | the posterior's mean | the negative ELBO, summed over entries |
     | pixels | the observation, flattened | 0 |
     """
 
@@ -59,9 +59,7 @@ class Features(nn.Module):
             loss = self._negative_elbo(key, mean, nn.softplus(raw) + 1e-8, rows)
             return mean, later[:, : config.size], loss
         if config.layer_norm:
-            now, later = (
-                jax.nn.standardize(x, epsilon=1e-16, algorithm="stable") for x in (now, later)
-            )
+            now, later = map(_layer_norm, (now, later))
         if config.features == "random":
             return now, later, jnp.zeros(len(now))
 
@@ -86,3 +84,7 @@ class Features(nn.Module):
 
 def _flattened(parts: Parts) -> jax.Array:
     return jnp.concatenate([x.reshape(len(x), -1) for _, x in sorted(parts.items())], -1)
+
+
+def _layer_norm(x: jax.Array) -> jax.Array:
+    return (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-16)

@@ -40,9 +40,11 @@ class UNet(nn.Module):
 
     @nn.compact
     def __call__(self, image: jax.Array, code: jax.Array) -> jax.Array:
-        def conv(x: jax.Array, *layer: int, transposed: bool = False) -> jax.Array:
+        def conv(
+            x: jax.Array, features: int, kernel: int, stride: int, transposed: bool = False
+        ) -> jax.Array:
             planes = jnp.broadcast_to(code[..., None, None, :], x.shape[:-1] + code.shape[-1:])
-            return Conv(*layer, transposed=transposed, same=True)(_joined(x, planes))  # type: ignore[misc]
+            return Conv(features, kernel, stride, transposed, same=True)(_joined(x, planes))
 
         *sides, channels = image.shape[-3:]
         margins = [(_MARGIN, _SHRINK * _cells(side) - side - _MARGIN) for side in sides]

@@ -26,6 +26,6 @@ def make_atari(env_id: str, kwargs: dict[str, Any]) -> gymnasium.Env:
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     if kwargs.get("obs_type") == "ram":
         return gymnasium.make(env_id, disable_env_checker=True, **kwargs)
-    own = {"frameskip": 1, "obs_type": "grayscale"} | kwargs
+    own: dict[str, Any] = {"frameskip": 1, "obs_type": "grayscale"} | kwargs
     env = wrappers.AtariPreprocessing(gymnasium.make(env_id, disable_env_checker=True, **own))
     return wrappers.TimeLimit(wrappers.FrameStackObservation(env, 4), _LONGEST_EPISODE)

@@ -1,5 +1,6 @@
 """Many copies of an environment behind one interface, compiled or stepped on the host."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -67,7 +68,7 @@ def conform(example: PyTree, obs: PyTree, xp: Any = np) -> PyTree:
         ) from error
 
 
-class _JaxState(NamedTuple):
+class JaxState(NamedTuple):
     env: PyTree
     time: jax.Array
     options: Options
@@ -91,16 +92,16 @@ class JaxBatch(Batch):
         self.env, self._time_limit = env, time_limit
         self._example = zeros(env.observation_space)
 
-    def reset(self, key: jax.Array, options: Options) -> tuple[_JaxState, PyTree]:
+    def reset(self, key: jax.Array, options: Options) -> tuple[JaxState, PyTree]:
         def reset_one(key: jax.Array) -> tuple[PyTree, PyTree]:
             state, obs = self.env.reset(key, **options)
             return state, conform(self._example, obs, jnp)
 
         state, obs = jax.vmap(reset_one)(jax.random.split(key, self.spec.copies))
-        return _JaxState(state, jnp.zeros(self.spec.copies, jnp.int32), dict(options)), obs
+        return JaxState(state, jnp.zeros(self.spec.copies, jnp.int32), dict(options)), obs
 
-    def step(self, state: _JaxState, action: PyTree, key: jax.Array) -> tuple[_JaxState, Outcome]:
-        def again(i: jax.Array, so_far: tuple[_JaxState, Outcome]) -> tuple[_JaxState, Outcome]:
+    def step(self, state: JaxState, action: PyTree, key: jax.Array) -> tuple[JaxState, Outcome]:
+        def again(i: jax.Array, so_far: tuple[JaxState, Outcome]) -> tuple[JaxState, Outcome]:
             state, last = so_far
             state, outcome = self._step_once(state, action, jax.random.fold_in(key, i))
             outcome = outcome._replace(reward=last.reward + outcome.reward)
@@ -110,8 +111,8 @@ class JaxBatch(Batch):
         return result if repeat == 1 else jax.lax.fori_loop(1, repeat, again, result)
 
     def _step_once(
-        self, state: _JaxState, action: PyTree, key: jax.Array
-    ) -> tuple[_JaxState, Outcome]:
+        self, state: JaxState, action: PyTree, key: jax.Array
+    ) -> tuple[JaxState, Outcome]:
         def step_one(state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
             state, outcome = self.env.step(state, action, key)
             obs, reward, terminated, truncated, info = Outcome(*outcome)
@@ -133,8 +134,8 @@ class JaxBatch(Batch):
         return state._replace(env=env, time=time), outcome
 
     def restart(
-        self, state: _JaxState, obs: PyTree, done: jax.Array, key: jax.Array
-    ) -> tuple[_JaxState, PyTree]:
+        self, state: JaxState, obs: PyTree, done: jax.Array, key: jax.Array
+    ) -> tuple[JaxState, PyTree]:
         fresh, fresh_obs = self.reset(key, state.options)
         env, time, obs = select(done, (*fresh[:2], fresh_obs), (*state[:2], obs))
         return state._replace(env=env, time=time), obs
@@ -145,13 +146,9 @@ class HostBatch(Batch):
 
     pure = False
 
-    def __init__(
-        self, envs: Sequence[gymnasium.Env], repeat: int = 1, signals: tuple[str, ...] = ()
-    ) -> None:
-        """The environments already `repeat` their actions."""
-        self.spec = EnvSpec(
-            envs[0].observation_space, envs[0].action_space, len(envs), repeat, signals
-        )
+    def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec) -> None:
+        """The environments already repeat their actions."""
+        self.spec = dataclasses.replace(spec, copies=len(envs))
         self.env = envs[0].unwrapped
         self._envs, self._example = envs, zeros(envs[0].observation_space)
 
@@ -162,7 +159,9 @@ class HostBatch(Batch):
 
     def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:
         leaves, structure = jax.tree.flatten(action)
-        own_actions = map(structure.unflatten, zip(*map(np.array, leaves), strict=True))
+        own_actions = (
+            jax.tree.unflatten(structure, x) for x in zip(*map(np.array, leaves), strict=True)
+        )
         observations, rows, names = [], [], self.spec.signals
         for env, own_action in zip(self._envs, own_actions, strict=True):
             obs, reward, terminated, truncated, info = env.step(own_action)

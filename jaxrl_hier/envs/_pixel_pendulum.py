@@ -14,30 +14,36 @@ from jaxrl_hier.envs._to_gymnasium import ToGymnasium
 
 _SIDE, _MAX_TORQUE, _MAX_SPEED, _GRAVITY, _DT = 32, 2.0, 8.0, 10.0, 0.05
 _HALF_VIEW, _GIRTH = 1.2, 0.15
-_ROD, _GROUND = np.array([204, 77, 77]), np.array([255, 255, 255])
+_ROD, _DISC, _GROUND = np.array([[204, 77, 77], [30, 60, 160], [255, 255, 255]])
 
 
 class PendulumState(NamedTuple):
     angle: jax.Array
     """0 is upright, and it grows anticlockwise."""
     speed: jax.Array
+    disc: jax.Array | None = None
 
 
 class PixelPendulum(JaxEnv):
     """Swing a rod upright, with the dynamics, rewards and starts of Pendulum-v1.
 
     The observation is one uint8 frame `[32, 32, 3]`, which does not show the speed.
+
+    Args:
+        distractor: a blue disc wanders at random behind the rod, and means nothing.
     """
 
     max_episode_steps = 200
 
-    def __init__(self) -> None:
+    def __init__(self, *, distractor: bool = False) -> None:
+        self._distractor = distractor
         self.observation_space = spaces.Box(0, 255, (_SIDE, _SIDE, 3), np.uint8)
         self.action_space = spaces.Box(-_MAX_TORQUE, _MAX_TORQUE, (1,))
 
     def reset(self, key: jax.Array) -> tuple[PendulumState, PyTree]:
         angle, speed = jax.random.uniform(key, (2,), minval=-1, maxval=1)
-        state = PendulumState(jnp.pi * angle, speed)
+        disc = jax.random.uniform(jax.random.fold_in(key, 1), (2,), minval=-1, maxval=1)
+        state = PendulumState(jnp.pi * angle, speed, disc if self._distractor else None)
         return state, _draw(state, _SIDE)
 
     def step(
@@ -48,7 +54,10 @@ class PixelPendulum(JaxEnv):
         reward = -(tilt**2 + 0.1 * state.speed**2 + 0.001 * torque**2)
         acceleration = 1.5 * _GRAVITY * jnp.sin(state.angle) + 3 * torque
         speed = jnp.clip(state.speed + _DT * acceleration, -_MAX_SPEED, _MAX_SPEED)
-        state = PendulumState(state.angle + _DT * speed, speed)
+        disc = state.disc
+        if disc is not None:
+            disc = jnp.clip(disc + 0.15 * jax.random.normal(key, (2,)), -1, 1)
+        state = PendulumState(state.angle + _DT * speed, speed, disc)
         return state, Outcome(_draw(state, _SIDE), reward)
 
     def render(self, state: PendulumState, extras: PyTree = ()) -> np.ndarray:
@@ -58,8 +67,8 @@ class PixelPendulum(JaxEnv):
 class PixelPendulumEnv(ToGymnasium):
     """`jaxrl_hier/PixelPendulum-v0`."""
 
-    def __init__(self, render_mode: str | None = None) -> None:
-        super().__init__(PixelPendulum(), render_mode)
+    def __init__(self, render_mode: str | None = None, *, distractor: bool = False) -> None:
+        super().__init__(PixelPendulum(distractor=distractor), render_mode)
 
 
 def _draw(state: PendulumState, side: int) -> jax.Array:
@@ -69,6 +78,10 @@ def _draw(state: PendulumState, side: int) -> jax.Array:
     points = np.stack(np.meshgrid(centres, -centres), -1)
     tip = jnp.stack([-jnp.sin(state.angle), jnp.cos(state.angle)])
     nearest = jnp.clip((points * tip).sum(-1, keepdims=True), 0, 1) * tip
-    distance = jnp.linalg.norm(points - nearest, axis=-1, keepdims=True)
-    cover = jnp.clip((_GIRTH - distance) / pixel + 0.5, 0, 1)
-    return jnp.round(_GROUND + cover * (_ROD - _GROUND)).astype(jnp.uint8)
+
+    def paint(image: ArrayLike, centre: jax.Array, radius: float, colour: np.ndarray) -> jax.Array:
+        distance = jnp.linalg.norm(points - centre, axis=-1, keepdims=True)
+        return image + jnp.clip((radius - distance) / pixel + 0.5, 0, 1) * (colour - image)
+
+    ground = _GROUND if state.disc is None else paint(_GROUND, state.disc, 0.45, _DISC)
+    return jnp.round(paint(ground, nearest, _GIRTH, _ROD)).astype(jnp.uint8)

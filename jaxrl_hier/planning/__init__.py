@@ -1,14 +1,36 @@
 """Planning over action sequences, with any model or simulator that can score them."""
 
 from jaxrl_hier.planning._cem import CEMInfo, CEMState, CEMTrace, cem
+from jaxrl_hier.planning._diagnostics import Agreement, Audit, agreement, audit
+from jaxrl_hier.planning._driving import (
+    Command,
+    Driving,
+    command_bonus,
+    driving_reward,
+    heading_penalty,
+)
+from jaxrl_hier.planning._objectives import Disagreement, Imagined, PlanObjective, Return
 from jaxrl_hier.planning._scoring import ScoreFn, discounted_return, model_score
 
 __all__ = [
+    "Agreement",
+    "Audit",
     "CEMInfo",
     "CEMState",
     "CEMTrace",
+    "Command",
+    "Disagreement",
+    "Driving",
+    "Imagined",
+    "PlanObjective",
+    "Return",
     "ScoreFn",
+    "agreement",
+    "audit",
     "cem",
+    "command_bonus",
     "discounted_return",
+    "driving_reward",
+    "heading_penalty",
     "model_score",
 ]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from typing import Any
 
 import gymnasium
@@ -16,7 +17,13 @@ from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.envs import JaxEnv, Pixels, ToGymnasium
 from jaxrl_hier.envs._atari import is_atari, make_atari
 from jaxrl_hier.envs._batch import Batch, HostBatch, JaxBatch
-from jaxrl_hier.envs._dm_control import dm_control_camera, is_dm_control, register_dm_control
+from jaxrl_hier.envs._dm_control import (
+    batched_reward,
+    dm_control_camera,
+    is_dm_control,
+    register_dm_control,
+)
+from jaxrl_hier.envs._simulators import JaxSimulator, Simulator, WithState
 from jaxrl_hier.envs._wrappers import ActionRepeat
 from jaxrl_hier.run._config import EnvConfig, RunConfig, agent_parts
 
@@ -50,7 +57,33 @@ def make_env(
         env = _rendering(config, fallback_limit, camera, *use)
     if config.action_repeat != 1:
         env = ActionRepeat(env, int(config.action_repeat))
-    return Pixels(env, side) if side else env
+    env = Pixels(env, side) if side else env
+    return WithState(env, _simulator(config)) if config.simulator else env
+
+
+def make_spec(config: EnvConfig, env: gymnasium.Env) -> EnvSpec:
+    """Describe an environment from `make_env`."""
+    simulate = env.simulate if isinstance(env, WithState) else None
+    spaces, repeat = (env.observation_space, env.action_space), int(config.action_repeat)
+    return EnvSpec(*spaces, config.copies, repeat, config.signals, simulate)
+
+
+def _simulator(config: EnvConfig) -> Simulator:
+    twin, repeat = _limited(config, None, {}), int(config.action_repeat)
+    if isinstance(twin.unwrapped, ToGymnasium):
+        require(
+            all(type(layer) in _NEUTRAL_WRAPPERS for layer in _layers(twin)[:-1]),
+            "A JAX environment cannot be simulated through Gymnasium wrappers. Remove them.",
+        )
+        return JaxSimulator(twin.unwrapped.jax_env, repeat)
+    require(
+        "mujoco" in sys.modules,
+        f"Only JAX and MuJoCo environments can be simulated, and {config.id} is neither.",
+    )
+    from jaxrl_hier.envs._mujoco_simulator import MujocoSimulator
+
+    reward = resolve(config.batched_reward) if config.batched_reward else batched_reward(config.id)
+    return MujocoSimulator(twin, repeat, reward)
 
 
 def _limited(config: EnvConfig, fallback_limit: int | None, kwargs: Settings) -> gymnasium.Env:
@@ -94,7 +127,7 @@ def make_batch(
     if isinstance(inner, ToGymnasium) and all(type(w) in _NEUTRAL_WRAPPERS for w in outer):
         return JaxBatch(inner.jax_env, copies, time_limit(env), repeat, config.signals)
     others = [make_env(config, fallback_limit) for _ in range((host_copies or copies) - 1)]
-    return HostBatch([env, *others], repeat, config.signals)
+    return HostBatch([env, *others], make_spec(config, env))
 
 
 def make_camera(config: RunConfig) -> gymnasium.Env:

@@ -87,6 +87,40 @@ class Eval:
             print(f"{name:<{max(map(len, result))}}  {round(value, 3)}")
 
 
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """Compare a planner's predicted returns with the true simulator's, iteration by iteration."""
+
+    folder: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")]
+    """The run's folder."""
+    rival: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """Another run, whose model scores the same candidates."""
+    decisions: int = 20
+    """How many to audit."""
+    probability: float = 0.1
+    """With which each decision is audited."""
+    seed: int = 0
+    """Decides the episodes."""
+    out: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
+    """For audit.png and audit.npz, in place of the run's."""
+    json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Print one JSON object."""
+
+    def run(self, flags: Sequence[str]) -> None:
+        _refuse(flags)
+        settings = {k: x for k, x in vars(self).items() if k not in ("folder", "json")}
+        with contextlib.redirect_stdout(sys.stderr):
+            result = jaxrl_hier.audit(self.folder, **settings)
+        if self.json:
+            print(json.dumps(result))
+            return
+        for model, figures in result.items():
+            print(f"{model}, by iteration")
+            for name, values in figures.items():
+                print(f"  {name:<16}", *(f"{'-' if x is None else round(x, 3):>9}" for x in values))
+        print(f"Plot: {(self.out or self.folder) / 'audit.png'}")
+
+
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
@@ -98,7 +132,7 @@ def main(args: Sequence[str] | None = None) -> int:
             print(describe_settings(args[1]))
             return 0
         command, flags = tyro.cli(
-            Presets | Train | Eval,
+            Presets | Train | Eval | Audit,
             prog="jaxrl-hier",
             description="Long-horizon reinforcement learning in JAX.",
             args=args,

@@ -85,6 +85,7 @@ PLANET = {
         "max_gradient_norm": 1000.0,
         "normalize": False,
         "normalize_rewards": False,
+        "sample_states": True,
     },
     "agent.model": {
         "stochastic": 30,
@@ -115,7 +116,6 @@ PLANET = {
         "kept_elites": 0,
         "noise_color": 0.0,
         "discrete": "scores",
-        "sample": True,
     },
     "env": {"id": "dm_control/cartpole-swingup-v0", "action_repeat": "auto", "pixels": "auto"},
     "steps": 1_000_000,

@@ -22,6 +22,18 @@ _PLANET = {
     "eval.episodes": 5,
 }
 
+_PENDULUM = _PLANET | {"env.id": "Pendulum-v1", "steps": 6_000}
+_PIXELS = _PLANET | {
+    "agent.capacity": 51_000,
+    "agent.batch_size": 8,
+    "agent.lr": 2e-3,
+    "agent.model.embedding": 128,
+    "agent.heads.image.scale": 10.0,
+    "env.id": "jaxrl_hier/PixelPendulum-v0",
+    "env.pixels": "auto",
+    "steps": 6_000,
+}
+_SIGNALS = ["turn", "speed", "collision", "offroad", "otherlane"]
 _PPO = {
     "agent.id": "jaxrl_hier.agents:PPO",
     "env.copies": 16,
@@ -152,24 +164,66 @@ PRESETS = {
     ),
     "planet": Preset(
         "A learned world model and CEM planning, for vector observations (Pendulum-v1)",
-        _PLANET | {"env.id": "Pendulum-v1", "steps": 6_000},
+        _PENDULUM,
     ),
     "planet-pixels": Preset(
         "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
-        _PLANET
-        | {
-            "agent.capacity": 51_000,
-            "agent.batch_size": 16,
-            "agent.updates_per_step": 0.5,
-            "agent.model.embedding": 128,
-            "agent.heads.image.scale": 10.0,
-            "env.id": "jaxrl_hier/PixelPendulum-v0",
-            "env.pixels": "auto",
-            "steps": 8_000,
-        },
+        _PIXELS,
     ),
     "planet-paper": Preset(
         "PlaNet as published, which wants a GPU (DeepMind Control's cartpole swingup)", PLANET
+    ),
+    "planet-cpc": Preset(
+        "PlaNet from frames with no decoder, by contrastive prediction (the pixel pendulum)",
+        _PIXELS
+        | {
+            "agent.heads.image.scale": 0.0,
+            "agent.objectives.cpc": {"scale": 100.0, "actions": "stacked", "action_hidden": [32]},
+        },
+    ),
+    "planet-ranking": Preset(
+        "PlaNet whose reward head learns only to rank stretches of episodes (Pendulum-v1)",
+        _PENDULUM
+        | {
+            "agent.heads": {"reward.scale": 0.0, "continues.scale": 0.0},
+            "agent.objectives.ranking": {"scale": 30.0, "window": 8},
+        },
+    ),
+    "planet-ensemble": Preset(
+        "PlaNet with a bootstrap ensemble, which explores where it disagrees (Pendulum-v1)",
+        _PENDULUM
+        | {
+            "agent.model.members": 3,
+            "agent.batch_size": 16,
+            "agent.plan_objectives.disagreement": {"scale": 10.0, "greedy_scale": 0.0},
+        },
+    ),
+    "planet-driving": Preset(
+        "PlaNet that follows commands by its predicted heading (an intersection)",
+        _PLANET
+        | {
+            "agent.parts": ["observation"],
+            "agent.heads": {f"{name}.scale": 30.0 for name in _SIGNALS} | {"value.scale": 0.0},
+            "agent.gradient_heads": ["vector", "reward", "continues", *_SIGNALS],
+            "agent.plan_objectives": {"return.scale": 0.0, "driving.scale": 1.0},
+            "agent.planner": {"horizon": 12, "discount": 0.99},
+            "agent.warmup_steps": 500,
+            "env": {"id": "jaxrl_hier/Intersection-v0", "action_repeat": 1, "signals": _SIGNALS},
+            "steps": 4_000,
+        },
+    ),
+    "cem-simulator": Preset(
+        "CEM in the true simulator of a JAX or MuJoCo task; it learns nothing (the pixel pendulum)",
+        {
+            "agent.id": "jaxrl_hier.agents:SimulatorPlanner",
+            "env": {
+                "id": "jaxrl_hier/PixelPendulum-v0",
+                "action_repeat": "auto",
+                "simulator": True,
+            },
+            "steps": 1,
+            "eval": {"every": 0, "episodes": 1},
+        },
     ),
     "ppo": Preset(
         "PPO for any action space, on vectors or images (CartPole-v1)",

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
 from jaxrl_hier.envs._batch import conform
-from jaxrl_hier.run._build import make_agent, make_env
+from jaxrl_hier.run._build import make_agent, make_env, make_spec
 from jaxrl_hier.run._checkpoints import Checkpoints, Restored
 from jaxrl_hier.run._config import RunConfig
 from jaxrl_hier.run._evaluation import Evaluator, evaluation_key
@@ -86,7 +86,7 @@ class Policy:
 
 def load_policy(run: str | os.PathLike[str], *, greedy: bool = True, seed: int = 0) -> Policy:
     """Load a run's last policy, without its replay buffer. This imports the code that it names."""
-    _, spec, agent, restored = _open(run)
+    _, spec, agent, restored = open_run(run)
     return Policy(agent, restored.tree, spec, greedy=greedy, seed=seed)
 
 
@@ -99,23 +99,20 @@ def evaluate(run: str | os.PathLike[str], *, episodes: int = 10, seed: int = 0) 
     """
     require(episodes > 0, f"episodes must be positive, got {episodes}.")
     require(0 <= seed < 2**32, f"seed must be in 0..2**32-1, got {seed}.")
-    config, _, agent, (step, _, params) = _open(run)
+    config, _, agent, (step, _, params) = open_run(run)
     evaluator = Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.batch):
         result = evaluator(params, evaluation_key(seed, during_training=False), step)
     return {"step": step, "episodes": episodes, **result}
 
 
-def _open(run: str | os.PathLike[str]) -> tuple[RunConfig, EnvSpec, Agent, Restored]:
+def open_run(run: str | os.PathLike[str]) -> tuple[RunConfig, EnvSpec, Agent, Restored]:
     folder = RunFolder(run)
     config = folder.config()
     require(config, f"There is no run in {folder.path}. Name the folder that train wrote.")
     assert config is not None
     with make_env(config.env) as env:
-        repeat = int(config.env.action_repeat)
-        spec = EnvSpec(
-            env.observation_space, env.action_space, config.env.copies, repeat, config.env.signals
-        )
+        spec = make_spec(config.env, env)
     agent = make_agent(config, spec)
     folder.warn_of_changed_code(config)
     shapes = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.PRNGKey(0))

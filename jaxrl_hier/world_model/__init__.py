@@ -1,5 +1,8 @@
-"""Latent dynamics, and the objectives that train them. Only `RSSM` knows of Flax."""
+"""Latent dynamics, and the objectives that train them. The functions know nothing of Flax."""
 
+from jaxrl_hier.world_model._augmentation import augment, draw_offsets
+from jaxrl_hier.world_model._contrastive import info_nce
+from jaxrl_hier.world_model._cpc import CPC, cpc, cpc_negatives, cpc_penalty
 from jaxrl_hier.world_model._divergence import (
     Divergence,
     GlobalPrior,
@@ -9,35 +12,73 @@ from jaxrl_hier.world_model._divergence import (
     global_prior,
     mean_matching,
 )
+from jaxrl_hier.world_model._ensemble import bootstrap_loss
+from jaxrl_hier.world_model._inverse import Inverse, action_contrast
 from jaxrl_hier.world_model._latent import Latent, LatentStep, filter_states, imagine
 from jaxrl_hier.world_model._likelihood import L2, Likelihood
 from jaxrl_hier.world_model._objective import Batch, Filtered, Objective, masked_mean, total_loss
 from jaxrl_hier.world_model._overshooting import Overshooting, overshooting
+from jaxrl_hier.world_model._ranking import (
+    Ranking,
+    RewardItems,
+    all_pairs_hinge,
+    draw_pairs,
+    pairwise_hinge,
+    reward_items,
+    sampled_hinge,
+)
+from jaxrl_hier.world_model._regularisers import (
+    EmbeddingL2,
+    LatentPrior,
+    embedding_l2,
+    latent_prior,
+)
 from jaxrl_hier.world_model._rssm import RSSM
 from jaxrl_hier.world_model._value import Value, lambda_returns
 
 __all__ = [
+    "CPC",
     "L2",
     "RSSM",
     "Batch",
     "Divergence",
+    "EmbeddingL2",
     "Filtered",
     "GlobalPrior",
+    "Inverse",
     "Latent",
+    "LatentPrior",
     "LatentStep",
     "Likelihood",
     "MeanMatching",
     "Objective",
     "Overshooting",
+    "Ranking",
+    "RewardItems",
     "Value",
+    "action_contrast",
+    "all_pairs_hinge",
+    "augment",
+    "bootstrap_loss",
+    "cpc",
+    "cpc_negatives",
+    "cpc_penalty",
     "divergence",
+    "draw_offsets",
+    "draw_pairs",
+    "embedding_l2",
     "filter_states",
     "gaussian_kl",
     "global_prior",
     "imagine",
+    "info_nce",
     "lambda_returns",
+    "latent_prior",
     "masked_mean",
     "mean_matching",
     "overshooting",
+    "pairwise_hinge",
+    "reward_items",
+    "sampled_hinge",
     "total_loss",
 ]

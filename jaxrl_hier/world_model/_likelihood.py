@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._trees import select, zero_where
@@ -26,15 +27,18 @@ class Likelihood(Objective):
     """Train the head alone, and not the model under it."""
     frozen: bool = False
     """Train the model alone, and no layer of the head."""
+    centred_offset: int | None = None
+    """If set, the head also reads the batch's offsets, in pixels. `predict` puts them at this."""
 
     def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
-        return self.head.init(key, filtered.posteriors.features)
+        return self.head.init(key, self._inputs(filtered.posteriors.features))
 
     def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
         batch = filtered.batch
         mask = batch.stepped if self.skip_first else batch.mask
         features = zero_where(~mask, filtered.posteriors.features)
-        distribution = self._distribution(params, features)
+        offsets = zero_where(~mask, batch.offsets)
+        distribution = self._distribution(params, self._inputs(features, offsets))
         point = jax.lax.stop_gradient(point_prediction(distribution))
         target = select(mask, self.target(batch), point)
         error = ((point - target) ** 2).reshape(*mask.shape, -1).mean(-1)
@@ -42,7 +46,13 @@ class Likelihood(Objective):
 
     def predict(self, params: PyTree, features: jax.Array) -> jax.Array:
         """Return the head's point prediction for `features [..., F]`."""
-        return point_prediction(self._distribution(params, features))
+        return point_prediction(self._distribution(params, self._inputs(features)))
+
+    def _inputs(self, features: jax.Array, offsets: jax.Array | None = None) -> jax.Array:
+        if self.centred_offset is None:
+            return features
+        at = self.centred_offset if offsets is None else offsets
+        return jnp.concatenate([features, jnp.broadcast_to(at, (*features.shape[:-1], 2))], -1)
 
     def _distribution(self, params: PyTree, features: jax.Array) -> Any:
         stop = jax.lax.stop_gradient

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._keys import key_for
+from jaxrl_hier.core._trees import zero_where
 from jaxrl_hier.world_model._latent import Latent, LatentStep
 
 
@@ -31,6 +32,10 @@ class Batch(NamedTuple):
     """True for an episode's opening row, whose action and reward are 0."""
     reward_offset: jax.Array | float = 0.0
     """What was subtracted from the rewards to centre them. It matters where episodes can end."""
+    signals: Mapping[str, jax.Array] | None = None
+    """Numbers from the step's `info`, by name, standardised as rewards are."""
+    offsets: jax.Array | None = None
+    """`[T, B, 2]`: where augmentation has moved the images."""
 
     @property
     def stepped(self) -> jax.Array:
@@ -49,6 +54,20 @@ class Filtered(NamedTuple):
     transition: LatentStep
     heads: Mapping[str, Callable[[jax.Array], jax.Array]] = MappingProxyType({})
     """Each head's point prediction, as a function of features."""
+    discrete: bool = False
+    """Actions are one-hot."""
+
+    def random_actions(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """Draw uniform actions `[*shape, A]`."""
+        draws = jax.random.uniform(key, (*shape, self.batch.action.shape[-1]), minval=-1, maxval=1)
+        return jax.nn.one_hot(draws.argmax(-1), draws.shape[-1]) if self.discrete else draws
+
+    def cleaned(self) -> "Filtered":
+        """Put zeros in the padded actions, rewards, embeddings and states."""
+        batch, parts = self.batch, (self.embeddings, self.priors, self.posteriors)
+        action, reward, *rest = zero_where(~batch.mask, (batch.action, batch.reward, *parts))
+        batch = batch._replace(action=action, reward=reward)
+        return self._replace(batch=batch, embeddings=rest[0], priors=rest[1], posteriors=rest[2])
 
 
 class Objective(Protocol):

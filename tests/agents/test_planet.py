@@ -87,7 +87,7 @@ def test_a_head_outside_gradient_heads_leaves_the_model_and_its_clipping_alone()
     def step(size):
         gradient = jax.tree.map(lambda x: jax.numpy.ones(x.shape), shapes)
         gradient.terms["twice"] = jax.tree.map(lambda x: size * x, gradient.terms["twice"])
-        return agent._optimiser.update(gradient, agent._optimiser.init(gradient))[0]
+        return agent._optimizer.update(gradient, agent._optimizer.init(gradient))[0]
 
     chex.assert_trees_all_equal(step(1.0).dynamics, step(1e6).dynamics)
     stopped = {name for name, head in agent.model.heads.items() if head.stop_gradient}
@@ -120,7 +120,7 @@ def test_each_part_of_an_observation_has_its_head(space, settings, targets):
 def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
     agent, frames = planet(image(3, 32, 32, 2)), np.zeros((3, 32, 32, 2), np.uint8)
     frames += np.uint8([[0, 32], [64, 96], [128, 160]])[:, None, None]
-    inputs = agent._inputs(KEY, None, frames)
+    inputs = agent._data.inputs(KEY, None, frames)
     np.testing.assert_allclose(inputs["image"][5, 7], np.arange(6) / 8 - 0.5, atol=1 / 32)
     target = agent.model.heads["image"].target(agent.model._blank(1, 1)._replace(inputs=inputs))
     np.testing.assert_allclose(target[5, 7], [0, 1 / 8], atol=1 / 32)
@@ -214,9 +214,13 @@ CHANGES = {
     "planner.noise_color": 0.3,
     "planner.temperature": 0.3,
     "planner.discrete": "scores",
-    "planner.sample": True,
+    "sample_states": True,
+    "model.members": 2,
+    "augment": {"kind": "shift"},
+    "plan_objectives.return.scale": 0.3,
 }
-PIXELS = ("model.width", "model.bits", "model.frame_channels")
+PIXELS = ("model.width", "model.bits", "model.frame_channels", "augment")
+ACTING = ("plan", "noise", "epsilon", "warmup_steps", "sample_states")
 DISCRETE = ("epsilon", "planner.discrete")
 
 
@@ -232,7 +236,7 @@ def program(name, changed):
     agent = planet(space, actions, **settings)
 
     def cycle(learner):
-        if name.startswith("planner") or name in ("noise", "epsilon", "warmup_steps"):
+        if name.startswith(ACTING):
             return agent.act(
                 agent.policy(learner), agent.init_memory(), zeros(space), KEY, greedy=False
             )
@@ -245,14 +249,15 @@ def program(name, changed):
 def test_the_table_of_settings_is_complete():
     names = {name for name, _ in flatten(dataclasses.asdict(planet().config))}
     others = {name for name in names if name.startswith("heads.") and ".value." not in name}
-    assert set(CHANGES) == names - others - {"heads.value.target"}
+    tested_elsewhere = {"heads.value.target", "parts", "plan_objectives.return.greedy_scale"}
+    assert set(CHANGES) == names - others - tested_elsewhere
     assert program("lr", False) == program.__wrapped__("lr", False)
 
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_setting_matters(name):
     own = name in PIXELS + DISCRETE
-    acting = name.startswith("planner") or name in ("noise", "epsilon", "warmup_steps")
+    acting = name.startswith(ACTING)
     assert program(name, True) != program(name if own else "noise" if acting else "lr", False)
 
 

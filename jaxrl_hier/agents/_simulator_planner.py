@@ -1,0 +1,82 @@
+"""CEM in the true simulator: what planning can reach when the model is perfect."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require
+from jaxrl_hier.agents._actions import plannable_actions
+from jaxrl_hier.agents._planner import Planner, PlannerConfig
+from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
+from jaxrl_hier.planning import CEMState, ScoreFn, discounted_return
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SimulatorPlannerConfig:
+    """Settings of the true-simulator planner."""
+
+    planner: PlannerConfig = PlannerConfig(
+        horizon=12,
+        candidates=200,
+        iterations=8,
+        discount=1.0,
+        initial_std=1.0,
+        warm_start=False,
+        kept_elites=0,
+        noise_color=0.0,
+    )
+
+
+class SimulatorPlanner(Agent):
+    """Tries each candidate in a copy of the environment. It learns nothing."""
+
+    Config = SimulatorPlannerConfig
+    schedule = Schedule()
+
+    def __init__(self, spec: EnvSpec, config: SimulatorPlannerConfig) -> None:
+        require(spec.simulate, "This agent plans in the simulator. Set --env.simulator true.")
+        assert spec.simulate is not None
+        self.config, self._simulate = config, spec.simulate
+        self._actions = plannable_actions(spec.action_space)
+        self._planner = Planner(config.planner, self._actions.domain)
+
+    def init(self, key: jax.Array) -> PyTree:
+        return ()
+
+    def policy(self, learner: PyTree) -> PyTree:
+        return ()
+
+    def init_memory(self) -> CEMState:
+        return self._planner.init()
+
+    def act(
+        self, policy: PyTree, memory: CEMState, obs: PyTree, key: jax.Array, *, greedy: bool
+    ) -> Decision:
+        return self.search(policy, memory, obs, key)[0]
+
+    def record(self, learner: PyTree, steps: Step) -> tuple[PyTree, Metrics]:
+        return learner, {}
+
+    def update(self, learner: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
+        return learner, {}
+
+    def search(
+        self, policy: PyTree, memory: CEMState, obs: PyTree, key: jax.Array
+    ) -> tuple[Decision, jax.Array]:
+        """Act, and also return every candidate as the environment's actions."""
+
+        def score_fn(key: jax.Array, plans: jax.Array) -> jax.Array:
+            rewards = self._simulate(key, obs["state"], self._actions.to_env(plans))
+            return discounted_return(rewards.T, discount=self.config.planner.discount)
+
+        best, info = self._planner(key, score_fn, memory, trace=True)
+        assert info.trace is not None
+        action, tried = map(self._actions.to_env, (best[0], info.trace.candidates))
+        return Decision(action, info.state), tried
+
+    def foresee(
+        self, policy: PyTree, memory: CEMState, obs: PyTree, key: jax.Array, action: jax.Array
+    ) -> tuple[CEMState, ScoreFn]:
+        """Give the sum of any plan's rewards."""
+        return memory, lambda key, plans: jnp.sum(self._simulate(key, obs["state"], plans), 1)

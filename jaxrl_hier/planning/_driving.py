@@ -1,0 +1,117 @@
+"""Objectives that follow a route's commands. Actions are (throttle, steer), and right is positive.
+
+Commands are 0 reach the goal, 1 straight on, 2 right, 3 left and 4 follow the lane.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl_hier._errors import require
+from jaxrl_hier.core import PyTree
+from jaxrl_hier.planning._objectives import Imagined, PlanObjective
+
+_STRAIGHT, _RIGHT, _LEFT, _FOLLOW = 1, 2, 3, 4
+
+
+def command_bonus(actions: jax.Array, command: ArrayLike) -> jax.Array:
+    """Return the bonus of `actions [H, 2]`, from sums over the horizon.
+
+    With turn = clip(Σ steer, ±10) and keep = clip(Σ throttle, ±8), it is ±turn + 0.2 keep for right
+    and left, keep for following the lane, and otherwise clip(Σ throttle - 0.2 Σ |steer|, ±8).
+    """
+    require(actions.shape[1:] == (2,), f"A command needs actions [H, 2], got {actions.shape}.")
+    (throttle, steer), side = actions.T, _side(command)
+    keep, straight = (jnp.clip(x.sum(), -8, 8) for x in (throttle, throttle - 0.2 * abs(steer)))
+    turning = side * jnp.clip(steer.sum(), -10, 10) + 0.2 * keep
+    return jnp.select([side != 0, jnp.equal(command, _FOLLOW)], [turning, keep], straight)
+
+
+def heading_penalty(
+    turns: jax.Array,
+    command: ArrayLike,
+    *,
+    goal: ArrayLike,
+    heading: ArrayLike,
+    distance: ArrayLike,
+) -> jax.Array:
+    """Return w Δ, where Δ = |goal - heading - Σ turns| is wrapped to 180°, for `turns [H, ...]`.
+
+    w is 0.3 if Δ < 90 - 9 max(9 - distance, 0), and 1000 otherwise. Only the commands for straight
+    on, right and left have a penalty.
+    """
+    error = jnp.abs((jnp.subtract(goal, heading) - turns.sum(0) + 180) % 360 - 180)
+    error = jnp.where(jnp.isin(command, jnp.array([_STRAIGHT, _RIGHT, _LEFT])), error, 0)
+    return error * jnp.where(error < 90 - 9 * jax.nn.relu(jnp.subtract(9, distance)), 0.3, 1000)
+
+
+def driving_reward(
+    speed: jax.Array, collision: jax.Array, offroad: jax.Array, otherlane: jax.Array
+) -> jax.Array:
+    """Return speed / 10 - 300 collision [collision > 0.3] - 20 offroad - 10 otherlane."""
+    return speed / 10 - 300 * collision * (collision > 0.3) - 20 * offroad - 10 * otherlane
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Command(PlanObjective):
+    """The discounted predicted reward, plus 0.2 times the `command_bonus` for `obs["command"]`."""
+
+    bonus: bool = True
+    """Add the bonus."""
+    biased: bool = True
+    """Start the search from (0.3, ±0.3) for a turn, and otherwise from (0.6, 0)."""
+
+    def score(self, imagined: Imagined) -> jax.Array:
+        bonus = command_bonus(imagined.actions, _read(imagined.obs, "command"))
+        return imagined.total(imagined.predict("reward")) + 0.2 * self.bonus * bonus
+
+    def bias(self, obs: PyTree) -> jax.Array:
+        side = _side(_read(obs, "command"))
+        return self.biased * jnp.array([0.6 - 0.3 * abs(side), 0.3 * side])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Driving(PlanObjective):
+    """The discounted reward, less the `heading_penalty` of the head "turn", in degrees a step.
+
+    It reads "command", "goal_heading", "heading" and "distance" from the observation.
+    """
+
+    reward: Literal["composite", "head"] = "composite"
+    """The `driving_reward` of the heads speed, collision, offroad and otherlane, or `reward`."""
+    biased: bool = False
+    """Start the search with the steering at ±0.5 for a turn."""
+
+    def score(self, imagined: Imagined) -> jax.Array:
+        obs, predict = imagined.obs, imagined.predict
+        if self.reward == "head":
+            rewards = predict("reward")
+        else:
+            rewards = driving_reward(*map(predict, ("speed", "collision", "offroad", "otherlane")))
+        penalty = heading_penalty(
+            predict("turn"),
+            _read(obs, "command"),
+            goal=_read(obs, "goal_heading"),
+            heading=_read(obs, "heading"),
+            distance=_read(obs, "distance"),
+        )
+        return imagined.total(rewards) - penalty.mean()
+
+    def bias(self, obs: PyTree) -> jax.Array:
+        return self.biased * jnp.array([0, 0.5 * _side(_read(obs, "command"))])
+
+
+def _side(command: ArrayLike) -> jax.Array:
+    return 1.0 * jnp.equal(command, _RIGHT) - jnp.equal(command, _LEFT)
+
+
+def _read(obs: PyTree, name: str) -> jax.Array:
+    require(
+        isinstance(obs, Mapping) and name in obs and jnp.size(obs[name]) == 1,
+        f"Driving by command needs a Dict observation with one number under {name!r}.",
+    )
+    return jnp.reshape(obs[name], ())

@@ -1,0 +1,213 @@
+"""Contrastive predictive coding (van den Oord et al. 2018), in place of an image decoder.
+
+Arrays over anchors are `[T - K, B, K, ...]`: anchor t, sequence b, and offset k = 1..K.
+"""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import index, merge_time, zero_where
+from jaxrl_hier.networks import VectorEncoder
+from jaxrl_hier.world_model._contrastive import draw_rows, info_nce
+from jaxrl_hier.world_model._latent import imagine
+from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
+
+Penalty = Literal["separate", "joint", "three_terms"]
+
+
+def ahead(x: jax.Array, offsets: int) -> jax.Array:
+    """Return x_(t+k) over anchors, for `x [T, B, ...]`."""
+    require(len(x) > offsets, f"cpc's offsets ({offsets}) must be below chunk_length ({len(x)}).")
+    return jnp.stack([x[k : len(x) - offsets + k] for k in range(1, offsets + 1)], 2)
+
+
+def cpc_negatives(
+    key: jax.Array, mask: jax.Array, *, offsets: int, count: int = 5, hard: int = 0
+) -> jax.Array:
+    """Return `count` indices t B + b of real rows, over anchors.
+
+    The first 2 ⌊hard / 2⌋ are the same sequence's rows t + k ± 1, t + k ± 2 and so on, modulo its
+    length. The rest are uniform over the batch, and may hit the positive.
+    """
+    (length, sequences), reach = mask.shape, jnp.arange(1, hard // 2 + 1)
+    times = ahead(jnp.broadcast_to(jnp.arange(length)[:, None], mask.shape), offsets)[..., None]
+    own = jnp.arange(sequences)[:, None, None]
+    near = (times + jnp.concatenate([reach, -reach])) % jnp.maximum(mask.sum(0), 1)[own]
+    easy = draw_rows(key, mask, (*times.shape[:3], count - near.shape[-1]))
+    return jnp.concatenate([near * sequences + own, easy], -1)
+
+
+def cpc(
+    queries: jax.Array, items: jax.Array, mask: jax.Array, negatives: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Return the `info_nce` loss and accuracy of the scores zᵀ v.
+
+    Args:
+        queries: v = W_k c_t over anchors, `[T - K, B, K, E]`. Without `negatives` it is
+            `[T - K, B, K, 1 + n, E]`: the true query, then n false ones for the same z.
+        items: `[T, B, E]`. The positive z is that of row t + k. Gradients reach them too.
+        mask: `[T, B]`, true for the real rows, which come first.
+        negatives: the rows of the false z, from `cpc_negatives`.
+    """
+    items, valid = zero_where(~mask, items), ahead(mask, queries.shape[2])
+    queries, candidates = zero_where(~valid, queries), ahead(items, queries.shape[2])[..., None, :]
+    if negatives is not None:
+        queries = queries[..., None, :]
+        candidates = jnp.concatenate([candidates, merge_time(items)[negatives]], -2)
+    return info_nce((queries * candidates).sum(-1), valid)
+
+
+def cpc_penalty(
+    maps: jax.Array, contexts: jax.Array, embeddings: jax.Array, mask: jax.Array, *, mode: Penalty
+) -> jax.Array:
+    """Return a penalty on v = W_k c_t and w = W_kᵀ e_(t+k), the positive score's two gradients.
+
+    `maps` are `[K, E, C]`, `contexts [T - K, B, C]` and `embeddings [T, B, E]`.
+
+    | Mode | Penalty |
+    |---|---|
+    | separate | Σ_k mean (‖v‖² + ‖w‖²) |
+    | joint | Σ_k mean (‖[v; w]‖ - 1)² |
+    | three_terms | Σ_k mean W_k² + mean c² + mean e², each a mean over elements |
+    """
+    anchors, valid = mask[: len(contexts)], ahead(mask, len(maps))
+    contexts, embeddings = zero_where(~anchors, contexts), zero_where(~mask, embeddings)
+    if mode == "three_terms":
+        sizes = masked_mean((contexts**2).mean(-1), anchors) + masked_mean(
+            (embeddings**2).mean(-1), mask
+        )
+        return (maps**2).mean((1, 2)).sum() + sizes
+    v = jnp.einsum("kec,tbc->tbke", maps, contexts)
+    w = jnp.einsum("kec,tbke->tbkc", maps, ahead(embeddings, len(maps)))
+    square = (v**2).sum(-1) + (w**2).sum(-1)
+    terms = square if mode == "separate" else (jnp.sqrt(square + 1e-12) - 1) ** 2
+    return jax.vmap(masked_mean, 2)(terms, valid).sum()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CPC(Objective):
+    """`cpc` on embeddings + reward_scale · `cpc` on rewards + penalty_scale · `cpc_penalty`."""
+
+    offsets: int = 3
+    """K: each anchor picks out the next K embeddings."""
+    negatives: int = 10
+    """False candidates for each."""
+    hard_negatives: int = 0
+    """How many of them are the positive's neighbours in time, rounded down to an even number."""
+    actions: Literal["none", "stacked", "open_loop"] = "none"
+    """How the context learns of the next K actions: not at all, by a code of them all that joins
+    it, or by imagining k steps with them."""
+    negative_actions: bool = False
+    """The negatives are contexts made with random actions, and not other embeddings."""
+    context: Literal["features", "sample"] | None = None
+    """The part of the state that predicts. None: the sample in open loop, else the features."""
+    action_hidden: tuple[int, ...] = (256, 256)
+    """Hidden widths of the stacked actions' code."""
+    action_code: int = 30
+    """Its size."""
+    reward_scale: float = 0.0
+    """Weight of the same loss with rewards as the candidates."""
+    penalty: Penalty = "separate"
+    """The form of the gradient penalty."""
+    penalty_scale: float = 0.0
+    """Its weight."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "offsets", "negatives", "action_hidden", "action_code")
+        require_non_negative(self, "hard_negatives", "reward_scale", "penalty_scale")
+        require(self.hard_negatives < self.negatives, "hard_negatives must be fewer than negatives")
+        require(
+            not self.negative_actions or self.actions != "none",
+            "negative_actions needs actions to be stacked or open_loop",
+        )
+        require(
+            not (self.negative_actions and self.hard_negatives),
+            "negative_actions cannot have hard_negatives",
+        )
+        require(
+            not self.penalty_scale or self._can_penalise,
+            "penalty_scale cannot go with open_loop or negative_actions",
+        )
+
+    def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
+        code_key, *keys = jax.random.split(key, 3)
+        plans = ahead(filtered.batch.action, self.offsets)
+        params = {}
+        if self.actions == "stacked":
+            params["code"] = self._coder.init(code_key, jax.lax.collapse(plans, -2))
+        size = jax.eval_shape(lambda: self._contexts(params, key, filtered, plans)).shape[-1]
+        glorot = jax.nn.initializers.glorot_uniform(batch_axis=0)
+        for key, (name, items) in zip(keys, self._items(filtered).items(), strict=False):
+            shape = (self.offsets, items.shape[-1], size)
+            params[name] = {"maps": glorot(key, shape)}
+            if self.actions == "open_loop":
+                params[name]["bias"] = jnp.zeros(shape[:2])
+        return params
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        negative_key, context_key = jax.random.split(key)
+        batch, filtered = filtered.batch, filtered.cleaned()
+        plans = ahead(filtered.batch.action, self.offsets)
+        if self.negative_actions:
+            false = filtered.random_actions(negative_key, (self.negatives, *plans.shape[:-1]))
+            each = jax.vmap(lambda x: self._contexts(params, context_key, filtered, x), out_axes=3)
+            contexts = each(jnp.concatenate([plans[None], false]))
+        else:
+            contexts = self._contexts(params, context_key, filtered, plans)[..., None, :]
+
+        def contrast(name: str, rows: jax.Array, hard: int) -> tuple[jax.Array, jax.Array]:
+            own, items = params[name], self._items(filtered)[name]
+            queries = jnp.einsum("kec,tbknc->tbkne", own["maps"], contexts)
+            queries += own["bias"][:, None] if "bias" in own else 0
+            if self.negative_actions:
+                return cpc(queries, items, batch.mask)
+            sizes = {"offsets": self.offsets, "count": self.negatives, "hard": hard}
+            return cpc(
+                queries[..., 0, :], items, batch.mask, cpc_negatives(negative_key, rows, **sizes)
+            )
+
+        loss, accuracy = contrast("embedding", batch.mask, self.hard_negatives)
+        maps = params["embedding"]["maps"]
+        metrics = {"accuracy": accuracy} | {
+            f"map_{k}": (x**2).mean() for k, x in enumerate(maps, 1)
+        }
+        if self.reward_scale:
+            term, metrics["reward_accuracy"] = contrast("reward", batch.stepped, 0)
+            loss += self.reward_scale * term
+        if self.penalty_scale:
+            metrics["penalty"] = cpc_penalty(
+                maps, contexts[:, :, 0, 0], filtered.embeddings, batch.mask, mode=self.penalty
+            )
+            loss += self.penalty_scale * metrics["penalty"]
+        return loss, metrics
+
+    @property
+    def _can_penalise(self) -> bool:
+        return self.actions != "open_loop" and not self.negative_actions
+
+    @property
+    def _coder(self) -> VectorEncoder:
+        return VectorEncoder(self.action_hidden, self.action_code)
+
+    def _items(self, filtered: Filtered) -> dict[str, jax.Array]:
+        rewards = {"reward": filtered.batch.reward[..., None]} if self.reward_scale else {}
+        return {"embedding": filtered.embeddings} | rewards
+
+    def _contexts(
+        self, params: PyTree, key: jax.Array, filtered: Filtered, plans: jax.Array
+    ) -> jax.Array:
+        """Return c over anchors, given the actions that follow each, `[T - K, B, K, A]`."""
+        states = index(filtered.posteriors, slice(len(plans)))
+        if self.actions == "open_loop":
+            states = imagine(key, filtered.transition, states, jnp.moveaxis(plans, 2, 0))
+            return jnp.moveaxis(getattr(states, self.context or "sample"), 0, 2)
+        context = getattr(states, self.context or "features")
+        if self.actions == "stacked":
+            code: PyTree = self._coder.apply(params["code"], jax.lax.collapse(plans, -2))
+            context = jnp.concatenate([context, code], -1)
+        return jnp.repeat(context[:, :, None], self.offsets, 2)

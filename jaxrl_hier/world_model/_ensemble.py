@@ -1,0 +1,38 @@
+"""Bootstrap ensembles of dynamics, over one encoder and one set of heads."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._batches import row_count
+from jaxrl_hier.world_model._objective import Batch
+
+
+def bootstrap_loss(
+    key: jax.Array,
+    member_loss: Callable[[PyTree, jax.Array, Batch, jax.Array], tuple[jax.Array, Metrics]],
+    members: PyTree,
+    batch: Batch,
+    embeddings: jax.Array,
+    *,
+    views: int = 1,
+) -> tuple[jax.Array, Metrics]:
+    """Return the mean over members of `member_loss(params, key, batch, embeddings)`, and metrics.
+
+    `members` holds their parameters, `[M, ...]`. Each draws B of the B sequences, with replacement.
+    If the batch is several `views` of the same chunks, one after another, they are drawn together.
+    """
+    chunks = batch.mask.shape[1] // views
+
+    def one(params: PyTree, keys: jax.Array) -> tuple[jax.Array, Metrics]:
+        drawn = jax.random.randint(keys[0], (chunks,), 0, chunks)
+        chosen = (chunks * jnp.arange(views)[:, None] + drawn).ravel()
+        own = jax.tree.map(
+            lambda x: jnp.take(x, chosen, 1) if jnp.ndim(x) else x, (batch, embeddings)
+        )
+        return member_loss(params, keys[1], *own)
+
+    keys = jax.random.split(key, (row_count(members), 2))
+    return jax.tree.map(jnp.mean, jax.vmap(one)(members, keys))

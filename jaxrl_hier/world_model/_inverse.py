@@ -1,0 +1,67 @@
+"""An inverse model: which action led from a state to a later embedding?"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import merge_time, zero_where
+from jaxrl_hier.networks import VectorEncoder
+from jaxrl_hier.world_model._contrastive import draw_rows, info_nce
+from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
+
+
+def action_contrast(
+    key: jax.Array, queries: jax.Array, actions: jax.Array, mask: jax.Array, *, negatives: int = 10
+) -> tuple[jax.Array, jax.Array]:
+    """Return the `info_nce` loss and accuracy of the scores aᵀ v. Both are `[T, B, A]`.
+
+    Each row's own action is set against others, drawn uniformly from the real rows.
+    """
+    queries, actions = zero_where(~mask, (queries, actions))
+    others = merge_time(actions)[draw_rows(key, mask, (*mask.shape, negatives))]
+    candidates = jnp.concatenate([actions[:, :, None], others], 2)
+    return info_nce((candidates * queries[:, :, None]).sum(-1), mask)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Inverse(Objective):
+    """From x = [features_t; embedding_(t + gap)], tell the action that followed row t."""
+
+    contrastive: bool = True
+    """Use `action_contrast` with v = W x, which favours extreme actions. Otherwise regress, by the
+    mean squared error over all elements."""
+    gap: int = 1
+    """Steps from the state to the embedding."""
+    negatives: int = 10
+    """False actions for each true one."""
+    hidden: tuple[int, ...] = (1024, 1024)
+    """Hidden widths of the regression."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "gap", "negatives", "hidden")
+
+    def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
+        x, size = self._inputs(filtered), filtered.batch.action.shape[-1]
+        if self.contrastive:
+            return jax.nn.initializers.glorot_uniform()(key, (x.shape[-1], size))
+        return VectorEncoder(self.hidden, size).init(key, x)
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        filtered = filtered.cleaned()
+        x, mask = self._inputs(filtered), filtered.batch.mask[self.gap :]
+        actions = filtered.batch.action[1 : 1 + len(x)]
+        if self.contrastive:
+            loss, accuracy = action_contrast(
+                key, x @ params, actions, mask, negatives=self.negatives
+            )
+            return loss, {"accuracy": accuracy}
+        guess: PyTree = VectorEncoder(self.hidden, actions.shape[-1]).apply(params, x)
+        return masked_mean(((guess - actions) ** 2).mean(-1), mask), {}
+
+    def _inputs(self, filtered: Filtered) -> jax.Array:
+        features, gap = filtered.posteriors.features, self.gap
+        require(gap < len(features), f"inverse's gap ({gap}) must be below the chunk_length.")
+        return jnp.concatenate([features[:-gap], filtered.embeddings[gap:]], -1)

@@ -1,0 +1,160 @@
+"""Reward losses on pairs, which ask only for the right order and wide enough gaps."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._batches import map_chunks
+from jaxrl_hier.core._trees import index, zero_where
+from jaxrl_hier.world_model._objective import Filtered, Objective
+
+_PAIRS_AT_ONCE = 2**22
+
+
+class RewardItems(NamedTuple):
+    """Rewards or sums of them, all `[N]`."""
+
+    true: jax.Array
+    predicted: jax.Array
+    valid: jax.Array
+
+
+def reward_items(
+    true: jax.Array, predicted: jax.Array, mask: jax.Array, *, window: int = 1
+) -> RewardItems:
+    """Sum each `window` of consecutive rows of `[T, B]`. It is valid if all of them are."""
+    count = len(mask) - window + 1
+    require(count >= 1, f"ranking's window ({window}) must be at most chunk_length ({len(mask)}).")
+    rows = jnp.arange(count)[:, None] + jnp.arange(window)
+    true, predicted = (jnp.where(mask, x, 0)[rows].sum(1).ravel() for x in (true, predicted))
+    return RewardItems(true, predicted, jnp.asarray(mask)[rows].all(1).ravel())
+
+
+def pairwise_hinge(
+    true_gap: jax.Array, predicted_gap: jax.Array, margin: float | None = None
+) -> jax.Array:
+    """Return max(m - g (p_i - p_j), 0), with g = 1 if y_i > y_j and else -1, from the two gaps.
+
+    m is the `margin`, or else |y_i - y_j|.
+    """
+    wanted = jnp.abs(true_gap) if margin is None else margin
+    return jax.nn.relu(wanted - jnp.where(true_gap > 0, predicted_gap, -predicted_gap))
+
+
+def draw_pairs(key: jax.Array, valid: jax.Array) -> jax.Array:
+    """Return two independent shuffles `[2, N]` of the indices, each with the valid ones first."""
+    return jnp.argsort(jnp.where(valid, jax.random.uniform(key, (2, len(valid))), 2))
+
+
+def sampled_hinge(
+    items: RewardItems, pairs: jax.Array, *, hard_ratio: float = 1.0
+) -> tuple[jax.Array, jax.Array]:
+    """Return the mean of the ⌊hard_ratio · n⌋ largest hinges, at least one, and the active share.
+
+    n counts the `pairs [2, N]` of valid items, and the share is that of the n with a loss.
+    """
+    first, second = (index(items, side) for side in pairs)
+    valid = first.valid & second.valid
+    gaps = zero_where(~valid, (first.true - second.true, first.predicted - second.predicted))
+    hinges, count = pairwise_hinge(*gaps), jnp.maximum(valid.sum(), 1)
+    active = (hinges > 0).sum() / count
+    if hard_ratio < 1:
+        count = jnp.maximum(jnp.floor(hard_ratio * count * (1 + 1e-6)), 1)
+        hinges = jnp.where(jnp.arange(len(hinges)) < count, -jnp.sort(-hinges), 0)
+    return hinges.sum() / count, active
+
+
+def all_pairs_hinge(
+    first: RewardItems,
+    second: RewardItems,
+    *,
+    temperature: float | None = None,
+    margin: float | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """Return the mean hinge of each item of `first` against each of `second`, and the active share.
+
+    A `temperature` τ weighs pairs by softmax((y_i + y_j) / τ). A `margin` leaves out tied pairs,
+    which could not meet it. Pairs are visited in blocks, so memory is linear in the items.
+    """
+
+    def prepared(items: RewardItems) -> tuple[RewardItems, jax.Array]:
+        items = zero_where(~items.valid, items)
+        logits = 0 * items.true if temperature is None else items.true / temperature
+        return items, jax.nn.softmax(logits, where=items.valid)
+
+    columns, column_weights = prepared(second)
+
+    @jax.checkpoint
+    def sums(block: tuple[RewardItems, jax.Array]) -> jax.Array:
+        rows, row_weights = index(block, (slice(None), None))
+        gap, counted = rows.true - columns.true, rows.valid & columns.valid
+        counted &= (gap != 0) | (margin is None)
+        hinges = counted * pairwise_hinge(gap, rows.predicted - columns.predicted, margin)
+        weights = counted * row_weights * column_weights
+        return jnp.stack([x.sum(1) for x in (weights * hinges, weights, hinges > 0, counted)], 1)
+
+    block_size = max(_PAIRS_AT_ONCE // len(column_weights), 1)
+    loss, weight, active, count = map_chunks(sums, prepared(first), block_size).sum(0)
+    return loss / jnp.where(weight > 0, weight, 1), active / jnp.maximum(count, 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ranking(Objective):
+    """The `pairwise_hinge` of the reward head's point predictions.
+
+    It ignores a shift of them and forgives too wide a gap, so alone it calibrates nothing.
+    """
+
+    pairs: Literal["step", "sampled", "trajectory", "weighted", "two_view", "rank"] = "trajectory"
+    """Random pairs of steps or of windows; all pairs of windows, plain or weighted; each window of
+    one augmented view against the other's; or all pairs with a fixed margin."""
+    window: int = 12
+    """Consecutive rewards that are summed, except for step."""
+    resample: int = 1
+    """Draws of random pairs."""
+    hard_ratio: float = 1.0
+    """The share of random pairs that count, from the worst down."""
+    temperature: float = 1.0
+    """Of the weighted pairs' softmax."""
+    margin: float = 1.0
+    """Of rank."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "window", "resample", "hard_ratio", "temperature", "margin")
+        require(self.hard_ratio <= 1, f"hard_ratio must be at most 1, got {self.hard_ratio}")
+        require(
+            self.pairs in ("step", "sampled") or self.hard_ratio == self.resample == 1,
+            f"hard_ratio and resample are for step or sampled pairs, not {self.pairs}",
+        )
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        batch, predicted = (
+            filtered.batch,
+            filtered.heads["reward"](filtered.cleaned().posteriors.features),
+        )
+        rows = batch.reward, predicted, batch.stepped
+        window = 1 if self.pairs == "step" else self.window
+        if self.pairs == "two_view":
+            views = zip(*(jnp.split(x, 2, 1) for x in rows), strict=True)
+            loss, active = all_pairs_hinge(*(reward_items(*view, window=window) for view in views))
+            return loss, {"active": active}
+
+        items = reward_items(*rows, window=window)
+        if self.pairs in ("step", "sampled"):
+            losses, shares = jax.vmap(
+                lambda key: sampled_hinge(
+                    items, draw_pairs(key, items.valid), hard_ratio=self.hard_ratio
+                )
+            )(jax.random.split(key, self.resample))
+            return losses.mean(), {"active": shares.mean()}
+        loss, active = all_pairs_hinge(
+            items,
+            items,
+            temperature=self.temperature if self.pairs == "weighted" else None,
+            margin=self.margin if self.pairs == "rank" else None,
+        )
+        return loss, {"active": active}

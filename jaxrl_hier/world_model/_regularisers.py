@@ -1,0 +1,68 @@
+"""Objectives that keep latent states and embeddings small or steady."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._errors import require_positive
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._trees import zero_where
+from jaxrl_hier.world_model._divergence import gaussian_kl, standard_where_padded
+from jaxrl_hier.world_model._latent import Latent, LatentStep
+from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
+
+
+def latent_prior(
+    key: jax.Array,
+    transition: LatentStep,
+    posteriors: Latent,
+    actions: jax.Array,
+    mask: jax.Array,
+    *,
+    marginal: bool = True,
+) -> jax.Array:
+    """Compare each posterior q `[T, B]` with its successors p_j under `actions [n, T, B, A]`.
+
+    Return the mean of ‖mean_j s_j - sg(s)‖² over their samples if `marginal`, and else the mean of
+    KL(q ‖ p_j), whose gradient reaches both sides.
+    """
+    posteriors = standard_where_padded(zero_where(~mask, posteriors), mask)
+    noise = jax.random.normal(key, (len(actions), *posteriors.sample.shape))
+    successors = jax.vmap(transition, (None, 0, 0))(posteriors, actions, noise)
+    if not marginal:
+        return masked_mean(gaussian_kl(posteriors, successors).mean(0), mask)
+    gap = successors.sample.mean(0) - jax.lax.stop_gradient(posteriors.sample)
+    return masked_mean((gap**2).sum(-1), mask)
+
+
+def embedding_l2(embeddings: jax.Array, mask: jax.Array) -> jax.Array:
+    """Return the mean of ‖e‖² for `embeddings [T, B, E]`."""
+    return masked_mean(jnp.square(zero_where(~mask, embeddings)).sum(-1), mask)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LatentPrior(Objective):
+    """`latent_prior` under random actions, as an objective."""
+
+    marginal: bool = True
+    """Compare with the mean of the successors, and not with each by its KL."""
+    draws: int = 10
+    """Actions tried from each state."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "draws")
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        (action_key, key), mask = jax.random.split(key), filtered.batch.mask
+        actions = filtered.random_actions(action_key, (self.draws, *mask.shape))
+        step, states = filtered.transition, filtered.posteriors
+        return latent_prior(key, step, states, actions, mask, marginal=self.marginal), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class EmbeddingL2(Objective):
+    """`embedding_l2` as an objective."""
+
+    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+        return embedding_l2(filtered.embeddings, filtered.batch.mask), {}

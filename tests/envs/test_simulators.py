@@ -1,0 +1,56 @@
+import jax
+import numpy as np
+import pytest
+from probes import named
+
+from jaxrl_hier import UsageError
+from jaxrl_hier.run._build import make_env
+from jaxrl_hier.run._config import EnvConfig
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        named("Ledge"),  # JAX, and ends early
+        "InvertedPendulum-v5",  # ends early
+        "Reacher-v5",  # its goal is in the engine's state
+        "dm_control/reacher-easy-v0",  # its goal is in the model
+        "dm_control/cartpole-swingup-v0",  # has a batched reward
+    ],
+)
+def test_a_plan_earns_what_it_would_in_the_live_environment_which_it_leaves_alone(name):
+    if name.startswith("dm_control"):
+        pytest.importorskip("dm_control")
+    env = make_env(EnvConfig(id=name, action_repeat=3, simulator=True))
+    env.action_space.seed(1)
+    plans = np.array([[env.action_space.sample() for _ in range(15)] for _ in range(2)])
+    simulate, earned = jax.jit(env.simulate), np.zeros((2, 15))
+
+    def begin():
+        env.reset(seed=7)
+        return env.step(0.1 * plans[0, 0])[0]
+
+    for plan, rewards in zip(plans, earned, strict=True):
+        obs = begin()
+        foreseen = np.asarray(simulate(jax.random.PRNGKey(0), obs["state"], plans))
+        for t, action in enumerate(plan):
+            _, rewards[t], terminated, *_ = env.step(action)
+            if terminated:
+                break
+    np.testing.assert_allclose(foreseen, earned, atol=1e-4)
+    np.testing.assert_equal(begin(), obs)
+
+
+def test_a_goal_in_the_model_is_part_of_the_state():
+    pytest.importorskip("dm_control")
+    env = make_env(EnvConfig(id="dm_control/reacher-easy-v0", simulator=True))
+    env.reset(seed=7)
+    physics = env.unwrapped.physics
+    physics.named.model.geom_pos["target"] = physics.named.data.geom_xpos["finger"]
+    obs, reward, *_ = env.step(np.zeros(2))
+    assert reward == 1 == env.simulate(None, obs["state"], np.zeros((1, 1, 2)))[0, 0]
+
+
+def test_another_kind_of_environment_is_refused():
+    with pytest.raises(UsageError, match="Only JAX and MuJoCo"):
+        make_env(EnvConfig(id="Pendulum-v1", simulator=True))
