@@ -41,6 +41,13 @@ def require_fraction(config: object, *names: str) -> None:
         require(0 <= x <= 1, f"{name} must be between 0 and 1, got {x}")
 
 
+def require_unused(config: object, *names: str, unless: object, needs: str) -> None:
+    """Refuse a setting that is not at its default, if it could have no effect."""
+    for name in names:
+        is_default = getattr(config, name) == getattr(type(config), name)
+        require(unless or is_default, f"{name} has no effect without {needs}")
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the nearest choice, or nothing."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)

@@ -1,8 +1,13 @@
+import gc
 import os
 
 import hypothesis
 import jax
 import pytest
+
+gc.set_threshold(50_000)  # tracing makes many small objects
+if jax.__version_info__ < (0, 11):  # the older code generator is twice as quick, while it lasts
+    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None

@@ -32,8 +32,14 @@ def test_the_agent_on_the_environment(tmp_path):
 
 def test_the_plan():
     names = {}
-    exec(example("world-models.md", "model_score(step"), names)
+    exec(example("planning.md", "model_score(step"), names)
     assert names["plan"][:, 0].tolist() == pytest.approx([-1, -1, -0.5, 0], abs=0.02)
+
+
+def test_the_bonus():
+    names = {}
+    exec(example("curiosity.md", "Curiosity("), names)
+    assert names["bonus"][2] > 100 * names["bonus"][:2].max()
 
 
 def test_the_distribution():
@@ -44,7 +50,8 @@ def test_the_distribution():
 
 def test_the_objective_and_the_head(tmp_path):
     file = tmp_path / "mine.py"
-    file.write_text(example("world-models.md", "Slowness"))
+    file.write_text(example("world-models.md", "Slowness") + example("planning.md", "Smooth"))
     settings = {"objectives.slow.id": f"{file}:Slowness", "heads.energy.target": f"{file}:energy"}
+    settings["plan_objectives.smooth.id"] = f"{file}:Smooth"
     _, loop = build("planet", "Pendulum-v1", {"agent": settings})
     assert {"model/slow/jump", "model/energy/mse"} <= set(loop.shapes().tally.totals)

@@ -13,7 +13,7 @@ for name in [name for name in gymnasium.registry if name.startswith("jaxrl_hier/
     env = gymnasium.make(name, render_mode="rgb_array")
     env.reset(seed=0)
     env.step(env.action_space.sample())
-    print(name, env.render().shape)
+    print(name, "OpenLake" in name or env.render().shape)  # Gymnasium draws that with pygame
 """
 
 

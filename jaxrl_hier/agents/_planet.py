@@ -1,6 +1,5 @@
 """PlaNet (Hafner et al. 2019): learn latent dynamics, and choose actions by planning in them."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -66,6 +65,11 @@ class PlaNet(Agent):
         self._objectives = {
             k: PLAN_OBJECTIVES.make(k, x) for k, x in config.plan_objectives.items()
         }
+
+        require(
+            not discrete or "command" not in config.plan_objectives,
+            "plan_objectives.command needs a Box of throttle and steering, not discrete actions.",
+        )
 
         unit = spec.action_repeat if config.count_repeats else 1
         rollout_steps = math.ceil(config.update_every / unit / spec.copies)
@@ -207,7 +211,12 @@ class PlaNet(Agent):
                 total += scales[name] * own
             return total
 
-        biases = [term.bias(obs) for term in terms.values() if hasattr(term, "bias")]
+        offered = (term.bias(obs) for term in terms.values() if hasattr(term, "bias"))
+        biases, shape = [bias for bias in offered if bias is not None], (self._actions.size,)
+        require(
+            all(jnp.shape(bias) == shape for bias in biases),
+            f"A bias must be {shape}, like an action, but is {[*map(jnp.shape, biases)]}.",
+        )
         mean = sum(biases) if biases else None
         return self._planner(key, _for_each(score), last, initial_mean=mean, trace=trace)
 
@@ -229,19 +238,23 @@ class PlaNet(Agent):
                 f"A plan objective needs the head {name}.{suggestion(name, model.heads)} "
                 "A number in the environment's info gets one through env.signals.",
             )
+            require(model.trains(name), f"A plan objective reads heads.{name}, whose scale is 0.")
             center, spread = self._data.scaling(policy.seen, "reward" if name == "value" else name)
             output = center + spread * model.predict(policy.params, name, states.features)
             return output / (1 - discount) if name == "value" else output
 
         # Until an episode has ended, a plan could only exploit the continuation head's errors.
-        can_end = policy.seen.any_ending & bool(self.config.heads["continues"].scale)
-        always = functools.partial(jnp.ones, states.mean.shape[:2])
+        continues = always = jnp.ones(states.mean.shape[:2])
+        if self.config.heads["continues"].scale:
+            continues = jax.lax.cond(
+                policy.seen.any_ending, lambda: predict("continues"), lambda: always
+            )
         return Imagined(
             obs=obs,
             actions=actions,
             states=jnp.concatenate([states.mean, states.belief], -1),
             predict=predict,
-            continues=jax.lax.cond(can_end, lambda: predict("continues"), always),
+            continues=continues,
             discount=discount,
             terminal_value=predict("value", last) if "value" in model.heads else 0.0,
             reward_unit=self._data.scaling(policy.seen, "reward")[1],

@@ -31,7 +31,8 @@ class PlannerConfig:
     initial_std: float = 0.8
     """Spread of the first candidates, in half-widths of the action box."""
     warm_start: bool | None = None
-    """Start from the rest of the last decision's plan. None: for continuous actions only."""
+    """Start from the rest of the last decision's plan. None: for continuous actions, unless a plan
+    objective gives a bias to start from."""
     kept_elites: int = 4
     """Elites to score again in the next iteration, and with a warm start in the next decision."""
     noise_color: float = 1.0
@@ -59,6 +60,7 @@ class Planner:
         }
         settings: dict[str, Any] = defaults | {k: x for k, x in given.items() if x is not None}
         self._warm_start, _ = settings.pop("warm_start"), settings.pop("discount")
+        self._warm_if_biased = bool(config.warm_start)
         self._settings, self.horizon = settings | domain, settings["horizon"]
         self._size = domain.get("num_actions") or len(domain["low"])
 
@@ -68,6 +70,5 @@ class Planner:
     def __call__(
         self, key: jax.Array, score_fn: ScoreFn, state: CEMState, **more: Any
     ) -> tuple[jax.Array, CEMInfo]:
-        return cem(
-            key, score_fn, state=state if self._warm_start else None, **self._settings, **more
-        )
+        warm = self._warm_start if more.get("initial_mean") is None else self._warm_if_biased
+        return cem(key, score_fn, state=state if warm else None, **self._settings, **more)

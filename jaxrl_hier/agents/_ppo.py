@@ -144,7 +144,8 @@ class PPO(Agent):
             if config.surprised_by_resets:
                 outcome = _past_resets(steps, outcome, steps.obs, learner.opening)
             seen = steps.obs, steps.action, outcome
-            rewards["bonus"] = self._curiosity.reward(learner.curiosity, *seen)
+            calibrated = self._curiosity.observe(learner.curiosity, steps.obs)
+            rewards["bonus"] = self._curiosity.reward(calibrated, *seen)
             curiosity, metrics = self._curiosity.update(learner.curiosity, curiosity_key, *seen)
             learner = learner._replace(curiosity=curiosity)
             metrics = prefixed("curiosity", metrics | {"bonus": rewards["bonus"].mean()})

@@ -132,6 +132,11 @@ class WorldModel:
 
         return functools.partial(step, "transition"), functools.partial(step, "correct")
 
+    def trains(self, head: str) -> bool:
+        """Tell whether some term may train a head. The settings make sure of the reward's."""
+        has_users = any(name not in OBJECTIVES.built_in for name in active(self._config.objectives))
+        return bool(self._scales[head]) or head == "reward" or has_users
+
     def predict(self, params: ModelParams, name: str, features: jax.Array) -> jax.Array:
         return self.heads[name].predict(params.terms[name], features)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal, get_args
 
-from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier._errors import require, require_non_negative, require_positive, require_unused
 
 FeatureKind = Literal["random", "inverse", "vae", "vae_nonspherical", "pixels"]
 BonusKind = Literal["error", "disagreement", "constant"]
@@ -53,6 +53,7 @@ class CuriosityConfig:
             given = getattr(self, name)
             require(given in kinds, f"{name} must be one of {kinds}, got {given!r}")
         require(self.members >= 2, f"members must be 2 or more, got {self.members}")
+        require_unused(self, "members", unless=self.bonus == "disagreement", needs="disagreement")
         require(
             not self.layer_norm or self.features in ("random", "inverse"),
             f"layer_norm is for random or inverse features, not {self.features}",

@@ -104,7 +104,9 @@ class JaxBatch(Batch):
         def again(i: jax.Array, so_far: tuple[JaxState, Outcome]) -> tuple[JaxState, Outcome]:
             state, last = so_far
             state, outcome = self._step_once(state, action, jax.random.fold_in(key, i))
-            outcome = outcome._replace(reward=last.reward + outcome.reward)
+            now, before = dict(outcome.info or {}), last.info or {}
+            sums = {name: before[name] + now[name] for name in self.spec.signals}
+            outcome = outcome._replace(reward=last.reward + outcome.reward, info=now | sums)
             return select(last.terminated | last.truncated, so_far, (state, outcome))
 
         result, repeat = self._step_once(state, action, key), self.spec.action_repeat

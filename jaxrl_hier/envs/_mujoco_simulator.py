@@ -3,20 +3,16 @@
 import math
 import numbers
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
-import jax
 import mujoco
 import mujoco.rollout
 import numpy as np
-from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import PyTree
-from jaxrl_hier.envs._simulators import Simulator
+from jaxrl_hier.envs._simulators import HostSimulator
 
 BatchedReward: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """`(qpos, qvel, action) -> reward`, on `[plans, steps, ...]`, with the state after each step."""
@@ -32,14 +28,14 @@ class _Parts(NamedTuple):
     substeps: int
 
 
-class MujocoSimulator(Simulator):
+class MujocoSimulator(HostSimulator):
     """The state is the engine's, the model's real arrays, and the task's numeric attributes.
 
-    Tasks keep random goals in all three. It travels as the bits of float64 numbers.
+    Tasks keep random goals in all three.
     """
 
     def __init__(self, twin: gymnasium.Env, repeat: int, reward: BatchedReward | None) -> None:
-        self._twin, self._repeat, self._reward = twin, repeat, reward
+        self._reward = reward
         twin.reset(seed=0)
         model, _, task, _ = _parts(twin.unwrapped)
         self._arrays = [name for name in dir(model) if _is_real_array(getattr(model, name))]
@@ -48,54 +44,33 @@ class MujocoSimulator(Simulator):
             for name, x in vars(task).items()
             if isinstance(x, numbers.Real) or (isinstance(x, np.ndarray) and x.dtype.kind in "fiub")
         ]
-        self.space = spaces.Box(0, 2**32 - 1, self.snapshot(twin.unwrapped).shape, np.uint32)
         threads = min(os.cpu_count() or 1, 8)
         self._pool = mujoco.rollout.Rollout(nthread=threads) if reward else None
-        self._scratch, self._lock = [mujoco.MjData(model) for _ in range(threads)], threading.Lock()
+        self._scratch = [mujoco.MjData(model) for _ in range(threads)]
+        super().__init__(twin, repeat)
 
-    def snapshot(self, env: Any) -> np.ndarray:
+    def _values(self, env: Any) -> list[Any]:
         model, data, task, _ = _parts(env)
-        values = [
+        return [
             *(getattr(model, name) for name in self._arrays),
             *(getattr(task, name) for name in self._attributes),
             _engine_state(model, data, _COMPLETE),
         ]
-        return np.concatenate([np.ravel(x) for x in values], dtype=float).view(np.uint32)
 
-    def rewards(self, key: jax.Array, state: PyTree, actions: PyTree) -> jax.Array:
-        shape = jax.ShapeDtypeStruct(actions.shape[:2], np.float32)
-        return jax.pure_callback(self._on_host, shape, state, actions, vmap_method="sequential")
-
-    def _on_host(self, state: jax.Array, actions: jax.Array) -> np.ndarray:
-        values, held = np.array(state).view(float), np.repeat(np.asarray(actions), self._repeat, 1)
-        with self._lock:
-            if self._pool:
-                rewards = self._play_together(values, held)
-            else:
-                rewards = np.array([self._play(values, plan) for plan in held])
-        return rewards.reshape(*actions.shape[:2], -1).sum(-1).astype(np.float32)
-
-    def _play(self, values: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def _play(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
+        if not (self._pool and self._reward):
+            return super()._play(values, plans)
         self._restore(values)
-        rewards = np.zeros(len(actions))
-        for t, action in enumerate(actions):
-            _, rewards[t], terminated, *_ = self._twin.step(action)
-            if terminated:
-                break
-        return rewards
-
-    def _play_together(self, values: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        assert self._pool and self._reward
-        model, data, _, substeps = self._restore(values)
-        start, controls = _engine_state(model, data, _PHYSICAL), np.repeat(actions, substeps, 1)
+        model, data, _, substeps = _parts(self._twin.unwrapped)
+        start, controls = _engine_state(model, data, _PHYSICAL), np.repeat(plans, substeps, 1)
         states, _ = self._pool.rollout(model, self._scratch, start, controls)
         after = states[:, substeps - 1 :: substeps, 1:]  # the first entry is the time
         qpos, qvel, _ = np.split(after, [model.nq, model.nq + model.nv], -1)
-        return np.reshape(self._reward(qpos, qvel, actions), actions.shape[:2])
+        return np.reshape(self._reward(qpos, qvel, plans), plans.shape[:2])
 
-    def _restore(self, values: np.ndarray) -> _Parts:
+    def _restore(self, values: np.ndarray) -> None:
         env: Any = self._twin.unwrapped
-        parts = model, data, task, _ = _parts(env)
+        model, data, task, _ = _parts(env)
         for owner, names in ((model, self._arrays), (task, self._attributes)):
             for name in names:
                 old = getattr(owner, name)
@@ -109,7 +84,6 @@ class MujocoSimulator(Simulator):
         mujoco.mj_setState(model, data, values, _COMPLETE)  # that changed the solver's warm start
         if hasattr(env, "physics"):  # dm_control has a time limit of its own, and resets itself
             env._env._step_limit, env._env._reset_next_step = math.inf, False
-        return parts
 
 
 def _parts(env: Any) -> _Parts:
@@ -117,7 +91,7 @@ def _parts(env: Any) -> _Parts:
         return _Parts(env.physics.model.ptr, env.physics.data.ptr, env.task, env._env._n_sub_steps)
     require(
         isinstance(getattr(env, "data", None), mujoco.MjData),
-        f"Only JAX and MuJoCo environments can be simulated, and {env} is neither.",
+        f"Only JAX, MuJoCo and classic-control environments can be simulated, not {env}.",
     )
     return _Parts(env.model, env.data, env, getattr(env, "frame_skip", 1))
 

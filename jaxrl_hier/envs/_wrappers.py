@@ -14,20 +14,22 @@ from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 
 
 class ActionRepeat(gymnasium.Wrapper):
-    """Holds each action for `repeat` steps, or to the episode's end, and sums the rewards."""
+    """Holds each action for `repeat` steps, or to the episode's end, and sums what it gives."""
 
-    def __init__(self, env: gymnasium.Env, repeat: int) -> None:
+    def __init__(self, env: gymnasium.Env, repeat: int, signals: tuple[str, ...] = ()) -> None:
         super().__init__(env)
-        self._repeat = repeat
+        self._repeat, self._signals = repeat, signals
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
+        sums: dict[str, Any] = {}
         for _ in range(self._repeat):
             obs, reward, terminated, truncated, info = self.env.step(copy.deepcopy(action))
             total = total + reward
+            sums |= {name: sums.get(name, 0) + info[name] for name in self._signals if name in info}
             if terminated or truncated:
                 break
-        return obs, total, terminated, truncated, info
+        return obs, total, terminated, truncated, info | sums
 
 
 class Pixels(gymnasium.ObservationWrapper):

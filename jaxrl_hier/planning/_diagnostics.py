@@ -54,7 +54,8 @@ def audit(
 
 
 def agreement(true: jax.Array, predicted: jax.Array, *, elites: int) -> Agreement:
-    """Compare returns `[..., J]`, and give figures `[...]`."""
+    """Compare returns `[..., J]`, and give figures `[...]`. NaN ranks last, as in `cem`."""
+    true, predicted = (jnp.where(jnp.isnan(x), -jnp.inf, x) for x in (true, predicted))
     a, b = (rankdata(x, axis=-1) - (x.shape[-1] + 1) / 2 for x in (true, predicted))
     best, _ = jax.lax.top_k(true, elites)
     hoped, chosen = jax.lax.top_k(predicted, elites)

@@ -69,9 +69,9 @@ class Command(PlanObjective):
         bonus = command_bonus(imagined.actions, _read(imagined.obs, "command"))
         return imagined.total(imagined.predict("reward")) + 0.2 * self.bonus * bonus
 
-    def bias(self, obs: PyTree) -> jax.Array:
+    def bias(self, obs: PyTree) -> jax.Array | None:
         side = _side(_read(obs, "command"))
-        return self.biased * jnp.array([0.6 - 0.3 * abs(side), 0.3 * side])
+        return jnp.array([0.6 - 0.3 * abs(side), 0.3 * side]) if self.biased else None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,8 +101,8 @@ class Driving(PlanObjective):
         )
         return imagined.total(rewards) - penalty.mean()
 
-    def bias(self, obs: PyTree) -> jax.Array:
-        return self.biased * jnp.array([0, 0.5 * _side(_read(obs, "command"))])
+    def bias(self, obs: PyTree) -> jax.Array | None:
+        return jnp.array([0, 0.5 * _side(_read(obs, "command"))]) if self.biased else None
 
 
 def _side(command: ArrayLike) -> jax.Array:

@@ -39,7 +39,7 @@ class Imagined(NamedTuple):
 class PlanObjective(Protocol):
     """One term of a plan's score. A dataclass's fields are its settings.
 
-    It may also have `bias(obs) -> [A]`, which is added to the first proposal's mean at every step.
+    It may also have `bias(obs) -> [A] or None`, which is added to the first mean at every step.
     """
 
     def score(self, imagined: Imagined) -> jax.Array:

@@ -46,7 +46,7 @@ def audit(
     A return here is the plain sum of a plan's rewards. The elites are the best tenth.
 
     Args:
-        run: the folder of a run whose agent plans, on a JAX or MuJoCo environment.
+        run: the folder of a run whose agent plans, on an environment that can be simulated.
         rival: another such run. Its model follows the episodes, and scores the same candidates.
         decisions: how many to audit. Episodes follow one another until there are enough.
         probability: with which each decision is audited.

@@ -23,7 +23,7 @@ from jaxrl_hier.envs._dm_control import (
     is_dm_control,
     register_dm_control,
 )
-from jaxrl_hier.envs._simulators import JaxSimulator, Simulator, WithState
+from jaxrl_hier.envs._simulators import HostSimulator, JaxSimulator, Simulator, WithState
 from jaxrl_hier.envs._wrappers import ActionRepeat
 from jaxrl_hier.run._config import EnvConfig, RunConfig, agent_parts
 
@@ -56,7 +56,7 @@ def make_env(
         )
         env = _rendering(config, fallback_limit, camera, *use)
     if config.action_repeat != 1:
-        env = ActionRepeat(env, int(config.action_repeat))
+        env = ActionRepeat(env, int(config.action_repeat), config.signals)
     env = Pixels(env, side) if side else env
     return WithState(env, _simulator(config)) if config.simulator else env
 
@@ -70,6 +70,11 @@ def make_spec(config: EnvConfig, env: gymnasium.Env) -> EnvSpec:
 
 def _simulator(config: EnvConfig) -> Simulator:
     twin, repeat = _limited(config, None, {}), int(config.action_repeat)
+    is_classic = type(twin.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
+    if is_classic or isinstance(twin.unwrapped, ToGymnasium):
+        require(not config.batched_reward, "env.batched_reward is for MuJoCo environments.")
+    if is_classic:
+        return HostSimulator(twin, repeat)
     if isinstance(twin.unwrapped, ToGymnasium):
         require(
             all(type(layer) in _NEUTRAL_WRAPPERS for layer in _layers(twin)[:-1]),
@@ -78,7 +83,7 @@ def _simulator(config: EnvConfig) -> Simulator:
         return JaxSimulator(twin.unwrapped.jax_env, repeat)
     require(
         "mujoco" in sys.modules,
-        f"Only JAX and MuJoCo environments can be simulated, and {config.id} is neither.",
+        f"Only JAX, MuJoCo and classic-control environments can be simulated, not {config.id}.",
     )
     from jaxrl_hier.envs._mujoco_simulator import MujocoSimulator
 

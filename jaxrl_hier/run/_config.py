@@ -34,10 +34,11 @@ class EnvConfig:
     """Resize the observation's images to this side, or if it has none, observe rendered frames.
     auto: keep images as they are, else render at 64."""
     signals: tuple[str, ...] = ()
-    """Numbers in each step's `info` to pass on to the agent. PlaNet learns a head for each."""
+    """Numbers in each step's `info` to pass on to the agent. PlaNet learns a head for each.
+    Like rewards, they are summed over an action's repeats."""
     simulator: bool = False
-    """Let the agent play plans in a copy of a JAX or MuJoCo environment. The observation becomes a
-    Dict of the "observation" and the complete "state"."""
+    """Let the agent play plans in a copy of a JAX, MuJoCo or classic-control environment. The
+    observation becomes a Dict of the "observation" and the complete "state"."""
     batched_reward: str | None = None
     """For a faster MuJoCo simulator, `(qpos, qvel, action) -> reward` on many states at once, as
     file.py:name. None: a built-in one if the task has one, else the task's own, step by step."""

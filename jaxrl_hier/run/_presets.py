@@ -213,7 +213,7 @@ PRESETS = {
         },
     ),
     "cem-simulator": Preset(
-        "CEM in the true simulator of a JAX or MuJoCo task; it learns nothing (the pixel pendulum)",
+        "CEM in the true simulator of a task, which learns nothing (the pixel pendulum)",
         {
             "agent.id": "jaxrl_hier.agents:SimulatorPlanner",
             "env": {

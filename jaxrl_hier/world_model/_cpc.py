@@ -9,7 +9,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier._errors import require, require_non_negative, require_positive, require_unused
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._trees import index, merge_time, zero_where
 from jaxrl_hier.networks import VectorEncoder
@@ -120,6 +120,8 @@ class CPC(Objective):
     def __post_init__(self) -> None:
         require_positive(self, "offsets", "negatives", "action_hidden", "action_code")
         require_non_negative(self, "hard_negatives", "reward_scale", "penalty_scale")
+        require_unused(self, "penalty", unless=self.penalty_scale, needs="a penalty_scale")
+        require(self.hard_negatives != 1, "hard_negatives come in pairs, so 1 would be none")
         require(self.hard_negatives < self.negatives, "hard_negatives must be fewer than negatives")
         require(
             not self.negative_actions or self.actions != "none",

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier._errors import require, require_positive, require_unused
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._trees import merge_time, zero_where
 from jaxrl_hier.networks import VectorEncoder
@@ -42,6 +42,8 @@ class Inverse(Objective):
 
     def __post_init__(self) -> None:
         require_positive(self, "gap", "negatives", "hidden")
+        require_unused(self, "negatives", unless=self.contrastive, needs="contrastive")
+        require_unused(self, "hidden", unless=not self.contrastive, needs="contrastive false")
 
     def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
         x, size = self._inputs(filtered), filtered.batch.action.shape[-1]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier._errors import require, require_positive, require_unused
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._batches import map_chunks
 from jaxrl_hier.core._trees import index, zero_where
@@ -126,10 +126,10 @@ class Ranking(Objective):
     def __post_init__(self) -> None:
         require_positive(self, "window", "resample", "hard_ratio", "temperature", "margin")
         require(self.hard_ratio <= 1, f"hard_ratio must be at most 1, got {self.hard_ratio}")
-        require(
-            self.pairs in ("step", "sampled") or self.hard_ratio == self.resample == 1,
-            f"hard_ratio and resample are for step or sampled pairs, not {self.pairs}",
-        )
+        drawn = self.pairs in ("step", "sampled")
+        require_unused(self, "hard_ratio", "resample", unless=drawn, needs="step or sampled pairs")
+        require_unused(self, "temperature", unless=self.pairs == "weighted", needs="weighted pairs")
+        require_unused(self, "margin", unless=self.pairs == "rank", needs="rank pairs")
 
     def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
         batch, predicted = (

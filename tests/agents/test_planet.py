@@ -13,7 +13,7 @@ from probes import box, named, rows_of
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import PlaNet
-from jaxrl_hier.core import EnvSpec, zeros
+from jaxrl_hier.core import EnvSpec
 from jaxrl_hier.core._settings import flatten, merge
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.run._config import agent_parts
@@ -224,25 +224,48 @@ ACTING = ("plan", "noise", "epsilon", "warmup_steps", "sample_states")
 DISCRETE = ("epsilon", "planner.discrete")
 
 
-@functools.cache
-def program(name, changed):
-    """Return the traced program in which a setting should matter. Nothing is compiled."""
-    pixels = name in PIXELS
-    space = image(32, 32, 2) if pixels else box(3)
-    actions = spaces.Discrete(3) if name in DISCRETE else box(2, 1)
-    settings = {"heads.value.output": "truncated_normal"} | (
-        {name: CHANGES[name]} if changed else {}
+RESHAPING = (
+    "capacity",
+    "gradient_heads",
+    "augment",
+    "heads.value.hidden",
+    "heads.value.std",
+    "model.stochastic",
+    "model.belief",
+    "model.hidden",
+    "model.embedding",
+    "model.vector_hidden",
+    "model.width",
+    "model.frame_channels",
+    "model.members",
+)
+
+
+def variant(pixels, discrete, name=None):
+    settings = {"heads.value.output": "truncated_normal"} | ({name: CHANGES[name]} if name else {})
+    return planet(
+        image(32, 32, 2) if pixels else box(3),
+        spaces.Discrete(3) if discrete else box(2, 1),
+        **settings,
     )
-    agent = planet(space, actions, **settings)
+
+
+@functools.cache
+def shapes(*kind):
+    return jax.eval_shape(variant(*kind).init, KEY)
+
+
+@functools.cache
+def program(acting, pixels, discrete, name=None):
+    """Return the traced acting or update. Nothing is compiled."""
+    agent = variant(pixels, discrete, name)
 
     def cycle(learner):
-        if name.startswith(ACTING):
-            return agent.act(
-                agent.policy(learner), agent.init_memory(), zeros(space), KEY, greedy=False
-            )
-        return agent.update(learner, KEY)
+        if not acting:
+            return agent.update(learner, KEY)
+        return agent.act(agent.policy(learner), agent.init_memory(), np.zeros(3), KEY, greedy=False)
 
-    traced = jax.make_jaxpr(cycle)(jax.eval_shape(agent.init, KEY))
+    traced = jax.make_jaxpr(cycle)(shapes(pixels, discrete))
     return agent.schedule, str(traced), str(traced.consts)
 
 
@@ -251,14 +274,16 @@ def test_the_table_of_settings_is_complete():
     others = {name for name in names if name.startswith("heads.") and ".value." not in name}
     tested_elsewhere = {"heads.value.target", "parts", "plan_objectives.return.greedy_scale"}
     assert set(CHANGES) == names - others - tested_elsewhere
-    assert program("lr", False) == program.__wrapped__("lr", False)
+    assert program(False, False, False) == program.__wrapped__(False, False, False)
 
 
-@pytest.mark.parametrize("name", CHANGES)
-def test_a_setting_matters(name):
-    own = name in PIXELS + DISCRETE
-    acting = name.startswith(ACTING)
-    assert program(name, True) != program(name if own else "noise" if acting else "lr", False)
+def test_every_setting_matters():
+    for name in CHANGES:
+        kind, acting = (name in PIXELS, name in DISCRETE), name.startswith(ACTING)
+        if name in RESHAPING:
+            assert shapes(*kind, name) != shapes(*kind), name
+        else:
+            assert program(acting, *kind, name) != program(acting, *kind), name
 
 
 def test_the_published_preset_has_its_schedule_and_networks():

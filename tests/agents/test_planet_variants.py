@@ -122,6 +122,8 @@ def test_a_users_plan_objective_has_one_scale_for_collecting_and_one_for_evaluat
         ("planet-ranking", "Pendulum-v1", {"heads.continues.scale": 1}, "uncalibrated"),
         ("planet-ranking", DRIVING, {"plan_objectives.command.scale": 1}, "uncalibrated"),
         ("planet-ranking", "Pendulum-v1", {"objectives.ranking.pairs": "two_view"}, "views of 2"),
+        ("planet-driving", DRIVING, {"heads.turn.scale": 0}, "heads.turn, whose scale is 0"),
+        ("planet", "CartPole-v1", {"plan_objectives.command.scale": 1}, "not discrete"),
         ("planet-driving", "Pendulum-v1", {}, "must be among the observation's"),
     ],
 )

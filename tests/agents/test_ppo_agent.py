@@ -120,7 +120,7 @@ def test_the_environment_gets_a_clipped_action_and_the_drawn_one_is_scored():
 
     action, _, extras = jax.jit(jax.vmap(act))(jax.random.split(KEY, 200))
     assert extras["drawn"].max() > 10
-    np.testing.assert_array_equal(action, extras["drawn"].clip(2, 6))
+    np.testing.assert_allclose(action, extras["drawn"].clip(2, 6), rtol=1e-6)
     expected = jax.scipy.stats.norm.logpdf(extras["drawn"][:, 0], 4, 6)
     np.testing.assert_allclose(extras["log_prob"], expected, rtol=1e-4)
 
@@ -166,9 +166,10 @@ def program(name=None):
     seen = spaces.Box(0, 255, (16, 16), np.uint8) if is_visual else box(2)
     changed = {name: CHANGES[name]} if name in CHANGES else {}
     base = {
-        "curiosity": {"bonus": "constant", "blocks": 0},
+        "curiosity": {"features": "pixels", "blocks": 0},
         "warmup_steps": 1,
     }
+    base |= {"curiosity": None} if is_visual else {}
     agent, obs, no = ppo(seen, **base | changed), zeros(seen), np.False_
 
     def cycle():

@@ -5,11 +5,18 @@ import functools
 
 import jax
 import numpy as np
-import pytest
 from gymnasium import spaces
 from probes import box
 
-from jaxrl_hier.agents import HIRO, BonusConfig, HIROConfig, LevelConfig, RepresentationConfig
+from jaxrl_hier.agents import (
+    HIRO,
+    TD3,
+    BonusConfig,
+    HIROConfig,
+    LevelConfig,
+    RepresentationConfig,
+    TD3AgentConfig,
+)
 from jaxrl_hier.core import EnvSpec, Step, zeros
 from jaxrl_hier.core._trees import batched_zeros
 
@@ -92,11 +99,17 @@ OF_A_REPRESENTATION = {
 }
 
 
+def traced(function):
+    program = jax.make_jaxpr(function)(jax.random.key(0))
+    return str(program), str(program.consts)
+
+
 @functools.cache
 def program(config):
     agent, obs, no = HIRO(SPEC, config), zeros(SPEC.observation_space), np.False_
 
-    def cycle(learner, key):
+    def cycle(key):
+        learner = agent.init(key)
         action, _, extras = agent.act(
             agent.policy(learner), agent.init_memory(), obs, key, greedy=False
         )
@@ -104,8 +117,38 @@ def program(config):
         learner, _ = agent.record(learner, batched_zeros(step, 2, 1))
         return action, agent.update(learner, key)
 
-    key = jax.random.key(0)
-    return jax.jit(cycle).lower(jax.eval_shape(agent.init, key), key).as_text()
+    return traced(cycle)
+
+
+@functools.cache
+def program_of_level(level):
+    """The flat agent is one level, and is quicker to trace."""
+    agent = TD3(SPEC, TD3AgentConfig(**vars(level)))
+
+    def cycle(key):
+        learner, obs = agent.init(key), zeros(SPEC.observation_space)
+        return agent.act(agent.policy(learner), (), obs, key, greedy=False), agent.update(
+            learner, key
+        )
+
+    return traced(cycle)
+
+
+@functools.cache
+def program_of_representation(config):
+    agent = HIRO(
+        SPEC,
+        dataclasses.replace(BASE, goal_space="learned", subgoal_range=10, representation=config),
+    )
+    part, learner = agent._representation, blank_learner()
+    return traced(lambda key: part.fit(part.init(key), learner.segments.sample, learner.seen, key))
+
+
+@functools.cache
+def blank_learner():
+    return jax.tree.map(
+        jax.numpy.zeros_like, jax.eval_shape(HIRO(SPEC, BASE).init, jax.random.key(0))
+    )
 
 
 def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
@@ -115,19 +158,20 @@ def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
     assert program(BASE) == program.__wrapped__(BASE)
 
 
-@pytest.mark.parametrize("name", OF_A_REPRESENTATION)
-def test_a_setting_of_the_representation_matters(name):
-    base = dataclasses.replace(BASE, goal_space="learned", subgoal_range=10)
-    changed = RepresentationConfig(**{name: OF_A_REPRESENTATION[name]})
-    assert program(dataclasses.replace(base, representation=changed)) != program(base)
+def test_each_setting_of_the_representation_matters():
+    for name, value in OF_A_REPRESENTATION.items():
+        changed = RepresentationConfig(**{name: value})
+        assert program_of_representation(changed) != program_of_representation(
+            BASE.representation
+        ), name
 
 
-@pytest.mark.parametrize("name", OF_HIRO)
-def test_a_setting_of_hiro_matters(name):
-    assert program(dataclasses.replace(BASE, **{name: OF_HIRO[name]})) != program(BASE)
+def test_each_setting_of_hiro_matters():
+    for name, value in OF_HIRO.items():
+        assert program(dataclasses.replace(BASE, **{name: value})) != program(BASE), name
 
 
-@pytest.mark.parametrize("name", OF_A_LEVEL)
-def test_a_setting_of_a_level_matters(name):
-    high = dataclasses.replace(LEVEL, **{name: OF_A_LEVEL[name]})
-    assert program(dataclasses.replace(BASE, high=high)) != program(BASE)
+def test_each_setting_of_a_level_matters():
+    for name, value in OF_A_LEVEL.items():
+        changed = dataclasses.replace(LEVEL, **{name: value})
+        assert program_of_level(changed) != program_of_level(LEVEL), name

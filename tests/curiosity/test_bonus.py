@@ -60,7 +60,7 @@ def test_each_feature_space_learns_with_every_kind_of_action_at_once(kind):
 @pytest.mark.parametrize("seen", [IMAGE, spaces.Dict(eye=IMAGE, room=spaces.Discrete(4))])
 def test_each_feature_space_takes_images(kind, seen):
     actions = spaces.Discrete(3) if seen is IMAGE else box(2, 1)
-    bonus = curiosity(seen, actions, features=kind, bonus="disagreement", members=2)
+    bonus = curiosity(seen, actions, features=kind)
     rows = jax.tree.map(lambda x: x.reshape(2, 3, *x.shape[1:]), drawn(seen, actions, 6))
     reward = jax.eval_shape(
         lambda: bonus.reward(bonus.update(bonus.init(KEY), KEY, *rows)[0], *rows)
@@ -109,7 +109,7 @@ def test_chunks_of_any_size_give_the_same_rewards_and_the_moments_freeze():
 @pytest.mark.parametrize(("kind", "fooled"), [("error", True), ("disagreement", False)])
 def test_a_new_room_pays_more_than_a_known_one_and_only_the_error_is_fooled_by_noise(kind, fooled):
     rooms = spaces.Discrete(6)
-    bonus = curiosity(rooms, spaces.Discrete(1), bonus=kind, members=3, epochs=400, lr=3e-3)
+    bonus = curiosity(rooms, spaces.Discrete(1), bonus=kind, epochs=400, lr=3e-3)
     obs = np.arange(64) % 2  # room 0 leads to 1, and room 1 to 2 or 3
     _, state = fitted(bonus, (obs, 0 * obs, np.where(obs, 2 + np.arange(64) // 32, 1)))
     known, noisy, new = jax.jit(bonus.reward)(
@@ -129,7 +129,7 @@ def test_the_unet_learns_to_show_where_an_action_leads():
 
 
 CHANGES = {
-    "bonus": "error",
+    "bonus": "disagreement",
     "members": 3,
     "features": "inverse",
     "size": 7,
@@ -149,7 +149,9 @@ CHANGES = {
 
 @functools.cache
 def program(name=None):
-    settings = {"bonus": "disagreement", "members": 2} | ({name: CHANGES[name]} if name else {})
+    settings = ({"bonus": "disagreement"} if name == "members" else {}) | (
+        {name: CHANGES[name]} if name else {}
+    )
     bonus = Curiosity(IMAGE, box(1, 1), CuriosityConfig(**settings))
     rows = drawn(IMAGE, box(1, 1), 4)
     return str(jax.make_jaxpr(bonus.update)(jax.eval_shape(bonus.init, KEY), KEY, *rows))
@@ -158,6 +160,7 @@ def program(name=None):
 def test_every_setting_matters():
     assert set(CHANGES) == set(vars(CuriosityConfig())) and program() == program.__wrapped__()
     assert [name for name in CHANGES if program(name) == program()] == []
+    assert program("members") != program("bonus")
 
 
 @pytest.mark.parametrize(

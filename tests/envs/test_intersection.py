@@ -4,6 +4,8 @@ import numpy as np
 
 from jaxrl_hier.envs import Intersection
 from jaxrl_hier.envs._intersection import CarState
+from jaxrl_hier.run._build import make_batch, make_env
+from jaxrl_hier.run._config import EnvConfig
 
 ENV, KEY = Intersection(), jax.random.key(0)
 
@@ -44,3 +46,15 @@ def test_the_signals():
     np.testing.assert_array_equal(outcome.info["otherlane"], [0, 1, 0, 0])
     np.testing.assert_allclose(outcome.info["offroad"], [0, 0, 0.5, 1], atol=1e-3)
     np.testing.assert_array_equal(outcome.terminated, [0, 0, 0, 1])
+
+
+def test_signals_add_up_over_a_repeat_compiled_and_on_the_host():
+    config = EnvConfig(id="jaxrl_hier/Intersection-v0", action_repeat=3, signals=("turn",))
+    batch, env, action = make_batch(config, 1), make_env(config), np.ones(2, np.float32)
+    state, obs = jax.jit(batch.reset)(KEY, {})
+    outcome = jax.jit(batch.step)(state, action[None], KEY)[1]
+    np.testing.assert_allclose(
+        outcome.info["turn"], (outcome.obs["heading"] - obs["heading"])[0], 1e-4
+    )
+    before, (after, *_, info) = env.reset(seed=0)[0], env.step(action)
+    np.testing.assert_allclose(info["turn"], after["heading"] - before["heading"], 1e-4)

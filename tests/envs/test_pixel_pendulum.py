@@ -17,7 +17,7 @@ def test_it_moves_and_pays_as_gymnasiums_does_and_shows_the_angle():
         frame, reward, *_ = ours.step(torque * np.sign(theirs.unwrapped.state[1]))
         (cos, sin, _), expected, *_ = theirs.step(torque * np.sign(theirs.unwrapped.state[1]))
         assert reward == pytest.approx(expected, abs=1e-3)
-        np.testing.assert_allclose(ours.unwrapped._state, theirs.unwrapped.state, atol=1e-4)
+        np.testing.assert_allclose(ours.unwrapped._state[:2], theirs.unwrapped.state, atol=1e-4)
 
         ink, offsets = 255.0 - frame[..., 1], np.arange(32) - 15.5
         centre = np.array([ink.sum(0) @ offsets, ink.sum(1) @ offsets])

@@ -1,9 +1,10 @@
 import jax
 import numpy as np
 import pytest
-from probes import named
+from probes import Ledge, named
 
 from jaxrl_hier import UsageError
+from jaxrl_hier.envs import Outcome
 from jaxrl_hier.run._build import make_env
 from jaxrl_hier.run._config import EnvConfig
 
@@ -12,6 +13,8 @@ from jaxrl_hier.run._config import EnvConfig
     "name",
     [
         named("Ledge"),  # JAX, and ends early
+        "CartPole-v1",  # ends early
+        "Pendulum-v1",
         "InvertedPendulum-v5",  # ends early
         "Reacher-v5",  # its goal is in the engine's state
         "dm_control/reacher-easy-v0",  # its goal is in the model
@@ -28,7 +31,7 @@ def test_a_plan_earns_what_it_would_in_the_live_environment_which_it_leaves_alon
 
     def begin():
         env.reset(seed=7)
-        return env.step(0.1 * plans[0, 0])[0]
+        return env.step(plans[0, 0])[0]
 
     for plan, rewards in zip(plans, earned, strict=True):
         obs = begin()
@@ -51,6 +54,20 @@ def test_a_goal_in_the_model_is_part_of_the_state():
     assert reward == 1 == env.simulate(None, obs["state"], np.zeros((1, 1, 2)))[0, 0]
 
 
+class Keyed(Ledge):
+    def reset(self, key):
+        return (jax.random.key(3), np.zeros(1)), np.zeros(1)
+
+    def step(self, state, action, key):
+        return state, Outcome(state[1], jax.random.uniform(state[0]))
+
+
+def test_a_state_may_hold_a_key():
+    env = make_env(EnvConfig(id=f"{__file__}:Keyed", simulator=True))
+    foreseen = env.simulate(jax.random.key(0), env.reset()[0]["state"], np.zeros((2, 1, 1)))
+    np.testing.assert_array_equal(foreseen, jax.random.uniform(jax.random.key(3)))
+
+
 def test_another_kind_of_environment_is_refused():
-    with pytest.raises(UsageError, match="Only JAX and MuJoCo"):
-        make_env(EnvConfig(id="Pendulum-v1", simulator=True))
+    with pytest.raises(UsageError, match="Only JAX, MuJoCo and classic"):
+        make_env(EnvConfig(id="FrozenLake-v1", simulator=True))

@@ -67,7 +67,7 @@ def test_the_bonus_and_the_biases_have_switches():
     assert Command(bonus=False).score(IMAGINED._replace(obs=obs)) == pytest.approx(
         total(HEADS["reward"]), 1e-5
     )
-    assert not Command(biased=False).bias(obs).any() and not Driving().bias(obs).any()
+    assert Command(biased=False).bias(obs) is Driving().bias(obs) is None
     assert Driving(biased=True).bias(obs).tolist() == [0, -0.5]
 
 

@@ -140,7 +140,9 @@ def test_a_penalty_equals_a_plain_loop(mode):
 
 @pytest.mark.parametrize(("contrastive", "gap"), [(True, 1), (False, 2)])
 def test_the_inverse_model_equals_a_plain_loop(contrastive, gap):
-    objective = Inverse(contrastive=contrastive, gap=gap, negatives=N, hidden=(3,))
+    objective = Inverse(
+        contrastive=contrastive, gap=gap, **{"negatives": N} if contrastive else {"hidden": (3,)}
+    )
     params, losses = started(objective), []
     rows = np.asarray(draw_rows(KEY, MASK[gap:], (T - gap, B, N)))
     for t, b in np.argwhere(MASK[gap:]):

@@ -58,7 +58,8 @@ def test_all_pairs_equal_a_plain_loop_in_blocks(pairs, monkeypatch):
     both = [(i, j) for i, j in both if pairs != "rank" or i[0] != j[0]]
     hinges = [hinge(i, j, 3 if pairs == "rank" else None) for i, j in both]
     weights = softmax([(i[0] + j[0]) / 0.7 * (pairs == "weighted") for i, j in both])
-    check(Ranking(pairs=pairs, window=2, temperature=0.7, margin=3), weights @ hinges, hinges)
+    own = {"weighted": {"temperature": 0.7}, "rank": {"margin": 3}}.get(pairs, {})
+    check(Ranking(pairs=pairs, window=2, **own), weights @ hinges, hinges)
 
 
 @pytest.mark.parametrize(("pairs", "size", "ratio"), [("step", 1, 1), ("sampled", 2, 0.5)])
@@ -96,5 +97,5 @@ def test_the_edges():
     assert sampled_hinge(items([0, 2], [0, 0]), np.array([[0, 1], [1, 1]]), hard_ratio=0.01)[0] == 2
     with pytest.raises(UsageError, match="at most chunk_length"):
         Ranking().loss((), KEY, INPUTS)
-    with pytest.raises(UsageError, match="for step or sampled pairs"):
+    with pytest.raises(UsageError, match="without step or sampled pairs"):
         Ranking(hard_ratio=0.5)
