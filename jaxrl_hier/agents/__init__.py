@@ -3,6 +3,8 @@
 from jaxrl_hier.agents._bonus import BonusConfig
 from jaxrl_hier.agents._hiro import HIRO
 from jaxrl_hier.agents._hiro_config import HIROConfig
+from jaxrl_hier.agents._hiro_plan import HIROPlan
+from jaxrl_hier.agents._hiro_plan_config import HIROPlanConfig, SegmentModelConfig
 from jaxrl_hier.agents._level import LevelConfig
 from jaxrl_hier.agents._planet import PlaNet
 from jaxrl_hier.agents._planet_config import AugmentConfig, HeadConfig, ModelConfig, PlaNetConfig
@@ -22,6 +24,8 @@ __all__ = [
     "AugmentConfig",
     "BonusConfig",
     "HIROConfig",
+    "HIROPlan",
+    "HIROPlanConfig",
     "HeadConfig",
     "LevelConfig",
     "ModelConfig",
@@ -30,6 +34,7 @@ __all__ = [
     "PlaNetConfig",
     "PlannerConfig",
     "RepresentationConfig",
+    "SegmentModelConfig",
     "SimulatorPlanner",
     "SimulatorPlannerConfig",
     "TD3AgentConfig",

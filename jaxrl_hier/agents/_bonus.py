@@ -18,8 +18,6 @@ from jaxrl_hier.curiosity import Curiosity, CuriosityConfig, CuriosityState
 Transitions: TypeAlias = tuple[PyTree, jax.Array, PyTree]
 """Observations, flat actions and next observations."""
 
-_REMEMBERED_UPDATES = 20
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BonusConfig(CuriosityConfig):
@@ -76,8 +74,7 @@ class ReplayBonus:
         count = max(self._task.cycle_steps, self._curiosity.config.batch_size)
         rows = self._seen(*sample(rows_key, count))
         curiosity, metrics = self._curiosity.update(state.curiosity, update_key, *rows)
-        size = state.size._replace(count=jnp.minimum(state.size.count, _REMEMBERED_UPDATES * count))
-        size = size.update(self._curiosity.reward(curiosity, *rows))
+        size = state.size.recent(self._curiosity.reward(curiosity, *rows), batches=20)
         return BonusState(curiosity, size), prefixed("curiosity", metrics)
 
     def _seen(self, obs: PyTree, action: jax.Array, next_obs: PyTree) -> Transitions:

@@ -33,7 +33,8 @@ class Seen(NamedTuple):
     steps: jax.Array
     any_ending: jax.Array
     """Some episode has terminated."""
-    vector: RunningStats
+    parts: dict[str, RunningStats]
+    """Of each part of the observation."""
     targets: dict[str, RunningStats]
     """Of the reward and of each signal."""
 
@@ -63,17 +64,24 @@ class Experience:
             zeros(spec.observation_space), jnp.zeros(actions.size), zero, zero, signals
         )
 
+    def parts(self, obs: PyTree) -> dict[str, jax.Array]:
+        """Split observations into the vector, and uint8 images of the size that the model sees."""
+        parts, side = split_observation(self.space, obs), self._config.model.image_side
+        return {k: _shrunk(x, side) if side and k != "vector" else x for k, x in parts.items()}
+
     def init(self) -> Seen:
-        vector = RunningStats.init(self._vector(self.blank_row.obs).shape)
+        blank = self.parts(self.blank_row.obs)
+        parts = {name: RunningStats.init(x.shape) for name, x in blank.items()}
         targets = {name: RunningStats.init() for name in ("reward", *self._signals)}
-        return Seen(jnp.zeros((), jnp.int32), jnp.array(False), vector, targets)
+        return Seen(jnp.zeros((), jnp.int32), jnp.array(False), parts, targets)
 
     def see(self, seen: Seen, steps: Step) -> Seen:
         values = steps.info | {"reward": steps.reward}
+        parts = self.parts(steps.next_obs)
         return Seen(
             seen.steps + steps.reward.size,
             seen.any_ending | steps.terminated.any(),
-            seen.vector.update(self._vector(steps.next_obs)),
+            {name: stats.update(jnp.float32(parts[name])) for name, stats in seen.parts.items()},
             {name: stats.update(values[name]) for name, stats in seen.targets.items()},
         )
 
@@ -124,13 +132,17 @@ class Experience:
 
         def prepared(name: str, x: jax.Array) -> jax.Array:
             if name == "vector":
-                return seen.vector.standardize(x) if config.normalize else x
+                return seen.parts[name].standardize(x) if config.normalize else x
+            if config.normalize:
+                x = (x - seen.parts[name].mean) / _image_spread(seen.parts[name])
             if settings := config.augment:
                 at = jnp.full(2, settings.pad) if offsets is None else offsets
                 x = augment(x, at, kind=settings.kind, pad=settings.pad)
+            if config.normalize:
+                return x
             return preprocess_pixels(key_for(key, name), x, bits=config.model.bits)
 
-        return {name: prepared(name, x) for name, x in split_observation(self.space, obs).items()}
+        return {name: prepared(name, x) for name, x in self.parts(obs).items()}
 
     def scaling(self, seen: Seen, name: str) -> tuple[jax.Array, jax.Array]:
         """Return a target's centre and spread. A nearly constant one is not blown up."""
@@ -142,6 +154,29 @@ class Experience:
         spread = jnp.hypot(stats.std, 0.1 * stats.mean)
         return stats.mean, jnp.where(spread > 0, spread, 1)
 
-    def _vector(self, obs: PyTree) -> jax.Array:
-        """Return the vector part of observations, or a single 0 if they are all image."""
-        return split_observation(self.space, obs).get("vector", jnp.zeros(1))
+    def brightness(self, seen: Seen, name: str, x: jax.Array) -> jax.Array:
+        """Return the newest channels of an image, from the model's units, between 0 and 1."""
+        if not self._config.normalize:
+            return x + 0.5
+        stats = seen.parts[name]
+        return (stats.mean[..., -x.shape[-1] :] + _image_spread(stats) * x) / 255
+
+
+def _shrunk(frames: jax.Array, side: int) -> jax.Array:
+    """Average square blocks of `frames [..., H, W, C]`, so that the shorter side is `side`."""
+    *leading, height, width, channels = frames.shape
+    block = -(-min(height, width) // side)
+    require(
+        block == 1 or (min(height, width) == block * side and max(height, width) % block == 0),
+        f"model.image_side {side} does not divide a frame of {height} by {width}.",
+    )
+    rows = frames.reshape(*leading, height // block, block, width * channels).astype(jnp.uint32)
+    rows = sum(rows[..., i, :] for i in range(block))  # faster than a reduction on CPU
+    blocks = jnp.reshape(rows, (*leading, height // block, width // block, block, channels))
+    total = sum(blocks[..., i, :] for i in range(block))
+    return jnp.uint8((total + block**2 // 2) // block**2)
+
+
+def _image_spread(stats: RunningStats) -> jax.Array:
+    """Return the RMS distance of a pixel from the mean image, or at least one grey level."""
+    return jnp.sqrt(jnp.maximum(stats.variance.mean(), 1))

@@ -18,8 +18,8 @@ _LEVEL = LevelConfig(hidden=(64, 64), batch_size=128, actor_lr=3e-4, huber_delta
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HIROConfig(GoalConfig, TaskConfig):
-    """Settings of HIRO."""
+class HierarchyConfig(GoalConfig, TaskConfig):
+    """Settings that the two-level agents share."""
 
     low: LevelConfig = dataclasses.replace(
         _LEVEL, discount=0.98, updates_per_step=0.2, reward_scale=10.0, noise=0.2
@@ -54,20 +54,19 @@ class HIROConfig(GoalConfig, TaskConfig):
     """Subgoals that the off-policy correction scores for each segment."""
     low_relabel: float = 0.0
     """Share of the low level's rows whose subgoal is swapped for another row's position."""
+    hindsight: float = 0.0
+    """Share of them, before any swap, whose subgoal becomes the place where their segment ended."""
     bootstrap_goal: Literal["carried", "new"] = "carried"
     """The subgoal that the low level's critic looks ahead to at a segment's end."""
     failure_penalty: float = 2.0
     """What the low level loses when it ends an episode that the task would rather continue."""
-    curiosity: BonusConfig | None = None
-    """A bonus on top of the task's reward, for the high level. Giving any of its settings, such as
-    curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
 
     def __post_init__(self) -> None:
         GoalConfig.__post_init__(self)
         TaskConfig.__post_init__(self)
         require_positive(self, "period", "subgoal_range")
         require_non_negative(self, "failure_penalty")
-        require_fraction(self, "low_relabel")
+        require_fraction(self, "low_relabel", "hindsight")
         require(
             self.goal_space != "learned" or (self.subgoal_range and self.relative_goals),
             "a learned goal_space moves, so it needs a subgoal_range and relative_goals",
@@ -77,3 +76,12 @@ class HIROConfig(GoalConfig, TaskConfig):
             all(map(math.isfinite, np.ravel(self.subgoal_center or 0))),
             f"subgoal_center must be finite, got {self.subgoal_center}",
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HIROConfig(HierarchyConfig):
+    """Settings of HIRO."""
+
+    curiosity: BonusConfig | None = None
+    """A bonus on top of the task's reward, for the high level. Giving any of its settings, such as
+    curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""

@@ -142,10 +142,12 @@ class Level:
         greedy: bool,
     ) -> jax.Array:
         """Return one action `[A]`: the actor's, with noise unless greedy, or a warm-up draw."""
-        action, config = self.model(bounds).actor(actor, inputs), self.config
-        if greedy:
-            return action
-        noise_key, uniform_key = jax.random.split(key)
+        action = self.model(bounds).actor(actor, inputs)
+        return action if greedy else self.explore(action, bounds, seen, key)
+
+    def explore(self, action: jax.Array, bounds: Bounds, seen: Seen, key: jax.Array) -> jax.Array:
+        """Return the action with noise, or in the warm-up a draw in its place."""
+        config, (noise_key, uniform_key) = self.config, jax.random.split(key)
         std = jnp.asarray(config.noise) * noise_decay(
             seen.steps,
             rate=config.noise_decay,
@@ -165,7 +167,7 @@ class Level:
         """Take one rollout's share of updates, on rows from `sample(key, count)`."""
         config, model = self.config, self.model(bounds)
         shape = (config.critic_steps, config.batch_size)
-        rounds = max(1, round(config.updates_per_step * self._task.cycle_steps / shape[0]))
+        rounds = self._task.burst(config.updates_per_step / shape[0])
 
         def one_round(state: TD3State, keys: jax.Array) -> tuple[TD3State, Metrics]:
             rows, sample_metrics = sample(keys[0], shape[0] * shape[1])

@@ -1,5 +1,6 @@
 """PlaNet (Hafner et al. 2019): learn latent dynamics, and choose actions by planning in them."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ from jaxrl_hier.agents._predictions import draw_predictions, open_loop_windows
 from jaxrl_hier.agents._terms import PLAN_OBJECTIVES, active
 from jaxrl_hier.agents._world_model import ModelParams, WorldModel
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
-from jaxrl_hier.core._batches import adam
-from jaxrl_hier.core._trees import index
+from jaxrl_hier.core._batches import adam, in_any_copy
+from jaxrl_hier.core._keys import key_for
+from jaxrl_hier.core._trees import index, select
 from jaxrl_hier.planning import CEMInfo, CEMState, Imagined, ScoreFn
 from jaxrl_hier.replay import Chunk, SequenceRing
 from jaxrl_hier.world_model import Latent, imagine
@@ -43,6 +45,7 @@ class Memory(NamedTuple):
     state: Latent
     action: jax.Array
     plan: CEMState
+    was_random: jax.Array | bool = False
 
 
 class PlaNet(Agent):
@@ -107,13 +110,18 @@ class PlaNet(Agent):
             action = best[0] if greedy else actions.explore(noise_key, best[0], self._exploration)
             return action, info.state
 
-        def random() -> tuple[jax.Array, CEMState]:
-            return actions.random(noise_key), memory.plan
-
-        warming_up = policy.seen.steps < self._random_steps
-        action, rest = planned() if greedy else jax.lax.cond(warming_up, random, planned)
+        chances = jnp.array([self.config.random_share, self.config.random_hold])
+        strays, holds = jax.random.bernoulli(key_for(key, "random"), chances)
+        holds &= memory.was_random
+        is_random = (policy.seen.steps < self._random_steps) | strays | holds
+        if greedy:
+            action, rest = planned()
+        else:
+            random = jnp.where(holds, memory.action, actions.random(noise_key)), memory.plan
+            chosen = jax.lax.cond(in_any_copy(~is_random), planned, lambda: random)
+            action, rest = select(is_random, random, chosen)
         executed = actions.to_env(action)
-        return Decision(executed, Memory(state, actions.to_model(executed), rest))
+        return Decision(executed, Memory(state, actions.to_model(executed), rest, is_random))
 
     def record(self, learner: Learner, steps: Step) -> tuple[Learner, Metrics]:
         replay = learner.replay.add(*self._data.rows(steps), steps.first)
@@ -173,11 +181,15 @@ class PlaNet(Agent):
             known = index(filtered.posteriors, np.s_[:context])
             ahead = imagine(keys[2], filtered.transition, index(known, -1), batch.action[context:])
             features = jnp.concatenate([known.features, ahead.features])
-            return {
+            pairs = {
                 name: (head.target(batch), filtered.heads[name](features))
                 for name, head in self.model.heads.items()
                 if name not in ("continues", "value")
             }
+            for name in pairs.keys() & batch.inputs.keys() - {"vector"}:
+                shown = functools.partial(self._data.brightness, policy.seen, name)
+                pairs[name] = jax.tree.map(shown, pairs[name])
+            return pairs
 
         pairs = compare(policy, chunk, jax.random.split(jax.random.PRNGKey(0), 3))
         return draw_predictions(jax.device_get(pairs), context)

@@ -38,16 +38,21 @@ class ModelConfig:
     """Size of the embedding of each image, and of the vector."""
     vector_hidden: tuple[int, ...] = (64,)
     """Widths of the vector encoder's hidden layers."""
+    image_side: int | None = None
+    """Larger frames are averaged down to this side, which must divide theirs."""
+    image_hidden: tuple[int, ...] | None = None
+    """Widths of dense layers that read and predict the flattened frame. None: convolutions."""
     width: float = 0.25
-    """Multiplies the channels of the image encoder and decoder."""
+    """Multiplies the channels of the convolutions."""
     bits: int = 5
-    """Depth to which pixels are reduced."""
+    """Depth to which pixels are reduced, if they are not normalised."""
     frame_channels: int | None = None
     """For frames stacked along the channels: those of one frame. Only the newest is predicted."""
 
     def __post_init__(self) -> None:
         require_positive(self, "stochastic", "belief", "hidden", "min_std", "embedding")
         require_positive(self, "vector_hidden", "width", "frame_channels", "members")
+        require_positive(self, "image_side", "image_hidden")
         require(1 <= self.bits <= 8, f"bits must be from 1 to 8, got {self.bits}")
 
 
@@ -125,6 +130,11 @@ class PlaNetConfig:
     """Deviation of the exploration noise, in half-widths of the action box."""
     epsilon: float = 0.2
     """For discrete actions, the probability of exploring with a random one."""
+    random_share: float = 0.0
+    """The chance that a decision after the warm-up is random too."""
+    random_hold: float = 0.0
+    """The chance that any random action is held for one more decision, and so on. Held actions
+    go where the model is too wary to plan."""
     capacity: int = 200_000
     """Observations in the replay buffer."""
     batch_size: int = 32
@@ -138,7 +148,7 @@ class PlaNetConfig:
     max_gradient_norm: float = 1000.0
     """Gradients are scaled down to this norm."""
     normalize: bool = True
-    """Standardise vector observations."""
+    """Standardise the vector. From an image, take the mean image and divide by one spread."""
     normalize_rewards: bool = True
     """Standardise the targets of the reward head, and of the signals' heads."""
     parts: tuple[str, ...] | None = None
@@ -166,7 +176,7 @@ class PlaNetConfig:
     def __post_init__(self) -> None:
         require_non_negative(self, "warmup_steps", "noise")
         require_positive(self, "update_every", "updates_per_step", "capacity", "batch_size", "lr")
-        require_fraction(self, "epsilon")
+        require_fraction(self, "epsilon", "random_share", "random_hold")
         require_positive(self, "adam_epsilon", "max_gradient_norm")
         require(self.chunk_length >= 2, f"chunk_length must be 2 or more, got {self.chunk_length}")
         require(self.batch_size % self.views == 0, "two augment.views need an even batch_size")

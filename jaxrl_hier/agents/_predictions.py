@@ -1,9 +1,10 @@
 """Pictures of a model's predictions."""
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
+
+from jaxrl_hier.agents._figures import pixels
 
 _CONTEXT, _WINDOWS, _MOST_ENTRIES, _MOST_FRAMES = 5, 16, 8, 15
 
@@ -30,7 +31,7 @@ def draw_predictions(pairs: dict[str, Pair], context: int) -> dict[str, np.ndarr
     for strip, pair in zip(strips, images.values(), strict=True):
         _draw_frames(strip, pair, context)
     _draw_curves(rest, curves, context)
-    return {"predictions": _pixels(figure), "prediction_error": _draw_errors(pairs, context)}
+    return {"predictions": pixels(figure), "prediction_error": _draw_errors(pairs, context)}
 
 
 def draw_next_frames(rows: dict[str, np.ndarray], times: np.ndarray) -> np.ndarray:
@@ -44,7 +45,7 @@ def draw_next_frames(rows: dict[str, np.ndarray], times: np.ndarray) -> np.ndarr
             axes.imshow(x[..., -1] if x.shape[-1] % 3 else x[..., -3:], "gray", vmin=0, vmax=255)
     for axes, t in zip(grid[0], times, strict=True):
         axes.set_title(f"step {t}", fontsize=9)
-    return _pixels(figure)
+    return pixels(figure)
 
 
 def _draw_frames(figure: SubFigure, pair: Pair, context: int) -> None:
@@ -54,7 +55,7 @@ def _draw_frames(figure: SubFigure, pair: Pair, context: int) -> None:
     for row, frames, label in zip(grid, pair, ("true", "predicted"), strict=True):
         row[0].set_ylabel(label)
         for axes, t in zip(row, times, strict=True):
-            frame = np.clip(frames[t, 0] + 0.5, 0, 1)
+            frame = np.clip(frames[t, 0], 0, 1)
             axes.imshow(frame if frame.shape[-1] == 3 else frame.mean(-1), "gray", vmin=0, vmax=1)
     for axes, t in zip(grid[0], times, strict=True):
         axes.set_title(f"+{t - context + 1}" if t >= context else "last seen", fontsize=9)
@@ -94,10 +95,4 @@ def _draw_errors(pairs: dict[str, Pair], context: int) -> np.ndarray:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].legend(frameon=False)
-    return _pixels(figure)
-
-
-def _pixels(figure: Figure) -> np.ndarray:
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    return pixels(figure)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier.agents._hiro_config import HIROConfig
+from jaxrl_hier.agents._hiro_config import HierarchyConfig
 from jaxrl_hier.core import Bounds, RunningStats
 
 
@@ -25,7 +25,7 @@ class Motion(NamedTuple):
         )
 
 
-def subgoal_box(motion: Motion, config: HIROConfig) -> Bounds:
+def subgoal_box(motion: Motion, config: HierarchyConfig) -> Bounds:
     """Return the user's box, with what they left out taken from the warm-up.
 
     The half-width is three deviations of the position. In a large world most of that is out of

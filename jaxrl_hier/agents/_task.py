@@ -96,6 +96,10 @@ class Task:
         )
         self.cycle_steps = self.schedule.rollout_steps * spec.copies
 
+    def burst(self, per_step: float) -> int:
+        """Return how often to do, after each rollout, what is due `per_step` times a step."""
+        return max(1, round(per_step * self.cycle_steps))
+
     def require_entries(self, setting: str, entries: Sequence[int]) -> None:
         require(
             all(-self.state_size <= entry < self.state_size for entry in entries),

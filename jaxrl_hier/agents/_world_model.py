@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space
 
 from jaxrl_hier._errors import UsageError, require, suggestion
 from jaxrl_hier.agents._experience import Experience
@@ -16,11 +16,10 @@ from jaxrl_hier.agents._terms import OBJECTIVES, active
 from jaxrl_hier.core import Metrics, PyTree, resolve, zeros
 from jaxrl_hier.core._images import frames_shape, is_image, require_channels_last
 from jaxrl_hier.core._keys import key_for
-from jaxrl_hier.core._observations import split_observation
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.core._trees import batched_zeros, index
 from jaxrl_hier.networks import Head, ImageDecoder, ImageEncoder, VectorEncoder
-from jaxrl_hier.networks._images import SIDES
+from jaxrl_hier.networks._images import SIDES, DenseImageDecoder, DenseImageEncoder
 from jaxrl_hier.world_model import (
     RSSM,
     Batch,
@@ -57,7 +56,7 @@ class WorldModel:
             model.min_std,
             model.activation,
         )
-        parts = jax.eval_shape(functools.partial(split_observation, space), zeros(space))
+        parts = jax.eval_shape(data.parts, zeros(space))
         inputs = {name: np.zeros(part.shape, np.float32) for name, part in parts.items()}
         self._example = row, inputs
         self._encoders: dict[str, Any] = {}
@@ -74,7 +73,7 @@ class WorldModel:
             self._add_head("vector", lambda batch: batch.inputs["vector"])
         names = (f"image_{i}".removesuffix("_1") for i in range(1, len(inputs) + 1))
         for name, image in zip(names, filter(is_image, leaf_spaces(space)), strict=False):
-            self._add_image(name, image)
+            self._add_image(name, inputs[name].shape, frames_shape(image)[-1])
         self._add_head("reward", lambda batch: batch.reward, skip_first=True)
         self._add_head("continues", lambda batch: batch.continues, skip_first=True)
         require(
@@ -205,28 +204,34 @@ class WorldModel:
             exists = name in known or name in config.heads
             require(exists, f"gradient_heads names {name}, but there is no such head.")
 
-    def _add_image(self, name: str, space: Space) -> None:
-        model, (count, height, width, channels) = self._config.model, frames_shape(space)
+    def _add_image(self, name: str, shape: tuple[int, ...], frame_channels: int) -> None:
+        model, (height, width, channels) = self._config.model, shape
+        newest = model.frame_channels or frame_channels
         require(
-            height == width and height in SIDES,
-            f"The image side must be one of {SIDES}, but an observation is {height} by {width}. "
-            "Resize it with --env.pixels 64.",
+            channels % newest == 0,
+            f"frame_channels is {newest}, which does not divide the image's {channels}.",
         )
-        newest = model.frame_channels or channels
-        require(
-            count * channels % newest == 0,
-            f"frame_channels is {newest}, which does not divide the image's {count * channels}.",
-        )
-        self._encoders[name] = ImageEncoder(model.embedding, model.width)
-        if self._config.heads["image"].scale:
+        if hidden := model.image_hidden:
+            self._encoders[name] = DenseImageEncoder(hidden, model.embedding, model.activation)
+            decoder: nn.Module = DenseImageDecoder(
+                hidden, (height, width, newest), model.activation
+            )
+        else:
+            require(
+                height == width and height in SIDES,
+                f"The image side must be one of {SIDES}, but an observation is {height} by "
+                f"{width}. Resize it with --env.pixels 64.",
+            )
+            self._encoders[name] = ImageEncoder(model.embedding, model.width)
             decoder = ImageDecoder(height, newest, model.width)
+        if self._config.heads["image"].scale:
             self._add_head(name, lambda batch: batch.inputs[name][..., -newest:], decoder)
 
     def _add_head(
         self,
         name: str,
         target: Callable[[Batch], jax.Array],
-        decoder: ImageDecoder | None = None,
+        decoder: nn.Module | None = None,
         *,
         skip_first: bool = False,
     ) -> None:

@@ -14,6 +14,20 @@ def row_count(rows: PyTree) -> int:
     return len(jax.tree.leaves(rows)[0])
 
 
+@jax.custom_batching.custom_vmap
+def in_any_copy(flag: jax.Array) -> jax.Array:
+    """Return the flag, or under `vmap` one flag for all: whether any copy's is true.
+
+    A `cond` on it can skip work that no copy needs. On a flag of each copy it would run both sides.
+    """
+    return flag
+
+
+@in_any_copy.def_vmap
+def _in_any_copy(_: int, __: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_copy(flags.any()), False
+
+
 def in_pieces(rows: PyTree, most: int) -> PyTree:
     """Reshape to `[pieces, size, ...]`, with the largest size up to `most` that divides N."""
     count = row_count(rows)

@@ -37,6 +37,10 @@ class RunningStats(NamedTuple):
             variance=(1 - share) * (self.variance + share * gap**2) + share * variance,
         )
 
+    def recent(self, values: jax.Array, *, batches: int) -> "RunningStats":
+        """Merge in `values [B, *shape]`, with the past weighing at most `batches` times B."""
+        return self._replace(count=jnp.minimum(self.count, batches * len(values))).update(values)
+
     @property
     def std(self) -> jax.Array:
         return jnp.sqrt(self.variance)

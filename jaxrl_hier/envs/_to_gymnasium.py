@@ -32,11 +32,11 @@ class ToGymnasium(gymnasium.Env):
         super().reset(seed=seed)
         self._state, obs = self._reset(self._key(), **(options or {}))
         self._extras = ()
-        return jax.tree.map(np.array, obs), {}
+        return _on_host(obs), {}
 
     def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, Any]]:
         self._state, outcome = self._step(self._state, action, self._key())
-        obs, reward, terminated, truncated, info = jax.tree.map(lambda x: np.array(x)[()], outcome)
+        obs, reward, terminated, truncated, info = _on_host(outcome)
         return obs, float(reward), bool(terminated), bool(truncated), dict(info or {})
 
     def annotate(self, extras: PyTree) -> None:
@@ -50,3 +50,13 @@ class ToGymnasium(gymnasium.Env):
 
     def _key(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+
+
+def _on_host(tree: PyTree) -> PyTree:
+    """Return NumPy values. A single integer becomes an int64, as Gymnasium has it."""
+
+    def converted(x: jax.Array) -> Any:
+        value = np.array(x)[()]
+        return np.int64(value) if isinstance(value, np.int32) else value
+
+    return jax.tree.map(converted, tree)

@@ -1,12 +1,14 @@
 """PlaNet's image encoders and decoders, and its preprocessing of pixels."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.networks._conv import Conv
-from jaxrl_hier.networks._mlp import dense
+from jaxrl_hier.networks._mlp import Activation, dense, stack
 
 # side: (channels, kernel, stride) of each layer. 0 channels stands for those of the image.
 _ENCODERS = {
@@ -78,6 +80,32 @@ class ImageDecoder(nn.Module):
         for c, k, s in layers:
             x = nn.relu(Conv(scaled(c, self.width), k, s, transposed=True)(x))
         return Conv(self.channels, kernel, stride, transposed=True)(x)
+
+
+class DenseImageEncoder(nn.Module):
+    """Maps `[..., H, W, C]`, flattened, through the `hidden` layers to `[..., embedding]`."""
+
+    hidden: tuple[int, ...]
+    embedding: int
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = stack(x.reshape(*x.shape[:-3], -1), self.hidden, self.activation)
+        return dense(self.embedding)(x)
+
+
+class DenseImageDecoder(nn.Module):
+    """Maps features `[..., F]` through the `hidden` layers to images `[..., *shape]`."""
+
+    hidden: tuple[int, ...]
+    shape: tuple[int, int, int]
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        x = dense(math.prod(self.shape))(stack(features, self.hidden, self.activation))
+        return x.reshape(*x.shape[:-1], *self.shape)
 
 
 def preprocess_pixels(key: jax.Array, pixels: jax.Array, *, bits: int = 5) -> jax.Array:

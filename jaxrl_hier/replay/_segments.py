@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import PyTree
-from jaxrl_hier.core._trees import batched_zeros, select, zero_where
+from jaxrl_hier.core._trees import batched_zeros, index, select, zero_where
 from jaxrl_hier.replay._ring import Ring
 
 
@@ -54,5 +54,9 @@ class SegmentRing(NamedTuple):
 
     def sample(self, key: jax.Array, count: int) -> Segment:
         """Draw finished segments: steps `[T, count, ...]`, mask `[T, count]`, `[count, ...]`."""
-        steps, mask, ending = self.finished.sample(key, count)
+        return self.at(jax.random.randint(key, (count,), 0, self.finished.size))
+
+    def at(self, rows: jax.Array) -> Segment:
+        """Return the finished segments in these places `[count]`, shaped as by `sample`."""
+        steps, mask, ending = index(self.finished.items, rows)
         return Segment(jax.tree.map(lambda x: x.swapaxes(0, 1), steps), mask.T, ending)

@@ -106,6 +106,17 @@ PRESETS = {
             "eval.every": 25_000,
         },
     ),
+    "hiro-plan": Preset(
+        "HIRO that plans its subgoals in a learned model, and explores (the point maze)",
+        {
+            "agent.id": "jaxrl_hier.agents:HIROPlan",
+            "env.id": _MAZE,
+            "env.copies": 10,
+            "steps": 200_000,
+            "log_every": 5_000,
+            "eval.every": 10_000,
+        },
+    ),
     "hiro-ant-maze": Preset(
         "HIRO tuned for the MuJoCo ant in its maze; ends with a video",
         {

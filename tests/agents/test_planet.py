@@ -13,7 +13,7 @@ from probes import box, named, rows_of
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import PlaNet
-from jaxrl_hier.core import EnvSpec
+from jaxrl_hier.core import EnvSpec, Step
 from jaxrl_hier.core._settings import flatten, merge
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.run._config import agent_parts
@@ -118,7 +118,7 @@ def test_each_part_of_an_observation_has_its_head(space, settings, targets):
 
 
 def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
-    agent, frames = planet(image(3, 32, 32, 2)), np.zeros((3, 32, 32, 2), np.uint8)
+    agent, frames = planet(image(3, 32, 32, 2), normalize=False), np.zeros((3, 32, 32, 2), np.uint8)
     frames += np.uint8([[0, 32], [64, 96], [128, 160]])[:, None, None]
     inputs = agent._data.inputs(KEY, None, frames)
     np.testing.assert_allclose(inputs["image"][5, 7], np.arange(6) / 8 - 0.5, atol=1 / 32)
@@ -126,10 +126,35 @@ def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
     np.testing.assert_allclose(target[5, 7], [0, 1 / 8], atol=1 / 32)
 
 
+def test_frames_are_averaged_down_and_measured_from_the_mean_frame():
+    agent = planet(image(8, 12, 3), **{"model.image_side": 4, "model.image_hidden": [5]})
+    frames = np.random.default_rng(0).integers(0, 256, (6, 1, 8, 12, 3), np.uint8)
+    small = np.floor(frames.reshape(6, 1, 4, 2, 6, 2, 3).mean((3, 5)) + 0.5)
+    zero = np.zeros((6, 1))
+    steps = Step(frames, zero, zero, frames, zero > 0, zero > 0, zero > 0, {}, ())
+    seen = agent._data.see(agent._data.init(), steps)
+
+    inputs, deviation = agent._data.inputs(KEY, seen, frames)["image"], small - small.mean(0)
+    np.testing.assert_allclose(inputs, deviation / np.sqrt(np.mean(deviation**2)), atol=1e-4)
+    np.testing.assert_allclose(
+        agent._data.brightness(seen, "image", inputs), small / 255, atol=1e-5
+    )
+
+
+def test_a_random_action_is_held_for_a_geometric_time():
+    settings = {"agent": {"random_hold": 0.75, "warmup_steps": 2000}, "env.action_repeat": 1}
+    _, loop = build("planet", named("Reach"), SMALL, settings, {"agent.update_every": 900})
+    _, steps = loop._collect(*loop.init(KEY))
+    held = (steps.action[1:] == steps.action[:-1]).all(-1)
+    assert held[~steps.first[1:]].mean() == pytest.approx(0.75, abs=0.05)
+    assert not held[steps.first[1:]].any()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"observations": image(84, 84, 3)}, "image side must be one of .* 84 by 84"),
+        ({"observations": image(64, 64, 3), "model.image_side": 24}, "24 does not divide"),
         ({"actions": spaces.MultiBinary(2)}, "Discrete actions or a finite Box"),
         ({"planner.elites": 33}, "planner: elites must be from 1 to candidates"),
         ({"objectives.overshooting.distance": 9}, "distance must be from 2 to the chunk_length"),
@@ -175,6 +200,8 @@ CHANGES = {
     "count_repeats": True,
     "noise": 0.7,
     "epsilon": 0.7,
+    "random_share": 0.7,
+    "random_hold": 0.7,
     "capacity": 999,
     "batch_size": 9,
     "chunk_length": 11,
@@ -194,6 +221,8 @@ CHANGES = {
     "model.activation": "elu",
     "model.embedding": 13,
     "model.vector_hidden": [5],
+    "model.image_side": 32,
+    "model.image_hidden": [5],
     "model.width": 0.1,
     "model.bits": 3,
     "model.frame_channels": 1,
@@ -219,8 +248,8 @@ CHANGES = {
     "augment": {"kind": "shift"},
     "plan_objectives.return.scale": 0.3,
 }
-PIXELS = ("model.width", "model.bits", "model.frame_channels", "augment")
-ACTING = ("plan", "noise", "epsilon", "warmup_steps", "sample_states")
+PIXELS = ("model.image", "model.width", "model.bits", "model.frame_channels", "augment")
+ACTING = ("plan", "random", "noise", "epsilon", "warmup_steps", "sample_states")
 DISCRETE = ("epsilon", "planner.discrete")
 
 
@@ -235,6 +264,8 @@ RESHAPING = (
     "model.hidden",
     "model.embedding",
     "model.vector_hidden",
+    "model.image_side",
+    "model.image_hidden",
     "model.width",
     "model.frame_channels",
     "model.members",
@@ -242,11 +273,11 @@ RESHAPING = (
 
 
 def variant(pixels, discrete, name=None):
-    settings = {"heads.value.output": "truncated_normal"} | ({name: CHANGES[name]} if name else {})
+    settings = {"heads.value.output": "truncated_normal", "normalize": not pixels}
     return planet(
-        image(32, 32, 2) if pixels else box(3),
+        image(64, 64, 2) if pixels else box(3),
         spaces.Discrete(3) if discrete else box(2, 1),
-        **settings,
+        **settings | ({name: CHANGES[name]} if name else {}),
     )
 
 
@@ -279,7 +310,7 @@ def test_the_table_of_settings_is_complete():
 
 def test_every_setting_matters():
     for name in CHANGES:
-        kind, acting = (name in PIXELS, name in DISCRETE), name.startswith(ACTING)
+        kind, acting = (name.startswith(PIXELS), name in DISCRETE), name.startswith(ACTING)
         if name in RESHAPING:
             assert shapes(*kind, name) != shapes(*kind), name
         else:

@@ -13,8 +13,11 @@ from jaxrl_hier.agents import (
     TD3,
     BonusConfig,
     HIROConfig,
+    HIROPlan,
+    HIROPlanConfig,
     LevelConfig,
     RepresentationConfig,
+    SegmentModelConfig,
     TD3AgentConfig,
 )
 from jaxrl_hier.core import EnvSpec, Step, zeros
@@ -42,6 +45,7 @@ OF_HIRO = {
     "goal_space": (0, 2, 4),
     "goal_transition": halved,
     "high": dataclasses.replace(LEVEL, l1_weight=0.2),
+    "hindsight": 0.5,
     "low": dataclasses.replace(LEVEL, l1_weight=0.2),
     "low_relabel": 0.5,
     "normalize": False,
@@ -57,6 +61,15 @@ OF_HIRO = {
     "update_every": 50,
     "warmup_actions": "policy",
     "warmup_steps": 77,
+}
+OF_PLANNING = {
+    "curious_share": 0.3,
+    "model": SegmentModelConfig(members=2),
+    "planner": dataclasses.replace(HIROPlanConfig.planner, iterations=0),
+    "relabels_per_step": 0.7,
+    "target_swap": 0.3,
+    "wave_scale": 0.3,
+    "waves": 0,
 }
 OF_A_LEVEL = {
     "action_norm_weight": 0.1,
@@ -106,7 +119,8 @@ def traced(function):
 
 @functools.cache
 def program(config):
-    agent, obs, no = HIRO(SPEC, config), zeros(SPEC.observation_space), np.False_
+    agent = (HIROPlan if isinstance(config, HIROPlanConfig) else HIRO)(SPEC, config)
+    obs, no = zeros(SPEC.observation_space), np.False_
 
     def cycle(key):
         learner = agent.init(key)
@@ -169,6 +183,13 @@ def test_each_setting_of_the_representation_matters():
 def test_each_setting_of_hiro_matters():
     for name, value in OF_HIRO.items():
         assert program(dataclasses.replace(BASE, **{name: value})) != program(BASE), name
+
+
+def test_each_setting_of_planning_over_subgoals_matters():
+    base = HIROPlanConfig(low=LEVEL, high=LEVEL)
+    assert set(OF_PLANNING) == set(vars(base)) - set(vars(BASE))
+    for name, value in OF_PLANNING.items():
+        assert program(dataclasses.replace(base, **{name: value})) != program(base), name
 
 
 def test_each_setting_of_a_level_matters():

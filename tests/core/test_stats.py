@@ -24,3 +24,10 @@ def test_standardize_leaves_a_constant_entry_near_zero():
     values = jnp.array([[1.0, 1234.567], [5.0, 1234.567]] * 7)
     stats = RunningStats.init((2,)).update(values)
     np.testing.assert_allclose(stats.standardize(values[:2]), [[-1, 0], [1, 0]], atol=0.05)
+
+
+def test_recent_statistics_forget_at_a_fixed_rate():
+    stats = RunningStats.init().update(jnp.zeros(1000))
+    for _ in range(3):
+        stats = stats.recent(jnp.ones(5), batches=4)
+    np.testing.assert_allclose(stats.mean, 1 - 0.8**3, rtol=1e-6)
