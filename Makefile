@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint constraints
+.PHONY: run test lint notebooks constraints
 
 run: .venv/base
 	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
@@ -15,6 +15,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+notebooks: .venv/dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --inplace notebooks/*.ipynb
 
 # Pins the newest versions, for every Python from 3.11. Needs uv. Test on 3.11 and 3.13 afterwards.
 constraints:

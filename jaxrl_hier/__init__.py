@@ -11,7 +11,7 @@ import gymnasium
 from jaxrl_hier._errors import NonFiniteError, UsageError
 
 if TYPE_CHECKING:
-    from jaxrl_hier.run import Policy, audit, evaluate, load_policy, presets, train
+    from jaxrl_hier.run import Policy, audit, evaluate, load_policy, presets, report, sweep, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +22,8 @@ __all__ = [
     "evaluate",
     "load_policy",
     "presets",
+    "report",
+    "sweep",
     "train",
 ]
 

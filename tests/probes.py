@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl_hier.agents import PlaNet
 from jaxrl_hier.core import Decision, RunningStats, Schedule, Step
 from jaxrl_hier.envs import JaxEnv, Outcome
 from jaxrl_hier.replay import Ring
@@ -297,3 +298,9 @@ class Camera(Lamp):
 
 def doubled(batch):
     return 2 * batch.obs
+
+
+class Unpictured(PlaNet):
+    """Spares a test the time of drawing."""
+
+    pictures = None

@@ -1,5 +1,6 @@
 """PlaNet's data: from steps to rows of replay, and from chunks of them to a model's batches."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jaxrl_hier._errors import require
 from jaxrl_hier.agents._actions import BoxActions, DiscreteActions
 from jaxrl_hier.agents._planet_config import BOUNDED, PlaNetConfig
 from jaxrl_hier.core import EnvSpec, PyTree, RunningStats, Step, zeros
+from jaxrl_hier.core._images import resized_space, shrink, shrunk_size
 from jaxrl_hier.core._keys import key_for
 from jaxrl_hier.core._observations import split_observation
 from jaxrl_hier.networks import preprocess_pixels
@@ -50,7 +52,10 @@ class Experience:
         self, spec: EnvSpec, actions: BoxActions | DiscreteActions, config: PlaNetConfig
     ) -> None:
         self._config, self._actions, self._signals = config, actions, spec.signals
-        self.space = spec.observation_space
+        self._given = self._stored = spec.observation_space
+        if side := config.model.image_side:
+            self._stored = resized_space(self._given, functools.partial(shrunk_size, side=side))
+        self.space = self._stored
         if config.parts:
             known = getattr(self.space, "spaces", {}) if isinstance(self.space, spaces.Dict) else {}
             require(
@@ -60,14 +65,14 @@ class Experience:
             self.space = spaces.Dict({name: known[name] for name in config.parts})
         zero = jnp.zeros(())
         signals = dict.fromkeys(spec.signals, zero)
-        self.blank_row = Row(
-            zeros(spec.observation_space), jnp.zeros(actions.size), zero, zero, signals
-        )
+        self.blank_row = Row(zeros(self._stored), jnp.zeros(actions.size), zero, zero, signals)
+
+    def stored(self, obs: PyTree) -> PyTree:
+        """Return the environment's observations as the replay and the model take them."""
+        return shrink(self._given, self._stored, obs) if self._config.model.image_side else obs
 
     def parts(self, obs: PyTree) -> dict[str, jax.Array]:
-        """Split observations into the vector, and uint8 images of the size that the model sees."""
-        parts, side = split_observation(self.space, obs), self._config.model.image_side
-        return {k: _shrunk(x, side) if side and k != "vector" else x for k, x in parts.items()}
+        return split_observation(self.space, obs)
 
     def init(self) -> Seen:
         blank = self.parts(self.blank_row.obs)
@@ -77,7 +82,7 @@ class Experience:
 
     def see(self, seen: Seen, steps: Step) -> Seen:
         values = steps.info | {"reward": steps.reward}
-        parts = self.parts(steps.next_obs)
+        parts = self.parts(self.stored(steps.next_obs))
         return Seen(
             seen.steps + steps.reward.size,
             seen.any_ending | steps.terminated.any(),
@@ -89,9 +94,9 @@ class Experience:
         """Return each step's row, and the row that would open an episode before it."""
         action, continues = self._actions.to_model(steps.action), jnp.float32(~steps.terminated)
         signals = {name: steps.info[name] for name in self._signals}
-        row = Row(steps.next_obs, action, steps.reward, continues, signals)
+        row = Row(self.stored(steps.next_obs), action, steps.reward, continues, signals)
         blank = jax.tree.map(jnp.zeros_like, row._replace(obs=None))
-        return row, blank._replace(obs=steps.obs, continues=jnp.ones_like(continues))
+        return row, blank._replace(obs=self.stored(steps.obs), continues=jnp.ones_like(continues))
 
     def batch(self, key: jax.Array, seen: Seen, chunk: Chunk, *, training: bool = True) -> Batch:
         """Prepare a chunk. Only in training are frames jittered, and repeated for each view."""
@@ -160,21 +165,6 @@ class Experience:
             return x + 0.5
         stats = seen.parts[name]
         return (stats.mean[..., -x.shape[-1] :] + _image_spread(stats) * x) / 255
-
-
-def _shrunk(frames: jax.Array, side: int) -> jax.Array:
-    """Average square blocks of `frames [..., H, W, C]`, so that the shorter side is `side`."""
-    *leading, height, width, channels = frames.shape
-    block = -(-min(height, width) // side)
-    require(
-        block == 1 or (min(height, width) == block * side and max(height, width) % block == 0),
-        f"model.image_side {side} does not divide a frame of {height} by {width}.",
-    )
-    rows = frames.reshape(*leading, height // block, block, width * channels).astype(jnp.uint32)
-    rows = sum(rows[..., i, :] for i in range(block))  # faster than a reduction on CPU
-    blocks = jnp.reshape(rows, (*leading, height // block, width // block, block, channels))
-    total = sum(blocks[..., i, :] for i in range(block))
-    return jnp.uint8((total + block**2 // 2) // block**2)
 
 
 def _image_spread(stats: RunningStats) -> jax.Array:

@@ -14,6 +14,7 @@ from jaxrl_hier.agents._hiro_plan_config import HIROPlanConfig
 from jaxrl_hier.agents._imagined_paths import draw_imagined_paths
 from jaxrl_hier.agents._level import Inputs, Level, prefixed
 from jaxrl_hier.agents._planner import Planner
+from jaxrl_hier.agents._rarity import Rarity, Visits
 from jaxrl_hier.agents._segment_model import Leap, ModelParams, SegmentModel, View
 from jaxrl_hier.core import Bounds, Decision, EnvSpec, Metrics, PyTree, RunningStats, Step
 from jaxrl_hier.core._batches import in_any_copy
@@ -22,20 +23,24 @@ from jaxrl_hier.hierarchy import mask_entries
 from jaxrl_hier.planning import model_score
 from jaxrl_hier.replay import SegmentRing
 
+_POOL = 1024  # segments drawn evenly for each burst, from which its batches are drawn by rarity
+
 
 class High(NamedTuple):
     """The high level's part of the learner."""
 
     model: ModelParams
     optimizer: optax.OptState
+    visits: Visits
     novelty: RunningStats
-    """Of the recent disagreement at the ends of stored segments."""
+    """Of the ends of stored segments, lately."""
     guides: TD3State
     """Stacked: the task's learner, and then curiosity's if any episode is curious."""
 
 
 class HighPolicy(NamedTuple):
     model: ModelParams
+    visits: Visits
     novelty: RunningStats
     actors: PyTree
     critics: tuple[PyTree, ...]
@@ -46,7 +51,7 @@ class Intent(NamedTuple):
 
     begun: jax.Array
     curious: jax.Array
-    """This episode seeks disagreement, and not the task's reward."""
+    """This episode seeks novelty, and not the task's reward."""
 
 
 class HIROPlan(Hierarchy):
@@ -68,6 +73,7 @@ class HIROPlan(Hierarchy):
         self._motives = np.array([False, True] if config.curious_share else [False])
         example = View(np.zeros(task.state_size + size), tuple(map(np.zeros, task.target_sizes)))
         self._model = SegmentModel(config, example, size)
+        self._rarity = Rarity(size, config.wave_scale)
         self._unit = Bounds(np.zeros(size, np.float32), np.ones(size, np.float32))
         self._planner = Planner(config.planner, {"low": -np.ones(size), "high": np.ones(size)})
 
@@ -82,10 +88,12 @@ class HIROPlan(Hierarchy):
     def _init_high(self, key: jax.Array) -> High:
         keys = jax.random.split(key, 1 + len(self._motives))
         model, guides = self._model.init(keys[0]), jax.vmap(self._guide.init)(keys[1:])
-        return High(model, self._model.optimizer.init(model.networks), RunningStats.init(), guides)
+        optimizer = self._model.optimizer.init(model.networks)
+        return High(model, optimizer, self._rarity.init(), RunningStats.init(), guides)
 
     def _high_policy(self, high: High) -> HighPolicy:
-        return HighPolicy(high.model, high.novelty, high.guides.actor, high.guides.critics)
+        guides = high.guides
+        return HighPolicy(high.model, high.visits, high.novelty, guides.actor, guides.critics)
 
     def _choose(
         self, policy: Policy, memory: Memory, obs: PyTree, key: jax.Array, *, greedy: bool
@@ -120,9 +128,11 @@ class HIROPlan(Hierarchy):
             return view, (subgoal, model.position(view))
 
         def step(_: jax.Array, view: View, subgoal: jax.Array) -> tuple[View, PyTree, PyTree]:
-            end, continues, disagreement = model.forecast(high.model, view, subgoal)
+            end, continues, novelty = model.forecast(high.model, view, subgoal)
+            if self.config.novelty == "rarity":
+                novelty = self._rarity(high.visits, model.position(end))
             reward = model.reward(high.model.networks, view, end)
-            reward = jnp.where(curious, self._bonus(high.novelty, disagreement), reward)
+            reward = jnp.where(curious, self._bonus(high.novelty, novelty), reward)
             return end, self.config.period * self.config.high.reward_scale * reward, continues
 
         def value(view: View) -> jax.Array:
@@ -138,13 +148,20 @@ class HIROPlan(Hierarchy):
     def _fit_high(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
         keys, policy, high = jax.random.split(key, 4), self.policy(learner), learner.high
         segments, relabelled = self._refresh(policy, learner.segments, keys[0])
-        sample = functools.partial(self._sample_leaps, policy, segments)
+        pool_key, probe_key = jax.random.split(keys[2])
+        pool = self._sample_leaps(policy, segments, pool_key, _POOL)
+        places = self._model.position(pool.end)
+        visits = self._rarity.update(high.visits, places)
+        odds = jnp.exp(self.config.rare_first * self._rarity(visits, places))
+
+        def sample(key: jax.Array, count: int) -> Leap:
+            return index(pool, jax.random.choice(key, _POOL, (count,), p=odds))
 
         steps = jax.random.split(keys[1], self._task.burst(self.config.model.updates_per_step))
         model, optimizer, model_metrics = self._model.fit(high.model, high.optimizer, sample, steps)
-        rows_key, probe_key = jax.random.split(keys[2])
-        novelty = self._novelty(model, sample(rows_key, self.config.high.batch_size).end, probe_key)
-        high = High(model, optimizer, high.novelty.recent(novelty, batches=10), high.guides)
+        high = high._replace(model=model, optimizer=optimizer, visits=visits)
+        novelty = self._novelty(high, pool.end, probe_key)
+        high = high._replace(novelty=high.novelty.recent(novelty, batches=10))
 
         def fit(args: tuple[TD3State, jax.Array]) -> tuple[TD3State, Metrics]:
             def rows(key: jax.Array, count: int) -> tuple[TD3Batch, Metrics]:
@@ -154,7 +171,7 @@ class HIROPlan(Hierarchy):
             return self._guide.fit(args[0], rows, self._unit, keys[3])
 
         guides, guide_metrics = jax.lax.map(fit, (high.guides, self._motives))
-        metrics = prefixed("model", model_metrics | {"disagreement": novelty.mean()})
+        metrics = prefixed("model", model_metrics | {"novelty": novelty.mean()})
         for i, name in enumerate(("high", "curious")[: len(self._motives)]):
             metrics |= prefixed(name, index(guide_metrics, i))
         learner = learner._replace(high=high._replace(guides=guides), segments=segments)
@@ -194,7 +211,7 @@ class HIROPlan(Hierarchy):
         """Give real segments the reward of one guide: novelty, or the task's under many targets."""
 
         def for_curiosity() -> Leap:
-            novelty = self._novelty(high.model, leaps.end, key)
+            novelty = self._novelty(high, leaps.end, key)
             return leaps._replace(reward=self._bonus(high.novelty, novelty))
 
         def for_the_task() -> Leap:
@@ -211,14 +228,15 @@ class HIROPlan(Hierarchy):
         obs, next_obs = self._inputs(start, curious), self._inputs(end, curious)
         return TD3Batch(obs, subgoal, self.config.period * reward, next_obs, continues)
 
-    def _novelty(self, model: ModelParams, view: View, key: jax.Array) -> jax.Array:
-        """Return the disagreement on random subgoals. On stored ones the members have converged."""
-        shape = self._model.position(view).shape
-        subgoal = jax.random.uniform(key, shape, minval=-1)
-        return self._model.forecast(model, view, subgoal).disagreement
+    def _novelty(self, high: High, view: View, key: jax.Array) -> jax.Array:
+        position = self._model.position(view)
+        if self.config.novelty == "rarity":
+            return self._rarity(high.visits, position)
+        subgoal = jax.random.uniform(key, position.shape, minval=-1)  # on stored ones they agree
+        return self._model.forecast(high.model, view, subgoal).disagreement
 
-    def _bonus(self, novelty: RunningStats, disagreement: jax.Array) -> jax.Array:
-        return (disagreement - novelty.mean) / (novelty.rms + 1e-8)
+    def _bonus(self, usual: RunningStats, novelty: jax.Array) -> jax.Array:
+        return (novelty - usual.mean) / (usual.std + 1e-8)
 
     def _view(self, policy: Policy, obs: PyTree) -> View:
         state = mask_entries(self._task.scaled_state(policy.seen, obs), self.config.high.mask)

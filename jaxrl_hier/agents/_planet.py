@@ -19,7 +19,7 @@ from jaxrl_hier.agents._predictions import draw_predictions, open_loop_windows
 from jaxrl_hier.agents._terms import PLAN_OBJECTIVES, active
 from jaxrl_hier.agents._world_model import ModelParams, WorldModel
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
-from jaxrl_hier.core._batches import adam, in_any_copy
+from jaxrl_hier.core._batches import adam, in_any_copy, spread
 from jaxrl_hier.core._keys import key_for
 from jaxrl_hier.core._trees import index, select
 from jaxrl_hier.planning import CEMInfo, CEMState, Imagined, ScoreFn
@@ -134,7 +134,7 @@ class PlaNet(Agent):
             params, state = carry
             chunks = config.batch_size // config.views
             chunk = learner.replay.sample(keys[0], chunks, config.chunk_length)
-            batch = self._data.batch(keys[1], learner.seen, chunk)
+            batch = self._data.batch(keys[1], learner.seen, spread(chunk, 1))
             gradient, metrics = jax.grad(self.model.loss, has_aux=True)(params, keys[2], batch)
             change, state = self._optimizer.update(gradient, state)
             return (optax.apply_updates(params, change), state), metrics
@@ -197,7 +197,8 @@ class PlaNet(Agent):
     def _posterior(self, key: jax.Array, policy: Policy, memory: Memory, obs: PyTree) -> Latent:
         """Return each member's state `[M]` after the last action and this observation."""
         pixel_key, noise_key = jax.random.split(key)
-        embedding = self.model.embed(policy.params, self._data.inputs(pixel_key, policy.seen, obs))
+        inputs = self._data.inputs(pixel_key, policy.seen, self._data.stored(obs))
+        embedding = self.model.embed(policy.params, inputs)
         (transition, correct), noise = self.model.steps(policy.params), self._noise(noise_key, 2)
         return correct(transition(memory.state, memory.action, noise[0]), embedding, noise[1])
 
@@ -251,8 +252,8 @@ class PlaNet(Agent):
                 "A number in the environment's info gets one through env.signals.",
             )
             require(model.trains(name), f"A plan objective reads heads.{name}, whose scale is 0.")
-            center, spread = self._data.scaling(policy.seen, "reward" if name == "value" else name)
-            output = center + spread * model.predict(policy.params, name, states.features)
+            center, unit = self._data.scaling(policy.seen, "reward" if name == "value" else name)
+            output = center + unit * model.predict(policy.params, name, states.features)
             return output / (1 - discount) if name == "value" else output
 
         # Until an episode has ended, a plan could only exploit the continuation head's errors.

@@ -39,7 +39,7 @@ class ModelConfig:
     vector_hidden: tuple[int, ...] = (64,)
     """Widths of the vector encoder's hidden layers."""
     image_side: int | None = None
-    """Larger frames are averaged down to this side, which must divide theirs."""
+    """Larger frames are averaged down to this side, which must divide theirs, and stored so."""
     image_hidden: tuple[int, ...] | None = None
     """Widths of dense layers that read and predict the flattened frame. None: convolutions."""
     width: float = 0.25
@@ -52,7 +52,8 @@ class ModelConfig:
     def __post_init__(self) -> None:
         require_positive(self, "stochastic", "belief", "hidden", "min_std", "embedding")
         require_positive(self, "vector_hidden", "width", "frame_channels", "members")
-        require_positive(self, "image_side", "image_hidden")
+        require_positive(self, "image_hidden")
+        require(self.image_side is None or self.image_side >= 16, "image_side must be 16 or more")
         require(1 <= self.bits <= 8, f"bits must be from 1 to 8, got {self.bits}")
 
 

@@ -9,6 +9,8 @@ import optax
 from jaxrl_hier.core._protocol import Metrics, PyTree
 from jaxrl_hier.core._trees import index, merge_time
 
+DATA_AXIS = "data"
+
 
 def row_count(rows: PyTree) -> int:
     return len(jax.tree.leaves(rows)[0])
@@ -26,6 +28,13 @@ def in_any_copy(flag: jax.Array) -> jax.Array:
 @in_any_copy.def_vmap
 def _in_any_copy(_: int, __: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
     return in_any_copy(flags.any()), False
+
+
+def spread(batch: PyTree, axis: int) -> PyTree:
+    """In a data-parallel run, share an axis of every array out over the devices."""
+    if DATA_AXIS not in jax.sharding.get_abstract_mesh().axis_names:
+        return batch
+    return jax.lax.with_sharding_constraint(batch, jax.P(*[None] * axis, DATA_AXIS))
 
 
 def in_pieces(rows: PyTree, most: int) -> PyTree:

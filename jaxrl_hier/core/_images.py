@@ -1,11 +1,16 @@
 """Which observations are images, and how networks see them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl_hier._errors import require
+from jaxrl_hier.core._protocol import PyTree
+from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 
 _SMALLEST_SIDE = 16
 
@@ -46,3 +51,43 @@ def channels_last(space: Space, x: jax.Array) -> jax.Array:
     leading = x.shape[: x.ndim - len(space.shape or ())]
     frames = jnp.moveaxis(jnp.reshape(x, leading + frames_shape(space)), -4, -2)
     return frames.reshape(*frames.shape[:-2], -1)
+
+
+def resized_space(space: Space, size: Callable[[int, int], tuple[int, int]]) -> Space:
+    """Return the space with each image as `[K, *size(H, W), C]`, without a K of 1."""
+
+    def resized(part: Space) -> Space:
+        count, height, width, channels = frames_shape(part)
+        return spaces.Box(
+            0, 255, (count,) * (count > 1) + (*size(height, width), channels), np.uint8
+        )
+
+    def joined(parts: Any) -> Space:
+        return spaces.Tuple(parts) if isinstance(parts, tuple) else spaces.Dict(**parts)
+
+    return nest(space, [resized(x) if is_image(x) else x for x in leaf_spaces(space)], joined)
+
+
+def shrunk_size(height: int, width: int, *, side: int) -> tuple[int, int]:
+    """Return the size of a frame whose square blocks are averaged, to a shorter side of `side`."""
+    block = -(-min(height, width) // side)
+    require(
+        block == 1 or (min(height, width) == block * side and max(height, width) % block == 0),
+        f"An image_side of {side} does not divide a frame of {height} by {width}.",
+    )
+    return height // block, width // block
+
+
+def shrink(space: Space, small: Space, obs: PyTree) -> PyTree:
+    """Average the images of observations, with any leading axes, down to those of `small`."""
+
+    def averaged(part: Any, goal: Any, x: jax.Array) -> jax.Array:
+        leading, (_, height, width, channels) = x.shape[: -len(part.shape)], frames_shape(part)
+        block = height // goal.shape[-3]
+        rows = x.reshape(-1, block, width * channels).astype(jnp.uint32)
+        rows = sum(rows[:, i] for i in range(block))  # faster than a reduction on CPU
+        total = sum(jnp.reshape(rows, (-1, block, channels))[:, i] for i in range(block))
+        return jnp.uint8((total + block**2 // 2) // block**2).reshape(leading + goal.shape)
+
+    parts = zip(leaf_spaces(space), leaf_spaces(small), leaf_values(space, obs), strict=True)
+    return nest(space, [averaged(a, b, x) if is_image(a) else x for a, b, x in parts])

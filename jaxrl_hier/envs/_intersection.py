@@ -86,8 +86,9 @@ class Intersection(JaxEnv):
             "otherlane": otherlane,
         }
         reward = 0.36 * speed - 8 * offroad - 3 * otherlane - 10 * collision
-        # The road goes on past an exit, so leaving truncates the episode.
-        gone = (jnp.maximum(abs(x), y) > _EXIT) | (y < -2 * _EXIT)
+        # The road goes on, so leaving truncates. That is well past the exit, or else no model could
+        # learn what its plans near the exit lead to.
+        gone = reach > 2 * _EXIT
         return state, Outcome(_observe(state), reward, collision, gone, info)
 
     def render(self, state: CarState, extras: PyTree = ()) -> np.ndarray:

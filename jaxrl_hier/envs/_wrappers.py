@@ -9,7 +9,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._images import frames_shape, is_image
+from jaxrl_hier.core._images import frames_shape, is_image, resized_space
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 
 
@@ -46,16 +46,9 @@ class Pixels(gymnasium.ObservationWrapper):
             not self._rendered or env.render_mode == "rgb_array",
             "Pixels needs an environment made with render_mode='rgb_array'.",
         )
-
-        def frames(count: int, channels: int) -> spaces.Box:
-            return spaces.Box(0, 255, (count,) * (count > 1) + (side, side, channels), np.uint8)
-
-        def joined(parts: Any) -> spaces.Space:
-            return spaces.Tuple(parts) if isinstance(parts, tuple) else spaces.Dict(**parts)
-
-        parts = [frames(*frames_shape(x)[::3]) if is_image(x) else x for x in self._parts]
-        own = nest(env.observation_space, parts, joined)
-        self.observation_space = frames(1, 3) if self._rendered else own
+        frame = spaces.Box(0, 255, (side, side, 3), np.uint8)
+        own = resized_space(env.observation_space, lambda *_: (side, side))
+        self.observation_space = frame if self._rendered else own
 
     def observation(self, observation: Any) -> Any:
         if self._rendered:

@@ -52,7 +52,7 @@ def make_env(
         use = (
             ("observe pixels", "Use another preset")
             if observed
-            else ("render a video", "Set --video false")
+            else ("render a video", "Do without the video")
         )
         env = _rendering(config, fallback_limit, camera, *use)
     if config.action_repeat != 1:

@@ -46,7 +46,7 @@ class Checkpoints:
             partial.mkdir(parents=True)
             for part, part_arrays in arrays.items():
                 if part_arrays:
-                    ocp.PyTreeCheckpointer().save(partial / part, part_arrays)
+                    _orbax().save(partial / part, part_arrays)
             manifest = {"step": step, "seconds": seconds, "checksums": checksums}
             (partial / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")
             for path in (*partial.rglob("*"), partial):
@@ -94,7 +94,7 @@ class Checkpoints:
         expected = dict(_named_leaves(jax.eval_shape(_without_key_types, shapes)))
         stored: dict[str, np.ndarray] = {}
         if any(leaf.size for leaf in expected.values()):
-            stored = ocp.PyTreeCheckpointer().restore(folder / part)
+            stored = _orbax().restore(folder / part)
         if _checksum(stored) != manifest["checksums"][part]:
             raise ValueError("its checksum is wrong")
 
@@ -110,6 +110,14 @@ class Checkpoints:
         return Restored(
             step, manifest["seconds"], jax.tree.unflatten(jax.tree.structure(shapes), leaves)
         )
+
+
+def _orbax() -> ocp.Checkpointer:
+    """Return a checkpointer that waits for no other host, as each holds the whole state."""
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _is_key(leaf: Any) -> bool:

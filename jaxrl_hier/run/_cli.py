@@ -43,21 +43,40 @@ class Train:
     """A Gymnasium id, or a class or factory as file.py:name or module:name."""
     seed: Annotated[str | None, tyro.conf.arg(metavar="N")] = None
     """Decides every random draw."""
+    seeds: Annotated[tuple[int, ...] | None, tyro.conf.arg(metavar="N N...")] = None
+    """Train a run for each in DIR/seed-N. On a JAX environment they train together."""
     steps: Annotated[str | None, tyro.conf.arg(metavar="N")] = None
     """Environment steps over all copies. A larger number extends a run."""
     config: Annotated[Path | None, tyro.conf.arg(metavar="FILE.yaml")] = None
     """Settings to lay over the preset's."""
+    callback: Annotated[str | None, tyro.conf.arg(metavar="FILE.py:NAME")] = None
+    """A function (folder, row) that gets every row of metrics."""
+    data_parallel: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Spread each batch of a world model over all devices."""
+    coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT")] = None
+    """Do so across hosts: the first one's address, or auto to ask the cluster."""
+    hosts: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """How many hosts there are."""
+    host_index: Annotated[int | None, tyro.conf.arg(metavar="I")] = None
+    """Which of them this is, from 0."""
 
     def run(self, flags: Sequence[str]) -> None:
+        if self.coordinator or self.hosts or self.host_index:
+            from jaxrl_hier.run._hosts import join_hosts
+
+            join_hosts(self.coordinator or "", self.hosts, self.host_index)
         seed, steps = (None if x is None else parse_value(x) for x in (self.seed, self.steps))
         jaxrl_hier.train(
             self.preset,
             self.out,
             env=self.env,
             seed=seed,
+            seeds=self.seeds,
             steps=steps,
             config=self.config,
             settings=_settings(flags),
+            callback=self.callback,
+            data_parallel=self.data_parallel or bool(self.coordinator),
         )
 
 
@@ -71,13 +90,17 @@ class Eval:
     """How many, for each target if the environment names targets."""
     seed: int = 0
     """Decides the episodes."""
+    video: Annotated[Path | None, tyro.conf.arg(metavar="FILE.gif")] = None
+    """Also film an episode for each target, as a .gif or a .webp."""
     json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Print one JSON object."""
 
     def run(self, flags: Sequence[str]) -> None:
         _refuse(flags)
         with contextlib.redirect_stdout(sys.stderr):  # environments print things
-            result = jaxrl_hier.evaluate(self.folder, episodes=self.episodes, seed=self.seed)
+            result = jaxrl_hier.evaluate(
+                self.folder, episodes=self.episodes, seed=self.seed, video=self.video
+            )
         if self.json:
             print(json.dumps(result))
             return
@@ -121,6 +144,47 @@ class Audit:
         print(f"Plot: {(self.out or self.folder) / 'audit.png'}")
 
 
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """Train every arm and seed in a file, here or on Slurm. Run it again to go on."""
+
+    file: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="FILE.yaml")]
+    """A preset and settings, with any of: seeds, arms, grid, workers, together, callback, slurm."""
+    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
+    """Gets a run in ARM/seed-N for each."""
+    workers: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """Runs at a time on this machine, in place of the file's."""
+
+    def run(self, flags: Sequence[str]) -> int:
+        _refuse(flags)
+        outcome = jaxrl_hier.sweep(self.file, self.out, workers=self.workers)
+        if failed := sum(map(bool, outcome.values())):
+            return _fail(1, f"error: {failed} of {len(outcome)} runs failed.")
+        return 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """Compare runs over their seeds, in tables, curves and one HTML page."""
+
+    folders: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="DIR...")]
+    """Runs, or folders with runs under them."""
+    out: Annotated[Path, tyro.conf.arg(metavar="FOLDER")]
+    """Gets report.html, summary.csv, runs.csv and the plots."""
+    by: Annotated[str | None, tyro.conf.arg(metavar="SETTING")] = None
+    """Group by this setting, such as agent.lr or preset, and not by arm."""
+    baseline: Annotated[str | None, tyro.conf.arg(metavar="ARM")] = None
+    """The arm to subtract. By default the first."""
+    metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """A name in metrics.jsonl. By default the greedy success, or else the greedy return."""
+
+    def run(self, flags: Sequence[str]) -> None:
+        _refuse(flags)
+        jaxrl_hier.report(
+            self.folders, self.out, by=self.by, baseline=self.baseline, metric=self.metric
+        )
+
+
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
@@ -132,7 +196,7 @@ def main(args: Sequence[str] | None = None) -> int:
             print(describe_settings(args[1]))
             return 0
         command, flags = tyro.cli(
-            Presets | Train | Eval | Audit,
+            Presets | Train | Eval | Sweep | Report | Audit,
             prog="jaxrl-hier",
             description="Long-horizon reinforcement learning in JAX.",
             args=args,
@@ -140,7 +204,7 @@ def main(args: Sequence[str] | None = None) -> int:
         )
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-            command.run(flags)
+            return command.run(flags) or 0
     except UsageError as error:
         return _fail(2, f"error: {error}")
     except NonFiniteError as error:
@@ -149,7 +213,6 @@ def main(args: Sequence[str] | None = None) -> int:
         return _fail(1, f"error: {error}\nExisting checkpoints are untouched.")
     except KeyboardInterrupt:
         return _fail(130, "Interrupted. The same command goes on from the last checkpoint.")
-    return 0
 
 
 def _fail(status: int, message: str) -> int:

@@ -18,14 +18,19 @@ import jax
 import jaxrl_hier
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._references import source_file
-from jaxrl_hier.core._settings import flatten, merge
-from jaxrl_hier.run._config import RunConfig, check
+from jaxrl_hier.core._settings import Settings, flatten, merge
+from jaxrl_hier.run._config import RunConfig, check, differences, preset_under
 from jaxrl_hier.run._files import PARTIAL, replace
 from jaxrl_hier.run._yaml import dump_settings, read_settings
 
 FORMAT_VERSION = 1
+ARM_FILE = "arm.json"
 _LOCK = ".jaxrl-hier.lock"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
+
+
+def seed_folder(parent: Path, seed: int) -> Path:
+    return parent / f"seed-{seed}"
 
 
 class RunFolder:
@@ -60,12 +65,47 @@ class RunFolder:
             return None
         return check(merge(read_settings(file)))
 
+    def wanted(self, preset: str, explicit: Settings) -> RunConfig:
+        """Return the settings of a new run, or the stored ones with more steps if asked.
+
+        Any other change to a stored run is refused.
+        """
+        if not (stored := self.config()):
+            return check(preset_under(preset, explicit))
+        wanted = check(merge(dataclasses.asdict(stored), explicit))
+        changes = differences(stored, wanted)
+        if wanted.steps > stored.steps:
+            del changes["steps"]
+        if (began_as := (self.record() or {})["preset"]) != preset:
+            changes["preset"] = (began_as, preset)
+        lines = [f"  {key}: stored {old!r}, given {new!r}" for key, (old, new) in changes.items()]
+        require(
+            not changes,
+            "\n".join([f"{self.path} holds a run with other settings:", *lines])
+            + "\nLeave them out to resume it, or name another folder. Only steps may grow.",
+        )
+        return wanted
+
+    def require_sweep_or_empty(self) -> None:
+        """Refuse a folder that holds one run, or a stranger's files."""
+        require(not self.path.is_file(), f"{self.path} is a file. Name a folder.")
+        names = {entry.name for entry in self.path.glob("*")}
+        require(
+            names <= {_LOCK} or any(self.path.glob(f"*/{ARM_FILE}")),
+            f"{self.path} is not a sweep, and is not empty. Name another folder.",
+        )
+
+    def last_step(self) -> int:
+        """Return the step of the newest checkpoint, or 0."""
+        names = (path.name for path in self.path.glob("checkpoints/*"))
+        return max(map(int, filter(str.isdecimal, names)), default=0)
+
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, *, wait: bool = False) -> Iterator[None]:
         """Be the folder's one writer. The system frees the lock if the process dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=wait)
         except filelock.Timeout:
             raise UsageError(
                 f"Another process is training in {self.path}. Stop it, or name another folder."

@@ -19,7 +19,7 @@ from jaxrl_hier.run._build import time_limit
 from jaxrl_hier.run._evaluation import KEPT_EPISODES, Evaluator
 from jaxrl_hier.run._maps import draw_goal_space, draw_paths
 from jaxrl_hier.run._metrics import Row, read_rows
-from jaxrl_hier.run._trained import Policy
+from jaxrl_hier.run._policy import Policy
 
 _BY_TARGET = "eval/success_by_target/"
 _FRAMES_PER_EPISODE, _LONGEST_FILM = 125, 1000
@@ -53,7 +53,7 @@ def draw_all(
             Image.fromarray(np.asarray(picture)).save(paths[name])
     if camera:
         paths["Video"] = run / "video.gif"
-        _film(camera, policy, paths["Video"])
+        film(camera, policy, paths["Video"])
     return paths
 
 
@@ -82,14 +82,14 @@ def _draw_curve(rows: list[Row], title: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _film(env: gymnasium.Env, policy: Policy, path: Path) -> None:
-    """Write a GIF of one greedy episode for each target. Long episodes skip frames."""
+def film(env: gymnasium.Env, policy: Policy, path: Path, *, seed: int = 0) -> None:
+    """Write an animation of one greedy episode for each target. Long episodes skip frames."""
     targets = getattr(env.unwrapped, "evaluation_targets", None) or {"": {}}
     length = min(time_limit(env) or _LONGEST_FILM, _LONGEST_FILM)
     stride = math.ceil(length / _FRAMES_PER_EPISODE)
 
     def frames(options: dict | None) -> Iterator[np.ndarray]:
-        obs, _ = env.reset(seed=0, options=options)
+        obs, _ = env.reset(seed=seed, options=options)
         policy.reset()
         for t in range(length):
             action = policy(obs)

@@ -25,10 +25,9 @@ _PLANET = {
 _PENDULUM = _PLANET | {"env.id": "Pendulum-v1", "steps": 6_000}
 _PIXELS = _PLANET | {
     "agent.capacity": 51_000,
-    "agent.batch_size": 8,
-    "agent.lr": 2e-3,
-    "agent.model.embedding": 128,
-    "agent.heads.image.scale": 10.0,
+    "agent.batch_size": 24,
+    "agent.model": {"embedding": 128, "image_side": 16, "image_hidden": [128, 128]},
+    "agent.objectives.cpc": {"scale": 100.0, "actions": "stacked", "action_hidden": [32]},
     "env.id": "jaxrl_hier/PixelPendulum-v0",
     "env.pixels": "auto",
     "steps": 6_000,
@@ -179,18 +178,24 @@ PRESETS = {
     ),
     "planet-pixels": Preset(
         "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
-        _PIXELS,
+        _PIXELS
+        | {
+            "agent.updates_per_step": 3.0,
+            "agent.lr": 2e-3,
+            "agent.model.belief": 128,
+            "agent.model.hidden": [128],
+            # A heavier image term buys detail with a latent that is hard to predict.
+            "agent.heads": {"image.scale": 0.1, "reward.scale": 300.0},
+            "agent.objectives.cpc.scale": 30.0,
+            "agent.objectives.divergence.scale": 0.3,
+        },
     ),
     "planet-paper": Preset(
         "PlaNet as published, which wants a GPU (DeepMind Control's cartpole swingup)", PLANET
     ),
     "planet-cpc": Preset(
         "PlaNet from frames with no decoder, by contrastive prediction (the pixel pendulum)",
-        _PIXELS
-        | {
-            "agent.heads.image.scale": 0.0,
-            "agent.objectives.cpc": {"scale": 100.0, "actions": "stacked", "action_hidden": [32]},
-        },
+        _PIXELS | {"agent.heads.image.scale": 0.0},
     ),
     "planet-ranking": Preset(
         "PlaNet whose reward head learns only to rank stretches of episodes (Pendulum-v1)",
@@ -218,9 +223,12 @@ PRESETS = {
             "agent.gradient_heads": ["vector", "reward", "continues", *_SIGNALS],
             "agent.plan_objectives": {"return.scale": 0.0, "driving.scale": 1.0},
             "agent.planner": {"horizon": 12, "discount": 0.99},
-            "agent.warmup_steps": 500,
+            "agent.warmup_steps": 4_000,
+            "agent.updates_per_step": 0.6,
+            "agent.random_share": 0.07,
+            "agent.random_hold": 0.8,
             "env": {"id": "jaxrl_hier/Intersection-v0", "action_repeat": 1, "signals": _SIGNALS},
-            "steps": 4_000,
+            "steps": 24_000,
         },
     ),
     "cem-simulator": Preset(

@@ -79,16 +79,16 @@ class Tally(NamedTuple):
 
     def check(self) -> None:
         """On the host, raise for the earliest fault."""
-        faults = jax.device_get(self.faults)
-        step = min(faults.values())
+        step = min(map(int, self.faults.values()))
         if step != _NEVER:
-            names = [name for name, first in faults.items() if first == step]
+            names = [name for name, first in self.faults.items() if first == step]
             signals = [name for name in _SIGNALS if name in names]
             culprit = f"The {signals[0]}" if signals else ", ".join(names)
             raise NonFiniteError(f"{culprit} became non-finite at step {step}.")
 
-    def drain(self) -> tuple["Tally", dict[str, float]]:
-        """On the host, return the means of the metrics that have values, and start them anew."""
-        totals = jax.device_get(self.totals)
-        means = {name: float(total / count) for name, (total, count) in totals.items() if count}
-        return self._replace(totals={name: jnp.zeros(2) for name in totals}), means
+    def means(self) -> dict[str, float]:
+        """On the host, return the means of the metrics that have values."""
+        return {name: float(total / count) for name, (total, count) in self.totals.items() if count}
+
+    def cleared(self) -> "Tally":
+        return self._replace(totals=jax.tree.map(jnp.zeros_like, self.totals))

@@ -1,23 +1,27 @@
 """`train`: from a preset and settings to a finished run folder."""
 
+import collections
 import contextlib
-import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.core._references import importing, portable
+import jax
+
+from jaxrl_hier._errors import require
+from jaxrl_hier.core._references import importing, portable, resolve
 from jaxrl_hier.core._settings import Settings, merge
 from jaxrl_hier.run._build import make_agent, make_batch, make_camera
-from jaxrl_hier.run._config import RunConfig, check, differences, preset_under
+from jaxrl_hier.run._config import differences
 from jaxrl_hier.run._evaluation import Evaluator
-from jaxrl_hier.run._folder import RunFolder
+from jaxrl_hier.run._folder import RunFolder, seed_folder
+from jaxrl_hier.run._hosts import is_first_host, largest_of_all_hosts, on_all_devices
 from jaxrl_hier.run._loop import Loop
 from jaxrl_hier.run._memory import require_fits
 from jaxrl_hier.run._pictures import draw_all
-from jaxrl_hier.run._trained import Policy
+from jaxrl_hier.run._policy import Policy
+from jaxrl_hier.run._run import Callback, Run
 from jaxrl_hier.run._trainer import Trainer
 from jaxrl_hier.run._yaml import read_settings
 
@@ -28,9 +32,12 @@ def train(
     *,
     env: str | Callable[..., Any] | None = None,
     seed: int | None = None,
+    seeds: Sequence[int] | None = None,
     steps: int | float | None = None,
     config: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    callback: str | Callback | None = None,
+    data_parallel: bool = False,
     progress: bool = True,
 ) -> Path:
     """Train an agent in the folder `out`, or resume the run that is there. Return the folder.
@@ -40,9 +47,13 @@ def train(
         out: a new or empty folder, or that of a run to resume.
         env: a Gymnasium id, or an environment class or factory, or its reference.
         seed: decides every random draw.
+        seeds: train a run for each, in `out/seed-N`. On a JAX environment they train together,
+            under `vmap` and shared out over the devices.
         steps: simulator steps over all copies. More than a stored run has extends it.
         config: a YAML file of settings, laid over the preset's.
         settings: laid over the file's, nested or dotted: `{"agent.low.discount": 0.9}`.
+        callback: `(folder, row)`, or its reference. It is called with each row of metrics.
+        data_parallel: spread each batch of a world model over all devices, on every host.
         progress: show a progress bar, and at the end where the pictures are.
 
     Raises:
@@ -61,55 +72,84 @@ def train(
         settings or {},
         {key: value for key, value in named.items() if value is not None},
     )
-    folder = RunFolder(out)
-    stored = folder.config()
-    if stored:
-        run = _resumed(folder, name, stored, explicit)
-    else:
-        run = check(preset_under(name, explicit))
+    require(
+        jax.process_count() == 1 or data_parallel,
+        "JAX spans several processes here, so train with data_parallel.",
+    )
+    runs = {Path(out): explicit}
+    if seeds is not None:
+        require(seed is None, "Give seed or seeds, but not both.")
+        require(not data_parallel, "Seeds share out the devices, so they cannot be data-parallel.")
+        require(0 < len(seeds) == len(set(seeds)), f"seeds must be distinct, got {list(seeds)}.")
+        require(not Path(out, "run.json").exists(), f"{out} holds one run. Name another folder.")
+        runs = {seed_folder(Path(out), int(each)): explicit | {"seed": int(each)} for each in seeds}
+    tell = resolve(callback) if callback else None
+    with on_all_devices() if data_parallel else contextlib.nullcontext():
+        _train_all(name, runs, tell, progress=progress and is_first_host())
+    return RunFolder(out).path
+
+
+def _train_all(
+    preset: str, runs: Mapping[Path, Settings], callback: Callback | None, *, progress: bool
+) -> None:
+    """Train runs that differ in their seed: together if the environment is pure, else in turn."""
+    stored = {folder: folder.config() for folder in map(RunFolder, runs)}
+    wanted = {
+        f: f.wanted(preset, explicit) for f, explicit in zip(stored, runs.values(), strict=True)
+    }
+    config = next(iter(wanted.values()))
+    for folder, own in wanted.items():
+        unlike = differences(config, own).keys() - {"seed"}
+        require(not unlike, f"{folder.path} differs from the other seeds in {sorted(unlike)}.")
 
     with contextlib.ExitStack() as stack:
-        batch = stack.enter_context(contextlib.closing(make_batch(run.env, run.env.copies)))
-        agent = make_agent(run, batch.spec)
+        batch = stack.enter_context(contextlib.closing(make_batch(config.env, config.env.copies)))
+        agent = make_agent(config, batch.spec)
         loop = Loop(agent, batch)
-        require_fits(loop.shapes())
-        evaluator = Evaluator(run, agent, max(run.eval.episodes, 1))
+        require_fits(loop.shapes(), len(runs) if loop.pure else 1)
+        evaluator = Evaluator(config, agent, max(config.eval.episodes, 1))
         stack.callback(evaluator.batch.close)
-        camera = stack.enter_context(make_camera(run)) if run.video else None
+        camera = stack.enter_context(make_camera(config)) if config.video else None
 
-        stack.enter_context(folder.locked())
-        require(folder.config() == stored, f"Another process has just written to {folder.path}.")
-        if stored:
-            folder.warn_of_changed_code(run)
-        else:
-            folder.create(name, run)
-        trainer = Trainer(folder.path, run, loop, evaluator if run.eval.episodes else None)
-        if stored and run != stored:
-            folder.write_config(run)
-        if progress and run.env.action_repeat != 1:
-            print(f"Each action is held for {run.env.action_repeat} steps (--env.action_repeat).")
-        trainer.finish(progress=progress)
+        largest_of_all_hosts(0)  # every host has read the folder before the first writes to it
+        for folder in wanted if is_first_host() else ():
+            stack.enter_context(folder.locked())
+            require(
+                folder.config() == stored[folder],
+                f"Another process has just written to {folder.path}.",
+            )
+            if stored[folder]:
+                folder.warn_of_changed_code(wanted[folder])
+            else:
+                folder.create(preset, wanted[folder])
+        if progress and (repeat := config.env.action_repeat) != 1:
+            print(f"Each action is held for {repeat} steps (--env.action_repeat).")
 
-        title = f"{Path(name).name} on {Path(run.env.id).name}, seed {run.seed}"
-        policy = Policy(agent, trainer.policy, batch.spec)
-        pictures = draw_all(folder.path, title, policy, evaluator, camera)
-    for kind, path in pictures.items() if progress else ():
-        print(f"{kind}: {path}")
-    return folder.path
+        def opened(folder: RunFolder) -> Run:
+            run = Run(folder.path, wanted[folder], loop, callback)
+            if stored[folder] not in (None, run.config) and is_first_host():
+                folder.write_config(run.config)
+            return run
+
+        for group in _groups(map(opened, wanted), together=loop.pure):
+            scorer = evaluator if config.eval.episodes else None
+            policies = Trainer(group, loop, scorer).finish(progress=progress)
+            for run, params in zip(group, policies, strict=True) if is_first_host() else ():
+                title = f"{Path(preset).name} on {Path(config.env.id).name}, seed {run.config.seed}"
+                if len(wanted) > 1:
+                    evaluator.latest.clear()  # they may be another seed's episodes
+                with jax.set_mesh(None):
+                    policy = Policy(agent, jax.device_get(params), batch.spec)
+                    pictures = draw_all(run.path, title, policy, evaluator, camera)
+                for kind, path in pictures.items() if progress else ():
+                    print(f"{kind}: {path}")
 
 
-def _resumed(folder: RunFolder, preset: str, stored: RunConfig, explicit: Settings) -> RunConfig:
-    """Return the stored settings, with more steps if asked. Refuse any other change."""
-    wanted = check(merge(dataclasses.asdict(stored), explicit))
-    changes = differences(stored, wanted)
-    if wanted.steps > stored.steps:
-        del changes["steps"]
-    if (began_as := (folder.record() or {})["preset"]) != preset:
-        changes["preset"] = (began_as, preset)
-    if changes:
-        lines = [f"  {key}: stored {old!r}, given {new!r}" for key, (old, new) in changes.items()]
-        raise UsageError(
-            "\n".join([f"{folder.path} holds a run with other settings:", *lines])
-            + "\nLeave them out to resume it, or name another folder. Only steps may grow."
-        )
-    return wanted
+def _groups(runs: Iterable[Run], *, together: bool) -> Iterable[list[Run]]:
+    """Group the runs that stand at one step, or else open each alone when its turn comes."""
+    if not together:
+        return ([run] for run in runs)
+    by_step = collections.defaultdict(list)
+    for run in runs:
+        by_step[run.step].append(run)
+    return by_step.values()

@@ -1,87 +1,21 @@
 """Using a trained run: its policy, and its score."""
 
 import contextlib
-import functools
 import os
+from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
-from jaxrl_hier.envs._batch import conform
-from jaxrl_hier.run._build import make_agent, make_env, make_spec
+from jaxrl_hier.core import Agent, EnvSpec
+from jaxrl_hier.run._build import make_agent, make_camera, make_env, make_spec
 from jaxrl_hier.run._checkpoints import Checkpoints, Restored
 from jaxrl_hier.run._config import RunConfig
 from jaxrl_hier.run._evaluation import Evaluator, evaluation_key
 from jaxrl_hier.run._folder import RunFolder
-from jaxrl_hier.run._rollout import initial_memory
-
-
-class Policy:
-    """A trained agent for one environment: `action = policy(obs)`, with NumPy in and out.
-
-    Call it at every simulator step: it holds its action for the run's `env.action_repeat`. Call
-    `reset` when an episode begins. For use under `jit` or `vmap`, the pure form is
-    `policy.agent.act(policy.params, memory, obs, key, greedy=True)`.
-
-    Attributes:
-        agent: the agent, rebuilt from the run's settings.
-        params: the PyTree that `agent.act` takes.
-        extras: what the agent reported with its last action, such as its subgoal.
-    """
-
-    def __init__(
-        self, agent: Agent, params: PyTree, spec: EnvSpec, *, greedy: bool = True, seed: int = 0
-    ) -> None:
-        self.agent, self.params, self._repeat = agent, params, spec.action_repeat
-        self._signals = spec.signals
-        self._example, self._key = zeros(spec.observation_space), jax.random.PRNGKey(seed)
-        self._decide = jax.jit(functools.partial(self._decide_purely, greedy=greedy))
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget the last episode."""
-        self._memory, self._last = initial_memory(self.agent), None
-        self._steps, self._reward = 0, 0.0
-        self.extras: PyTree = ()
-
-    def __call__(self, obs: PyTree, reward: float = 0.0) -> PyTree:
-        """Return the action. The `reward` that came with `obs` matters only to `Agent.observe`."""
-        self._reward += reward
-        if self._steps % self._repeat == 0:
-            self._action, self._reward = self._choose(obs, self._reward), 0.0
-        self._steps += 1
-        return jax.tree.map(lambda x: x.copy()[()], self._action)
-
-    def _choose(self, obs: PyTree, reward: float) -> PyTree:
-        obs = conform(self._example, obs)
-        step = self._last and self._last._replace(next_obs=obs, reward=np.float32(reward))
-        decision, self._key = self._decide(self.params, self._memory, step, obs, self._key)
-        action, self.extras = jax.tree.map(np.array, (decision.action, decision.extras))
-        self._memory = decision.memory
-        if hasattr(self.agent, "observe"):
-            no: Any = np.False_
-            info: Any = dict.fromkeys(("success", *self._signals), np.float32("nan"))
-            first = np.bool_(step is None)
-            self._last = Step(obs, decision.action, no, obs, no, no, first, info, decision.extras)  # type: ignore[assignment,arg-type]
-        return action
-
-    def _decide_purely(
-        self,
-        params: PyTree,
-        memory: PyTree,
-        step: Step | None,
-        obs: PyTree,
-        key: jax.Array,
-        *,
-        greedy: bool,
-    ) -> tuple[Decision, jax.Array]:
-        if step is not None:
-            memory, _ = self.agent.observe(memory, step)  # type: ignore[attr-defined]
-        key, act_key = jax.random.split(key)
-        return Decision(*self.agent.act(params, memory, obs, act_key, greedy=greedy)), key
+from jaxrl_hier.run._pictures import film
+from jaxrl_hier.run._policy import Policy
 
 
 def load_policy(run: str | os.PathLike[str], *, greedy: bool = True, seed: int = 0) -> Policy:
@@ -90,16 +24,29 @@ def load_policy(run: str | os.PathLike[str], *, greedy: bool = True, seed: int =
     return Policy(agent, restored.tree, spec, greedy=greedy, seed=seed)
 
 
-def evaluate(run: str | os.PathLike[str], *, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
+def evaluate(
+    run: str | os.PathLike[str],
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    video: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
     """Score a run's last policy on fresh greedy episodes.
 
     Returns `step`, `episodes`, `return_mean` and `return_std`, the run's `eval.metrics`, and
     `success` if the task reports it. An environment that names targets gets `episodes` for each
-    of them, and adds `success_by_target`.
+    of them, and adds `success_by_target`. A `video`, which is a .gif or a .webp, shows one more
+    episode for each target.
     """
     require(episodes > 0, f"episodes must be positive, got {episodes}.")
     require(0 <= seed < 2**32, f"seed must be in 0..2**32-1, got {seed}.")
-    config, _, agent, (step, _, params) = open_run(run)
+    file = Path(video).expanduser() if video else None
+    require(not file or file.suffix in (".gif", ".webp"), f"Name a .gif or a .webp, not {file}.")
+    config, spec, agent, (step, _, params) = open_run(run)
+    if file:
+        with make_camera(config) as camera:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            film(camera, Policy(agent, params, spec, seed=seed), file, seed=seed)
     evaluator = Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.batch):
         result = evaluator(params, evaluation_key(seed, during_training=False), step)

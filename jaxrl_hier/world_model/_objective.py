@@ -18,7 +18,7 @@ class Batch(NamedTuple):
     """Chunks of episodes, `[T, B, ...]`. A row holds an observation and the step that led to it."""
 
     obs: PyTree
-    """As the environment gave it."""
+    """As the environment gave it, but for images that the model averages down."""
     inputs: dict[str, jax.Array]
     """As the encoder reads it: the preprocessed "image", the standardised "vector", or both."""
     action: jax.Array

@@ -127,14 +127,15 @@ def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
 
 
 def test_frames_are_averaged_down_and_measured_from_the_mean_frame():
-    agent = planet(image(8, 12, 3), **{"model.image_side": 4, "model.image_hidden": [5]})
-    frames = np.random.default_rng(0).integers(0, 256, (6, 1, 8, 12, 3), np.uint8)
-    small = np.floor(frames.reshape(6, 1, 4, 2, 6, 2, 3).mean((3, 5)) + 0.5)
+    agent = planet(image(32, 48, 3), **{"model.image_side": 16, "model.image_hidden": [5]})
+    frames = np.random.default_rng(0).integers(0, 256, (6, 1, 32, 48, 3), np.uint8)
+    small = np.floor(frames.reshape(6, 1, 16, 2, 24, 2, 3).mean((3, 5)) + 0.5)
     zero = np.zeros((6, 1))
     steps = Step(frames, zero, zero, frames, zero > 0, zero > 0, zero > 0, {}, ())
     seen = agent._data.see(agent._data.init(), steps)
 
-    inputs, deviation = agent._data.inputs(KEY, seen, frames)["image"], small - small.mean(0)
+    np.testing.assert_array_equal(agent._data.rows(steps)[0].obs, small)
+    inputs, deviation = agent._data.inputs(KEY, seen, small)["image"], small - small.mean(0)
     np.testing.assert_allclose(inputs, deviation / np.sqrt(np.mean(deviation**2)), atol=1e-4)
     np.testing.assert_allclose(
         agent._data.brightness(seen, "image", inputs), small / 255, atol=1e-5

@@ -1,0 +1,75 @@
+# The experiments of learning.py. Each is a sweep with one arm, and `episodes` to score it on.
+
+hiro-point-maze: &maze {preset: hiro-point-maze, seeds: &five [21, 22, 23, 24, 25], episodes: 100}
+hiro-point-maze-fun: {<<: *maze, agent.relabel: fun}
+hiro-point-maze-none: {<<: *maze, agent.relabel: none}
+td3-point-maze: &flat
+  <<: *maze
+  preset: td3
+  env: {id: jaxrl_hier/PointMaze-v0, copies: 10}
+  steps: 500_000
+  eval.every: 25_000
+  agent.updates_per_step: 0.14
+
+td3-pendulum: &three {preset: td3, env: Pendulum-v1, steps: 20_000, seeds: [21, 22, 23], episodes: 100}
+hiro-umaze: {<<: *three, preset: hiro, env: "gymnasium_robotics:PointMaze_UMazeDense-v3", steps: 300_000}
+hiro-inverted-pendulum: {<<: *three, preset: hiro, env: InvertedPendulum-v5, steps: 200_000}
+hiro-repr-noisy-maze: &noisy {<<: *three, preset: hiro-repr, env: "experiments/noisy_maze.py:NoisyMaze", steps: 500_000}
+hiro-noisy-maze: {<<: *noisy, agent: {goal_space: null, subgoal_range: null}}
+hiro-ant-maze: &ant {preset: hiro-ant-maze, env.kwargs.threads: 1, seeds: [21, 22], episodes: 100}
+ppo-cartpole: {<<: *three, preset: ppo, env: CartPole-v1, steps: 100_000}
+ppo-pendulum: {<<: *three, preset: ppo, steps: 300_000}
+
+# Planners are slow, so they play few episodes, and fewest where those are long and alike.
+planet-pendulum: &planet {preset: planet, seeds: [31, 32, 33], episodes: 30}
+planet-cartpole: {<<: *planet, env: CartPole-v1, steps: 10_000, episodes: 10}
+planet-swingup: &swingup {<<: *planet, env: dm_control/cartpole-swingup-v0, steps: 50_000, episodes: 10}
+planet-cheetah: {<<: *swingup, env: dm_control/cheetah-run-v0, steps: 100_000}
+planet-pixel-pendulum: {<<: *planet, preset: planet-pixels}
+planet-pixel-swingup: {<<: *swingup, preset: planet-pixels, steps: 100_000, seeds: [32]}
+planet-ranking: {<<: *planet, preset: planet-ranking}
+planet-ensemble: {<<: *planet, preset: planet-ensemble}
+planet-cpc: {<<: *planet, preset: planet-cpc}
+planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [31]}
+planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
+planet-driving: {<<: *planet, preset: planet-driving, seeds: [32, 33, 34]}
+cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [31], episodes: 3}
+
+hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan, steps: 200_000, eval.every: 5_000}
+hiro-matched-dense: &matched
+  <<: *dense
+  preset: hiro
+  steps: 400_000
+  agent: {low.updates_per_step: 0.5, high.updates_per_step: 0.2}
+hiro-plan-long:
+  <<: *maze
+  preset: hiro-plan
+  env.time_limit: 1_000
+  env.kwargs:
+    reward_type: sparse
+    train_on: targets
+    layout: |
+      #######
+      #S....#
+      #.###.#
+      #.#...#
+      ###.###
+      #G....#
+      #######
+hiro-plan-sparse: &sparse
+  <<: *maze
+  preset: hiro-plan
+  steps: 200_000
+  env.kwargs: {reward_type: sparse, train_on: targets, targets: [[0, 8]]}
+hiro-plan-sparse-no-planning: {<<: *sparse, agent.planner.iterations: 0, seeds: &few [21, 22, 23]}
+hiro-plan-sparse-no-curiosity: {<<: *sparse, agent.curious_share: 0, seeds: *few}
+hiro-sparse: {<<: [{seeds: *few, preset: hiro}, *sparse, *matched]}
+td3-sparse: {<<: [{seeds: *few, preset: td3, agent.updates_per_step: 0.7, agent.hidden: [64, 64]}, *sparse, *flat]}
+planet-sparse:
+  <<: *sparse
+  preset: planet
+  env: {id: jaxrl_hier/PointMaze-v0, action_repeat: 10}
+  log_every: 5_000
+  eval: {every: 0}
+  seeds: *few
+  episodes: 30

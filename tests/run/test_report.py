@@ -1,0 +1,122 @@
+import csv
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import scipy.stats
+from PIL import Image
+
+import jaxrl_hier
+from jaxrl_hier.run._cli import main
+from jaxrl_hier.run._statistics import estimate, interquartile_mean
+from jaxrl_hier.run._yaml import dump_settings
+
+
+def fake_run(path, score, *, seed=0, reached=200, lr=0.1, env="Toy-v0"):
+    """A run whose environment and agent cannot be imported, which a report does not need."""
+    (path / f"checkpoints/{reached}").mkdir(parents=True)
+    record = {"package": "jaxrl_hier", "format_version": 1, "preset": "td3"}
+    (path / "run.json").write_text(json.dumps(record))
+    config = {"seed": seed, "steps": 200, "env": {"id": env}, "agent": {"id": "no:One", "lr": lr}}
+    (path / "config.yaml").write_text(dump_settings(config))
+    rows = [
+        {"step": step, "seconds": step / 10 + seed, "eval/return_mean": score * step / 200}
+        for step in range(100, reached + 1, 100)
+    ]
+    (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def fake_arm(path, name, scores, *, seeds=None, place=0, **more):
+    for seed, score in enumerate(scores):
+        fake_run(path / f"seed-{seed}", score, seed=seed, **more)
+    about = {"name": name, "place": place, "env": "Toy-v0", "seeds": seeds or []}
+    (path / "arm.json").write_text(json.dumps(about))
+
+
+def read_csv(file):
+    return list(csv.DictReader(file.read_text("utf-8").splitlines()))
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 9])
+def test_the_interquartile_mean_is_scipy_s_trimmed_mean(count):
+    scores = np.random.default_rng(0).normal(size=(count, 2))
+    np.testing.assert_allclose(interquartile_mean(scores), scipy.stats.trim_mean(scores, 0.25))
+
+
+def test_the_intervals_are_those_of_scipy_s_bootstrap():
+    a, b = np.random.default_rng(0).normal(size=(2, 20))
+
+    def gap(a, b, axis):
+        return scipy.stats.trim_mean(a, 0.25, axis) - scipy.stats.trim_mean(b, 0.25, axis)
+
+    expected = scipy.stats.bootstrap((a, b), gap, method="percentile", rng=0).confidence_interval
+    assert estimate(a, minus=b)[1:] == pytest.approx(tuple(expected), abs=0.05)
+    assert np.isnan(estimate([1.0])[1:]).all() and np.isnan(estimate(a, minus=[1.0])[1:]).all()
+
+
+def test_arms_are_compared_on_their_finished_runs_and_the_rest_are_marked(tmp_path, capsys):
+    fake_arm(tmp_path / "s/z", "old", [1, 2, 3, 100])
+    fake_arm(tmp_path / "s/a", "new", [7, 7], seeds=[0, 1, 2, 3], place=1)
+    fake_run(tmp_path / "s/a/seed-2", 999, seed=2, reached=100)
+    assert main(["report", str(tmp_path / "s"), "--out", str(tmp_path / "r")]) == 0
+    assert "2 (2 unfinished)" in capsys.readouterr().out
+
+    old, new = read_csv(tmp_path / "r/summary.csv")
+    assert (old["iqm"], old["difference"], old["seconds"]) == ("2.5", "", "21.5")
+    assert [new[x] for x in ("iqm", "low", "high", "difference")] == ["7.0", "7.0", "7.0", "4.5"]
+    assert [x["finished"] for x in read_csv(tmp_path / "r/runs.csv")] == ["True"] * 6 + [
+        "False"
+    ] * 2
+    page = (tmp_path / "r/report.html").read_text("utf-8")
+    assert "<mark>unfinished</mark>" in page and "<mark>not begun</mark>" in page
+    assert np.std(Image.open(tmp_path / "r/curves-1.png")) > 10
+
+
+def test_loose_runs_fall_into_arms_by_what_differs_and_environments_stay_apart(tmp_path):
+    for i, (lr, env) in enumerate([(0.1, "A"), (0.1, "A"), (0.5, "A"), (0.5, "B")]):
+        fake_run(tmp_path / f"runs/{i}", i, seed=i, lr=lr, env=env)
+
+    def table(**options):
+        rows = jaxrl_hier.report(tmp_path / "runs", tmp_path / "r", **options)
+        return [(x["env"], x["arm"], x["iqm"], x["difference"]) for x in rows]
+
+    assert table() == [
+        ("A", "td3 lr=0.1", 0.5, None),
+        ("A", "td3 lr=0.5", 2, 1.5),
+        ("B", "td3", 3, None),
+    ]
+    assert table(by="agent.lr", baseline="0.5")[0] == ("A", "lr=0.1", 0.5, -1.5)
+
+
+def test_names_stay_text_and_the_page_needs_no_other_file(tmp_path):
+    names = ['<script>"x"</script>', "=1+1", "_$\\bad{$ é"]
+    for place, name in enumerate(names):
+        fake_arm(tmp_path / f"s/{place}", name, [-1, -2], place=place)
+    Image.new("RGB", (4, 4)).save(tmp_path / "s/0/seed-1/video.gif")
+    jaxrl_hier.report(tmp_path / "s", tmp_path / "r")
+
+    rows = read_csv(tmp_path / "r/summary.csv")
+    assert [row["arm"] for row in rows] == [names[0], "'=1+1", names[2]]
+    assert rows[0]["iqm"] == "-1.5"
+    parser, tags, texts = HTMLParser(), [], []
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed((tmp_path / "r/report.html").read_text("utf-8"))
+    assert set(names) <= set(texts) and "script" not in dict(tags)
+    sources = [dict(attributes)["src"][:14] for tag, attributes in tags if tag == "img"]
+    assert sources == ["data:image/png", "data:image/gif"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["nowhere"], "no run in"),
+        (["--by", "agent.rl"], "Did you mean agent.lr"),
+        (["--baseline", "ppo"], "Choose from: td3"),
+        (["--metric", "eval/return"], "Did you mean eval/return_mean"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(tmp_path, capsys, words, cause):
+    fake_run(tmp_path / "run", 1)
+    assert main(["report", str(tmp_path / "run"), *words, "--out", str(tmp_path / "r")]) == 2
+    assert cause in capsys.readouterr().err and not (tmp_path / "r").exists()

@@ -1,0 +1,128 @@
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from probes import named, rows_of
+
+import jaxrl_hier
+from jaxrl_hier import UsageError
+from jaxrl_hier.run._cli import main
+from jaxrl_hier.run._folder import RunFolder
+from jaxrl_hier.run._job import Job
+from jaxrl_hier.run._pool import gpu_share
+from jaxrl_hier.run._sweep_file import parse_sweep
+from jaxrl_hier.run._yaml import dump_settings
+
+TOY = {"preset": named("Climber"), "env": named("Dial"), "steps": 60, "log_every": 20}
+
+
+def written(tmp_path, **entries):
+    (tmp_path / "sweep.yaml").write_text(dump_settings(TOY | entries))
+    return ["sweep", str(tmp_path / "sweep.yaml"), "--out", str(tmp_path / "out")]
+
+
+def test_the_grid_lies_over_each_arm_and_that_over_the_shared_settings():
+    arms = {"a/b": None, 2: {"preset": "ppo", "steps": 9, "grid": {"agent": {"lr": [1e-3]}}}}
+    given = {"preset": "td3", "settings": {"steps": 5}, "grid": {"env": ["X", "Y"]}, "arms": arms}
+    options, arms = parse_sweep(given | {"seeds": 3})
+    assert options.seed_list == [0, 1, 2]
+    assert [arm[:3] for arm in arms] == [
+        ("a/b", "a_b_X", "td3"),
+        ("a/b", "a_b_Y", "td3"),
+        ("2 lr=0.001", "2_X_lr=0.001", "ppo"),
+        ("2 lr=0.001", "2_Y_lr=0.001", "ppo"),
+    ]
+    assert arms[0].settings == {"steps": 5, "env": {"id": "X"}}
+    assert arms[3].settings == {"steps": 9, "env": {"id": "Y"}, "agent": {"lr": 1e-3}}
+
+
+@pytest.mark.parametrize(
+    ("entries", "cause"),
+    [
+        ({"seed": 1}, "Did you mean seeds"),
+        ({"seeds": [1, 1]}, "distinct"),
+        ({"preset": None}, "needs one preset"),
+        ({"arms": ["a"]}, "arms holds lines"),
+        ({"arms": {"a b": {}, "A/b": {}}}, "share the folder"),
+        ({"arms": {"good": {}, "bad": {"agent.rat": 1}}}, "In arm bad: .* agent.rate"),
+        ({"grid": {"agent.rate": 0.1}}, "list of values"),
+        ({"env": "__main__:Mine"}, "Put it in a file"),
+        ({"callback": "nowhere.py:log"}, "no file"),
+    ],
+)
+def test_a_mistake_is_found_before_anything_is_written(tmp_path, entries, cause):
+    with pytest.raises(UsageError, match=cause):
+        jaxrl_hier.sweep(TOY | entries, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stranger_s_folder_is_refused(tmp_path, capsys):
+    assert main([*written(tmp_path)[:-1], str(tmp_path)]) == 2
+    assert "not a sweep" in capsys.readouterr().err
+
+
+def test_one_failure_spares_the_rest_and_a_rerun_skips_what_is_finished(tmp_path, capsys):
+    arms = {"bad": {"agent.diverge_at": 40}, "good": {}}
+    assert main([*written(tmp_path, arms=arms, seeds=[3, 4], together=True), "--workers=2"]) == 1
+    out, error = capsys.readouterr()
+    assert "bad/seed-4 failed: my/loss became non-finite" in out and "2 of 4 runs failed" in error
+    assert rows_of(tmp_path / "out/good/seed-4")[-1]["step"] == 60
+    table = jaxrl_hier.report(tmp_path / "out", tmp_path / "report")
+    assert [(x["arm"], x["finished"]) for x in table] == [("bad", 0), ("good", 2)]
+
+    assert main(written(tmp_path, arms={"good": {}}, seeds=[3, 4])) == 0
+    assert "of which 2 are finished" in capsys.readouterr().out
+    assert not (tmp_path / "out/good/seed-3.log").exists()
+    assert main(written(tmp_path, arms={"good": {"agent.rate": 0.1}}, seeds=[3, 4])) == 2
+
+
+def test_the_workers_of_a_killed_sweep_save_and_stop(tmp_path):
+    words = written(tmp_path, arms={"a": {}}, steps=10**9, log_every=10**5, checkpoint_seconds=999)
+    run = RunFolder(tmp_path / "out/a/seed-0")
+    with subprocess.Popen([sys.executable, "-m", "jaxrl_hier", *words]) as sweep:
+        while sweep.poll() is None and not run.last_step():
+            time.sleep(0.1)
+        first, workers = run.last_step(), psutil.Process(sweep.pid).children()
+        time.sleep(1)
+        sweep.kill()
+    with run.locked(wait=True):
+        assert len(workers) == 1 and 10**9 > run.last_step() > first
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "expected"),
+    [
+        ("", 2, [(), ()]),
+        ("4567", 2, [("4,6",), ("5,7",)]),
+        ("45", 3, [("4", "0.375"), ("5", "0.750"), ("4", "0.375")]),
+    ],
+)
+def test_workers_share_out_the_gpus(gpus, workers, expected):
+    assert [tuple(gpu_share(gpus, slot, workers).values()) for slot in range(workers)] == expected
+
+
+FAKE_SLURM = {
+    "sbatch": 'cp "$1" script; echo Submitted batch job 77',
+    "srun": 'while [ "${1#--}" != "$1" ]; do [ "$1" = --unbuffered ] || shift; shift; done; "$@"',
+    "squeue": "[ ! -e script ] || SLURM_JOB_ID=77 bash script >&2",
+}
+
+
+def test_a_job_goes_through_submitit_and_can_be_queued_again(tmp_path, monkeypatch):
+    for name, script in FAKE_SLURM.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("jaxrl_hier.run._slurm._POLL_SECONDS", 0)
+    with pytest.raises(UsageError, match="partiton"):
+        jaxrl_hier.sweep(TOY | {"slurm": {"partiton": "short"}}, tmp_path / "out")
+
+    outcome = jaxrl_hier.sweep(TOY | {"slurm": {"partition": "short"}}, tmp_path / "out")
+    assert list(outcome.values()) == [None] and rows_of(*outcome)[-1]["step"] == 60
+    assert "#SBATCH --partition=short" in (tmp_path / "script").read_text()
+    job = Job("folder", [0], "td3", {}, None)
+    assert job.checkpoint().function == job
