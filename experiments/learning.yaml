@@ -32,18 +32,18 @@ planet-ensemble: {<<: *planet, preset: planet-ensemble}
 planet-cpc: {<<: *planet, preset: planet-cpc}
 planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [31]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
-planet-driving: {<<: *planet, preset: planet-driving, seeds: [32, 33, 34]}
+planet-driving: {<<: *planet, preset: planet-driving, seeds: [33, 34, 35]}
 cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [31], episodes: 3}
 
-hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan, steps: 200_000, eval.every: 5_000}
+hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan}
 hiro-matched-dense: &matched
-  <<: *dense
-  preset: hiro
-  steps: 400_000
-  agent: {low.updates_per_step: 0.5, high.updates_per_step: 0.2}
-hiro-plan-long:
   <<: *maze
-  preset: hiro-plan
+  preset: hiro
+  steps: 150_000
+  eval.every: 5_000
+  agent: {low.updates_per_step: 1.16, high.updates_per_step: 0.24}
+hiro-plan-long:
+  <<: *dense
   env.time_limit: 1_000
   env.kwargs:
     reward_type: sparse
@@ -57,19 +57,19 @@ hiro-plan-long:
       #G....#
       #######
 hiro-plan-sparse: &sparse
-  <<: *maze
-  preset: hiro-plan
-  steps: 200_000
+  <<: *dense
+  steps: 100_000
+  eval.every: 5_000
   env.kwargs: {reward_type: sparse, train_on: targets, targets: [[0, 8]]}
 hiro-plan-sparse-no-planning: {<<: *sparse, agent.planner.iterations: 0, seeds: &few [21, 22, 23]}
 hiro-plan-sparse-no-curiosity: {<<: *sparse, agent.curious_share: 0, seeds: *few}
 hiro-sparse: {<<: [{seeds: *few, preset: hiro}, *sparse, *matched]}
-td3-sparse: {<<: [{seeds: *few, preset: td3, agent.updates_per_step: 0.7, agent.hidden: [64, 64]}, *sparse, *flat]}
+td3-sparse: {<<: [{seeds: *few, preset: td3, agent.updates_per_step: 1.4, agent.hidden: [64, 64]}, *sparse, *flat]}
 planet-sparse:
   <<: *sparse
   preset: planet
   env: {id: jaxrl_hier/PointMaze-v0, action_repeat: 10}
   log_every: 5_000
-  eval: {every: 0}
+  eval.every: 0
   seeds: *few
-  episodes: 30
+  episodes: 10

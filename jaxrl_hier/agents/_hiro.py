@@ -57,8 +57,9 @@ class HIRO(Hierarchy):
         bonus, bonus_metrics = self._bonus.fit(learner.high.bonus, transitions, key)
         learner = learner._replace(high=High(learner.high.td3, bonus))
 
-        sample = functools.partial(self._sample_high, learner)
-        td3, metrics = self._high.fit(learner.high.td3, sample, self.policy(learner).box, key)
+        # The correction runs the low level a hundred times for a row, so one batch fills the cache.
+        sample, box = functools.partial(self._sample_high, learner), self.policy(learner).box
+        td3, metrics = self._high.fit(learner.high.td3, sample, box, key, rows_ahead=0)
         return learner._replace(high=High(td3, bonus)), bonus_metrics | prefixed("high", metrics)
 
     def _sample_high(

@@ -71,10 +71,10 @@ class HIROPlan(Hierarchy):
         contexts = [2 * config.waves, *task.target_sizes]
         self._guide = Level(config.high, task, context_sizes=contexts, action_size=size)
         self._motives = np.array([False, True] if config.curious_share else [False])
-        example = View(np.zeros(task.state_size + size), tuple(map(np.zeros, task.target_sizes)))
+        example = View(jnp.zeros(task.state_size + size), tuple(map(jnp.zeros, task.target_sizes)))
         self._model = SegmentModel(config, example, size)
         self._rarity = Rarity(size, config.wave_scale)
-        self._unit = Bounds(np.zeros(size, np.float32), np.ones(size, np.float32))
+        self._unit = Bounds(jnp.zeros(size), jnp.ones(size))
         self._planner = Planner(config.planner, {"low": -np.ones(size), "high": np.ones(size)})
 
     def init_memory(self) -> Memory:

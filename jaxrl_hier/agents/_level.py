@@ -1,6 +1,7 @@
 """One TD3 learner on a state joined with a context: the core of every agent here."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from jaxrl_hier.actor_critic import (
 )
 from jaxrl_hier.agents._task import Seen, Task
 from jaxrl_hier.core import Bounds, Metrics, PyTree
+from jaxrl_hier.core._batches import scan_draws
 from jaxrl_hier.hierarchy import Context, mask_entries, merge_context
 from jaxrl_hier.networks import MLP
 
@@ -163,21 +165,29 @@ class Level:
         sample: Callable[[jax.Array, int], tuple[TD3Batch, Metrics]],
         bounds: Bounds,
         key: jax.Array,
+        *,
+        rows_ahead: int = 4096,
     ) -> tuple[TD3State, Metrics]:
-        """Take one rollout's share of updates, on rows from `sample(key, count)`."""
+        """Take one rollout's share of updates, on rows from `sample(key, count)`.
+
+        About `rows_ahead` of them are drawn at once, or fewer if they are wide.
+        """
         config, model = self.config, self.model(bounds)
         shape = (config.critic_steps, config.batch_size)
         rounds = self._task.burst(config.updates_per_step / shape[0])
 
-        def one_round(state: TD3State, keys: jax.Array) -> tuple[TD3State, Metrics]:
-            rows, sample_metrics = sample(keys[0], shape[0] * shape[1])
+        def draw(keys: jax.Array) -> tuple[TD3Batch, jax.Array, Metrics]:
+            rows, metrics = sample(keys[0], math.prod(shape))
             rows = rows._replace(reward=config.reward_scale * rows.reward)
-            batches = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), rows)
-            state, metrics = td3_update(state, batches, keys[1], model, config)
+            return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), rows), keys[1], metrics
+
+        def one_round(state: TD3State, drawn: PyTree) -> tuple[TD3State, Metrics]:
+            batches, key, sample_metrics = drawn
+            state, metrics = td3_update(state, batches, key, model, config)
             return state, metrics | sample_metrics
 
-        state, metrics = jax.lax.scan(one_round, state, jax.random.split(key, (rounds, 2)))
-        return state, jax.tree.map(jnp.mean, metrics)
+        ahead = min(rows_ahead, 2**18 // self._input_size) // math.prod(shape)
+        return scan_draws(one_round, state, draw, jax.random.split(key, (rounds, 2)), ahead)
 
 
 def prefixed(prefix: str, metrics: Metrics) -> Metrics:

@@ -24,7 +24,8 @@ class Rarity:
     """
 
     def __init__(self, size: int, wave_scale: float) -> None:
-        self._frequencies = wave_scale * np.random.default_rng(1).normal(size=(size, _WAVES))
+        draws = np.random.default_rng(1).normal(size=(size, _WAVES))
+        self._frequencies = wave_scale * np.sqrt(2 / size) * draws  # as long as in the plane
 
     def init(self) -> Visits:
         return Visits(jnp.zeros((2 * _WAVES,) * 2), jnp.eye(2 * _WAVES) / _RIDGE)

@@ -11,6 +11,7 @@ import optax
 from jaxrl_hier.agents._hiro_plan_config import HIROPlanConfig
 from jaxrl_hier.agents._level import Inputs
 from jaxrl_hier.core import Metrics, PyTree, RunningStats
+from jaxrl_hier.core._batches import scan_draws
 from jaxrl_hier.core._trees import index
 from jaxrl_hier.hierarchy import Context
 from jaxrl_hier.networks import VectorEncoder
@@ -109,9 +110,11 @@ class SegmentModel:
         """Take a gradient step for each key, on rows from `sample(key, count)`."""
         shape = self._config.members, self._config.batch_size
 
-        def step(carry: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
+        def draw(key: jax.Array) -> Leap:
+            return sample(key, shape[0] * shape[1])
+
+        def step(carry: PyTree, rows: Leap) -> tuple[PyTree, Metrics]:
             (networks, stride), optimizer = carry
-            rows = sample(key, shape[0] * shape[1])
             stride = stride.recent(rows.end.point - rows.start.point, batches=100)
             rows = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), rows)
             grads, metrics = jax.grad(self._loss, has_aux=True)(networks, rows, stride.rms)
@@ -119,8 +122,8 @@ class SegmentModel:
             networks = optax.apply_updates(networks, updates)
             return (ModelParams(networks, stride), optimizer), metrics
 
-        (params, optimizer), metrics = jax.lax.scan(step, (params, optimizer), keys)
-        return params, optimizer, jax.tree.map(jnp.mean, metrics)
+        (params, optimizer), metrics = scan_draws(step, (params, optimizer), draw, keys, 10)
+        return params, optimizer, metrics
 
     def _loss(self, networks: Networks, rows: Leap, stride: jax.Array) -> tuple[jax.Array, Metrics]:
         """Return the sum of the losses on `rows [members, B]`."""
@@ -134,7 +137,7 @@ class SegmentModel:
             "continues_loss": optax.sigmoid_binary_cross_entropy(output[..., -1], rows.continues),
         }
         metrics = jax.tree.map(jnp.mean, losses)
-        return sum(metrics.values()), metrics
+        return optax.tree.sum(metrics), metrics
 
     def _member_input(self, view: View, subgoal: jax.Array) -> jax.Array:
         state, (waves, *_), _ = self.inputs(view)

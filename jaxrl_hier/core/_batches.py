@@ -55,6 +55,26 @@ def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) ->
     return index(merge_time(results), slice(count))
 
 
+def scan_draws(
+    step: Callable[[PyTree, PyTree], tuple[PyTree, Metrics]],
+    carry: PyTree,
+    draw: Callable[[jax.Array], PyTree],
+    keys: jax.Array,
+    ahead: int,
+) -> tuple[PyTree, Metrics]:
+    """Scan `step(carry, draw(key))`, and return the last carry and the metrics' means.
+
+    Up to `ahead` draws are made at once. That changes no result, and on a CPU a small random draw
+    costs as much as a layer of a network.
+    """
+
+    def block(carry: PyTree, keys: jax.Array) -> tuple[PyTree, Metrics]:
+        return jax.lax.scan(step, carry, jax.vmap(draw)(keys))
+
+    carry, metrics = jax.lax.scan(block, carry, in_pieces(keys, ahead))
+    return carry, jax.tree.map(jnp.mean, metrics)
+
+
 def adam(lr: float, epsilon: float, max_norm: float | None) -> optax.GradientTransformation:
     """Return Adam after an optional clip, on one flat vector, which compiles and runs sooner."""
     clip = optax.identity() if max_norm is None else optax.clip_by_global_norm(max_norm)

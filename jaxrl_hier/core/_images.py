@@ -85,8 +85,8 @@ def shrink(space: Space, small: Space, obs: PyTree) -> PyTree:
         leading, (_, height, width, channels) = x.shape[: -len(part.shape)], frames_shape(part)
         block = height // goal.shape[-3]
         rows = x.reshape(-1, block, width * channels).astype(jnp.uint32)
-        rows = sum(rows[:, i] for i in range(block))  # faster than a reduction on CPU
-        total = sum(jnp.reshape(rows, (-1, block, channels))[:, i] for i in range(block))
+        strips = sum(rows[:, i] for i in range(block))  # faster than a reduction on CPU
+        total = sum(jnp.reshape(strips, (-1, block, channels))[:, i] for i in range(block))
         return jnp.uint8((total + block**2 // 2) // block**2).reshape(leading + goal.shape)
 
     parts = zip(leaf_spaces(space), leaf_spaces(small), leaf_values(space, obs), strict=True)

@@ -111,9 +111,9 @@ PRESETS = {
             "agent.id": "jaxrl_hier.agents:HIROPlan",
             "env.id": _MAZE,
             "env.copies": 10,
-            "steps": 200_000,
+            "steps": 100_000,
             "log_every": 5_000,
-            "eval.every": 10_000,
+            "eval.every": 5_000,
         },
     ),
     "hiro-ant-maze": Preset(
@@ -180,7 +180,10 @@ PRESETS = {
         "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
         _PIXELS
         | {
-            "agent.updates_per_step": 3.0,
+            # A task with a long action repeat has few decisions, and needs more updates for each.
+            "agent": {"count_repeats": True, "warmup_steps": 2_000, "update_every": 400},
+            "agent.updates_per_step": 0.375,
+            "steps": 12_000,
             "agent.lr": 2e-3,
             "agent.model.belief": 128,
             "agent.model.hidden": [128],

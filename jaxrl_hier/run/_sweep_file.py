@@ -71,7 +71,8 @@ def parse_sweep(given: Mapping[str, Any]) -> tuple[Options, list[Arm]]:
 
 
 def _expand(name: object, *layers: Mapping[str, Any]) -> Iterator[Arm]:
-    base, grid = {}, {}
+    base: dict[str, Any] = {}
+    grid: dict[str, Any] = {}
     for layer in layers:
         own = {key: value for key, value in layer.items() if key not in ("grid", "settings")}
         base = merge(base, own, _section(layer, "settings"))

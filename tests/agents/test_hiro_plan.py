@@ -9,6 +9,7 @@ from probes import Counter, Reach, named, rows_of
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents._imagined_paths import draw_imagined_paths
+from jaxrl_hier.agents._rarity import Rarity
 from jaxrl_hier.agents._segment_model import Forecast, Leap, View
 from jaxrl_hier.core import Bounds, RunningStats
 
@@ -60,7 +61,8 @@ def in_a_corridor(env, **settings):
 
 @pytest.mark.parametrize(("curious", "way"), [(False, 1), (True, -1)])
 def test_a_plan_goes_for_the_reward_or_for_the_unknown(curious, way):
-    agent, learner = in_a_corridor(Counter, planner={"iterations": 6, "candidates": 100})
+    planner = {"iterations": 6, "candidates": 100}
+    agent, learner = in_a_corridor(Counter, planner=planner, novelty="disagreement")
     plan, path = agent._plan(agent.policy(learner).high, View(jnp.zeros(2), ()), curious, KEY)
     assert (way * plan > 0.7).all()
     np.testing.assert_allclose(path, np.cumsum(plan, 0), rtol=1e-6)
@@ -97,6 +99,15 @@ def test_a_lone_dimension_is_drawn_against_time():
     assert picture.shape[-1] == 3 and picture.std() > 10
 
 
-def test_curiosity_needs_an_ensemble():
+def test_rarity_is_the_log_of_one_over_the_share_of_visits():
+    """Three far places, with 0.9, 0.1 and none of the visits."""
+    rarity, places = Rarity(2, 1.5), jnp.array([[0.0, 0], [9, 0], [0, 9]])
+    visits = rarity.init()
+    for _ in range(20):
+        visits = rarity.update(visits, places[np.array([0] * 9 + [1])])
+    np.testing.assert_allclose(rarity(visits, places), -np.log([0.9, 0.1, 1e-4]), atol=0.1)
+
+
+def test_disagreement_needs_an_ensemble():
     with pytest.raises(UsageError, match="one member cannot disagree"):
-        build("hiro-plan", Reach, {"agent.model.members": 1})
+        build("hiro-plan", Reach, {"agent.model.members": 1, "agent.novelty": "disagreement"})

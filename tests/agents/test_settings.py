@@ -65,7 +65,9 @@ OF_HIRO = {
 OF_PLANNING = {
     "curious_share": 0.3,
     "model": SegmentModelConfig(members=2),
+    "novelty": "disagreement",
     "planner": dataclasses.replace(HIROPlanConfig.planner, iterations=0),
+    "rare_first": 0.3,
     "relabels_per_step": 0.7,
     "target_swap": 0.3,
     "wave_scale": 0.3,
