@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint notebooks constraints
+.PHONY: run test coverage lint bench notebooks api constraints
 
 run: .venv/base
 	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
@@ -10,11 +10,21 @@ run: .venv/base
 test: .venv/dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
+coverage: .venv/dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --cov jaxrl_hier --cov-fail-under 90
+
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/dev .venv/peers/installed
+	$(BIN)/python experiments/bench/compare.py .venv/peers/bin/python
+	$(BIN)/python experiments/bench/scaling.py
+
+api: .venv/dev
+	$(BIN)/python docs/make_api.py
 
 notebooks: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --inplace notebooks/*.ipynb
@@ -31,6 +41,11 @@ constraints:
 .venv/base: setup.cfg constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing into .venv, which takes a minute or two."
 	$(INSTALL) -e .
+	@touch $@
+
+.venv/peers/installed: experiments/bench/peers.txt | .venv/pyvenv.cfg
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
 
 .venv/dev: setup.cfg constraints.txt | .venv/pyvenv.cfg

@@ -22,6 +22,7 @@ ppo-pendulum: {<<: *three, preset: ppo, steps: 300_000}
 
 # Planners are slow, so they play few episodes, and fewest where those are long and alike.
 planet-pendulum: &planet {preset: planet, seeds: [31, 32, 33], episodes: 30}
+planet-pendulum-bfloat16: {<<: *planet, agent.model.compute: bfloat16}
 planet-cartpole: {<<: *planet, env: CartPole-v1, steps: 10_000, episodes: 10}
 planet-swingup: &swingup {<<: *planet, env: dm_control/cartpole-swingup-v0, steps: 50_000, episodes: 10}
 planet-cheetah: {<<: *swingup, env: dm_control/cheetah-run-v0, steps: 100_000}

@@ -1,17 +1,20 @@
 """Try other planners and models against runs of learning.py, for docs/results.md.
 
     python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
+    python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
     python experiments/trained_planners.py audit runs/planet-cpc/31/planet-cpc/seed-31
 
 Each writes experiments/results/NAME.json.
 """
 
 import argparse
+import itertools
 import json
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
 import jaxrl_hier
@@ -25,9 +28,11 @@ def untrained(run: Path, out: Path) -> Path:
     return jaxrl_hier.train("planet", out, config=run / "config.yaml", steps=400, settings=settings)
 
 
-def with_planner(run: Path, name: str, out: Path) -> Path:
+def altered(run: Path, out: Path, **sections: dict) -> Path:
+    """Copy a run, and change some sections of its agent's settings."""
     config = CONFIGS.load(shutil.copytree(run, out) / "config.yaml")
-    config["agent"]["plan_objectives"] = {"return": {"scale": 0}, name: {"scale": 1}}
+    for name, settings in sections.items():
+        config["agent"][name] |= settings
     CONFIGS.dump(config, out / "config.yaml")
     return out
 
@@ -35,13 +40,35 @@ def with_planner(run: Path, name: str, out: Path) -> Path:
 def driving(runs: list[Path], scratch: Path) -> dict:
     """Score both planners on each model, and on an untrained one."""
     models = {run.name: run for run in runs} | {"untrained": untrained(runs[0], scratch / "new")}
-    return {
-        f"{planner}, {name}": jaxrl_hier.evaluate(
-            with_planner(run, planner, scratch / planner / name), episodes=30
-        )["success_by_target"]
-        for planner in ("driving", "command")
-        for name, run in models.items()
-    }
+    result = {}
+    for planner, (name, run) in itertools.product(("driving", "command"), models.items()):
+        terms = {"driving": {"scale": 0}} | {planner: {"scale": 1}}
+        copy = altered(run, scratch / planner / name, plan_objectives=terms)
+        result[f"{planner}, {name}"] = jaxrl_hier.evaluate(copy, episodes=30)["success_by_target"]
+    return result
+
+
+def budget(runs: list[Path], scratch: Path) -> dict:
+    """Score plain CEM and iCEM with a warm start, by the model steps that a decision takes."""
+    (run,), figure = runs, Figure(figsize=(5, 3.2), layout="constrained")
+    plain = {"warm_start": False, "kept_elites": 0, "noise_color": 0, "initial_std": 1}
+    result: dict[str, dict] = {"plain CEM": {}, "warm start and iCEM": {}}
+    axes = figure.add_subplot(xscale="log", xlabel="model steps a decision", ylabel="return")
+    for (name, curve), own in zip(result.items(), (plain, {}), strict=True):
+        for candidates, iterations in ((32, 2), (64, 3), (144, 4), (288, 6)):
+            elites = candidates // 8
+            sizes = {"horizon": 8, "candidates": candidates, "elites": elites}
+            planner = sizes | own | {"iterations": iterations}
+            copy = altered(run, scratch / name / str(candidates), planner=planner)
+            score = jaxrl_hier.evaluate(copy, episodes=10)
+            curve[8 * candidates * iterations] = [
+                round(score[f"return_{x}"]) for x in ("mean", "std")
+            ]
+        means, spreads = zip(*curve.values(), strict=True)
+        axes.errorbar(list(curve), means, spreads, marker="o", capsize=3, label=name)
+    axes.legend()
+    figure.savefig(Path(__file__).parents[1] / "docs/planning_budget.png", dpi=110)
+    return result
 
 
 def audit(runs: list[Path], scratch: Path) -> dict:
@@ -56,7 +83,7 @@ def audit(runs: list[Path], scratch: Path) -> dict:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("name", choices=["driving", "audit"])
+    parser.add_argument("name", choices=["driving", "budget", "audit"])
     parser.add_argument("runs", type=Path, nargs="+")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:

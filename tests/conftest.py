@@ -21,6 +21,7 @@ def quick_compilation(tmp_path_factory):
     settings = {
         "jax_disable_most_optimizations": True,
         "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_compilation_cache_max_size": -1,
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
     for name, value in settings.items():

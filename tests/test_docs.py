@@ -1,14 +1,26 @@
 """The manual's examples run as they are written."""
 
 import re
+import runpy
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from harness import build
+from probes import named
 
 import jaxrl_hier
+from jaxrl_hier.run._config import check, preset_under
+from jaxrl_hier.run._sweep_file import parse_sweep
+from jaxrl_hier.run._yaml import read_settings
 
 DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def example(page, marker):
@@ -55,3 +67,52 @@ def test_the_objective_and_the_head(tmp_path):
     settings["plan_objectives.smooth.id"] = f"{file}:Smooth"
     _, loop = build("planet", "Pendulum-v1", {"agent": settings})
     assert {"model/slow/jump", "model/energy/mse"} <= set(loop.shapes().tally.totals)
+
+
+def test_the_readme():
+    """With too few steps to learn, as the presets' own results are measured elsewhere."""
+    names, code = {}, example("../README.md", "load_policy")
+    exec(code.replace("steps=20_000", "steps=100"), names)
+    assert names["truncated"] and -17 * 200 < names["total"] < 0
+
+
+def test_the_sweep():
+    (block,) = re.findall(r"```yaml\n(# lr.yaml.*?)```", (DOCS / "sweeps.md").read_text(), re.S)
+    Path("lr.yaml").write_text(block)
+    options, arms = parse_sweep(read_settings("lr.yaml"))
+    configs = [check(preset_under(arm.preset, arm.settings)) for arm in arms]
+    assert len(configs) * len(options.seed_list) == 12
+
+
+def test_the_callback(monkeypatch):
+    names, wandb = {}, mock.Mock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    exec(example("sweeps.md", "wandb"), names)
+    for step in (1, 2):
+        names["log"](Path("arm/seed-0"), {"step": step})
+    assert wandb.init.call_count == 1
+    wandb.init().log.assert_called_with({"step": 2}, step=2)
+
+
+def test_the_sampler():
+    Path("mine.py").write_text(example("agents.md", "nearby"))
+    _, loop = build("uvf", named("Reach"), {"agent.explore_sampler": "mine.py:nearby"})
+    assert "uvf/critic_loss" in loop.shapes().tally.totals
+
+
+def test_the_reference_is_current():
+    """`make api` renews it."""
+    script = runpy.run_path(str(DOCS / "make_api.py"))
+    for package in script["packages"]():
+        assert (DOCS / f"api/{package}.md").read_text("utf-8") == script["page"](package)
+
+
+def test_every_link_leads_somewhere():
+    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+        for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+                assert anchor in slugs, (page.name, file, anchor)

@@ -1,7 +1,7 @@
 """Settings of PlaNet. The defaults are those of the `planet` preset."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.agents._planner import PlannerConfig
@@ -48,6 +48,9 @@ class ModelConfig:
     """Depth to which pixels are reduced, if they are not normalised."""
     frame_channels: int | None = None
     """For frames stacked along the channels: those of one frame. Only the newest is predicted."""
+    compute: Literal["float32", "bfloat16"] = "float32"
+    """The type in which the encoders, dynamics and heads compute, in training and in planning.
+    Parameters, losses and scores stay float32. bfloat16 pays only where the hardware has it."""
 
     def __post_init__(self) -> None:
         require_positive(self, "stochastic", "belief", "hidden", "min_std", "embedding")

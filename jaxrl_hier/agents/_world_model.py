@@ -20,6 +20,7 @@ from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.core._trees import batched_zeros, index
 from jaxrl_hier.networks import Head, ImageDecoder, ImageEncoder, VectorEncoder
 from jaxrl_hier.networks._images import SIDES, DenseImageDecoder, DenseImageEncoder
+from jaxrl_hier.networks._precision import computing_in
 from jaxrl_hier.world_model import (
     RSSM,
     Batch,
@@ -56,6 +57,7 @@ class WorldModel:
             model.min_std,
             model.activation,
         )
+        self._narrowed = functools.partial(computing_in, model.compute)
         parts = jax.eval_shape(data.parts, zeros(space))
         inputs = {name: np.zeros(part.shape, np.float32) for name, part in parts.items()}
         self._example = row, inputs
@@ -117,14 +119,17 @@ class WorldModel:
         return ModelParams("model", "model", terms)  # type: ignore[arg-type]
 
     def embed(self, params: ModelParams, inputs: dict[str, jax.Array]) -> jax.Array:
-        parts = [net.apply(params.encoders[x], inputs[x]) for x, net in self._encoders.items()]
+        parts = [
+            self._narrowed(encoder).apply(params.encoders[name], inputs[name])
+            for name, encoder in self._encoders.items()
+        ]
         return jnp.concatenate(parts, -1)
 
     def steps(self, params: ModelParams) -> tuple[LatentStep, LatentStep]:
         """Return the transition and the correction of states `[members]`, which share an input."""
 
         def step(method: str, state: PyTree, shared: jax.Array, noise: jax.Array) -> PyTree:
-            apply = functools.partial(self.rssm.apply, method=method)
+            apply = functools.partial(self._narrowed(self.rssm).apply, method=method)
             if len(noise) == 1:  # batched products of one member are slower than plain ones
                 return apply(index(params.dynamics, 0), state, shared[None], noise)
             return jax.vmap(apply, (0, 0, None, 0))(params.dynamics, state, shared, noise)
@@ -165,7 +170,7 @@ class WorldModel:
         batch: Batch,
         embeddings: jax.Array,
     ) -> Filtered:
-        apply: Any = functools.partial(self.rssm.apply, member)
+        apply = functools.partial(self._narrowed(self.rssm).apply, member)
         transition, correct = (
             functools.partial(apply, method=x) for x in ("transition", "correct")
         )
@@ -247,10 +252,11 @@ class WorldModel:
             raise UsageError(f"heads.{name}.target fails on a batch: {error!r}") from error
         require(shape[:2] == (2, 3), f"heads.{name}.target must give [T, B, ...], not {shape}.")
         self._scales[name] = own.scale
+        head = Head(
+            shape[2:], own.hidden, own.output, own.std, own.bounds, activation, body=decoder
+        )
         self.heads[name] = Likelihood(
-            head=Head(
-                shape[2:], own.hidden, own.output, own.std, own.bounds, activation, body=decoder
-            ),
+            head=self._narrowed(head),
             target=target,
             skip_first=skip_first,
             stop_gradient=setting not in self._config.gradient_heads,

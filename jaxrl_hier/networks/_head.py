@@ -49,13 +49,13 @@ class Head(nn.Module):
             return dense(math.prod(self.shape), name)(x).reshape(x.shape[:-1] + self.shape)
 
         x = features if self.body else stack(features, self.hidden, self.activation)
-        loc = self.body(x) if self.body else linear(x, "loc")
+        loc = _widened(self.body(x) if self.body else linear(x, "loc"))
         loc = self.mean_activation(loc) if self.mean_activation else loc
         std: float | jax.Array | None = self.std
         if std is None:
             require(self.output in WITH_DEVIATION, f"A {self.output} head has no std to learn.")
             raw = self.param("std", nn.zeros_init(), self.shape) if self.body else linear(x, "std")
-            std = nn.softplus(raw + 0.55) + 0.01
+            std = nn.softplus(_widened(raw) + 0.55) + 0.01
 
         rank = len(self.shape)
         match self.output:
@@ -71,6 +71,11 @@ class Head(nn.Module):
                 return distributions.Deterministic(loc, event_ndim=rank)
         require(self.output == "bernoulli", f"A head has no output {self.output!r}.")
         return distributions.Bernoulli(loc, event_ndim=rank)
+
+
+def _widened(x: jax.Array) -> jax.Array:
+    """Layers may compute in bfloat16, but densities and bounds need more digits."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def point_prediction(distribution: distrax.Distribution) -> jax.Array:

@@ -2,13 +2,17 @@
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import json
+import os
+import platform
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import platformdirs
 import tyro
 
 import jaxrl_hier
@@ -189,6 +193,7 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
     sys.path.append(str(Path.cwd()))  # `module:name` finds the user's files, as `python -m` would
+    _cache_compilations()
     try:
         if args[0] == "train" and {"-h", "--help"} & set(args[2:]) and args[1][:1] != "-":
             from jaxrl_hier.run._help import describe_settings
@@ -213,6 +218,18 @@ def main(args: Sequence[str] | None = None) -> int:
         return _fail(1, f"error: {error}\nExisting checkpoints are untouched.")
     except KeyboardInterrupt:
         return _fail(130, "Interrupted. The same command goes on from the last checkpoint.")
+
+
+def _cache_compilations() -> None:
+    """Keep compiled programs for the next command. JAX and a sweep's workers read these later."""
+    # Hosts that share a home folder may have different processors.
+    folder = platformdirs.user_cache_path("jaxrl_hier") / platform.node()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+    if importlib.metadata.version("jaxlib").startswith(
+        "0.10."
+    ):  # it logs a false alarm on each load
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def _fail(status: int, message: str) -> int:

@@ -183,7 +183,7 @@ PRESETS = {
             # A task with a long action repeat has few decisions, and needs more updates for each.
             "agent": {"count_repeats": True, "warmup_steps": 2_000, "update_every": 400},
             "agent.updates_per_step": 0.375,
-            "steps": 12_000,
+            "steps": 8_000,
             "agent.lr": 2e-3,
             "agent.model.belief": 128,
             "agent.model.hidden": [128],

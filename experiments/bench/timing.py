@@ -1,0 +1,36 @@
+"""How every contender is timed. Each script here runs one workload, and prints one JSON line."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+ANT = {"include_cfrc_ext_in_observation": False}
+SECONDS = 3
+
+
+def report(work: Callable[[], object], units: int = 1) -> None:
+    """Time `work`, which does `units` of something and waits for them, after one first call."""
+
+    def timed() -> float:
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
+
+    first, laps = timed(), [timed()]
+    while sum(laps) < SECONDS:
+        laps.append(timed())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    result = {
+        "ms": 1e3 * statistics.median(laps) / units,
+        "compile_seconds": max(first - statistics.median(laps), 0),
+        "peak_gb": peak * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    }
+    print(json.dumps(result))
+
+
+def main(workloads: dict[str, Callable[..., None]]) -> None:
+    """Run `SCRIPT WORKLOAD [OPTIONS AS JSON]`."""
+    workloads[sys.argv[1]](**json.loads(sys.argv[2] if sys.argv[2:] else "{}"))

@@ -1,0 +1,112 @@
+"""Record what later versions must keep.
+
+    python tests/released/record.py interface   # after adding to it
+    python tests/released/record.py runs        # once for each format version
+
+Never rewrite an archive of a released format.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import gymnasium
+
+import jaxrl_hier
+from jaxrl_hier.run import _cli
+from jaxrl_hier.run._config import EnvConfig, EvalConfig, RunConfig
+from jaxrl_hier.run._folder import FORMAT_VERSION
+from jaxrl_hier.run._sweep_file import Options
+
+HERE = Path(__file__).parent
+LEVEL = {"hidden": [4], "batch_size": 4, "capacity": 40, "updates_per_step": 0.1}
+PACE = {"warmup_steps": 20, "update_every": 20}
+TWO_LEVELS = PACE | {"low": LEVEL, "high": LEVEL, "period": 2}
+PLANNER = {"horizon": 2, "candidates": 8, "elites": 4, "iterations": 1}
+MAZE = {"id": "jaxrl_hier/PointMaze-v0", "copies": 2, "kwargs.targets": [[8, 0]]}
+RUNS = {
+    "td3": {"env": MAZE, "agent": LEVEL | PACE},
+    "uvf": {"env": MAZE, "agent": LEVEL | PACE},
+    "hiro-repr": {
+        "env": MAZE,
+        "agent": TWO_LEVELS,
+        "agent.representation": {"hidden": [4], "action_hidden": [4], "batch_size": 4, "bank": 8},
+    },
+    "hiro-plan": {
+        "env": MAZE,
+        "agent": TWO_LEVELS | {"planner": PLANNER, "model.hidden": [4], "waves": 2},
+    },
+    "ppo-curiosity": {
+        "env": MAZE,
+        "agent": {"hidden": [4], "rollout_steps": 10, "warmup_steps": 20},
+        "agent.curiosity": {"size": 4, "hidden": 4},
+    },
+    "planet-cpc": {
+        "env.action_repeat": 1,
+        "agent": PACE | {"capacity": 40, "batch_size": 2, "chunk_length": 4, "planner": PLANNER},
+        "agent.model": {"stochastic": 2, "belief": 4, "embedding": 4, "image_hidden": [4]},
+    },
+    "cem-simulator": {"steps": 1, "agent.planner": PLANNER},
+}
+
+
+def parameters(function):
+    """Return names in order: `*name` is keyword-only, and `name=` has a default."""
+    return [
+        "*" * (x.kind == x.KEYWORD_ONLY) + x.name + "=" * (x.default is not x.empty)
+        for x in inspect.signature(function).parameters.values()
+        if x.name not in ("self", "parent") and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+    ]
+
+
+def entries(name, value):
+    is_ours = getattr(value, "__module__", "").startswith("jaxrl_hier")
+    yield name, parameters(value) if is_ours and not name.endswith("Error") else []
+    for owner in getattr(value, "__mro__", ()):
+        for key, member in vars(owner).items() if owner.__module__.startswith("jaxrl_hier") else ():
+            if key[0] == "_" and key != "__call__":
+                continue
+            if isinstance(member, property):
+                yield f"{name}.{key}", []
+            elif inspect.isfunction(member) or isinstance(member, classmethod):
+                yield f"{name}.{key}", parameters(getattr(value, key))
+
+
+def interface():
+    """Return every public name, flag, setting, preset and environment, with any parameters."""
+    packages = [x.parent.name for x in Path(jaxrl_hier.__file__).parent.glob("*/__init__.py")]
+    found = {}
+    for module in [jaxrl_hier, *(importlib.import_module(f"jaxrl_hier.{x}") for x in packages)]:
+        for name in module.__all__:
+            found |= entries(f"{module.__name__}.{name}", getattr(module, name))
+    for command in (_cli.Presets, _cli.Train, _cli.Eval, _cli.Sweep, _cli.Report, _cli.Audit):
+        found[f"command {command.__name__.lower()}"] = parameters(command)
+    for section in (RunConfig, EnvConfig, EvalConfig, Options):
+        found |= {f"setting {section.__name__}.{x.name}": [] for x in dataclasses.fields(section)}
+    found |= {f"preset {name}": [] for name in jaxrl_hier.presets()}
+    return found | {f"env {x}": [] for x in gymnasium.registry if x.startswith("jaxrl_hier/")}
+
+
+def record_interface():
+    lines = (" ".join([f"{name}:", *own]) + "\n" for name, own in sorted(interface().items()))
+    (HERE / "interface.txt").write_text("".join(lines))
+
+
+def record_runs():
+    shared = {"steps": 40, "log_every": 20, "env.time_limit": 6, "eval.episodes": 0}
+    with TemporaryDirectory() as folder:
+        for preset, own in RUNS.items():
+            run = jaxrl_hier.train(preset, Path(folder, preset), settings=shared | own)
+            (run / "score.json").write_text(json.dumps(jaxrl_hier.evaluate(run, episodes=1)))
+            for unread in [*run.glob("events.*"), *run.glob("*.png")]:
+                unread.unlink()
+        shutil.make_archive(HERE / f"format-{FORMAT_VERSION}", "zip", folder)
+
+
+if __name__ == "__main__":
+    {"interface": record_interface, "runs": record_runs}[sys.argv[1]]()
