@@ -18,9 +18,11 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def quick_compilation(tmp_path_factory):
     """Most of the suite's time is compilation, and resumed runs repeat it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     settings = {
         "jax_disable_most_optimizations": True,
-        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_compilation_cache_dir": str(shared / "compiled"),
         "jax_compilation_cache_max_size": -1,
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }

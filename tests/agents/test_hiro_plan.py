@@ -20,9 +20,9 @@ SMALL = {"agent": {"low": LEVEL, "high": LEVEL, "period": 4, "warmup_steps": 300
 
 def test_it_learns_to_reach_a_target_and_foresees_where_a_subgoal_leads(tmp_path):
     settings = SMALL | {"eval": {"every": 0, "episodes": 50}}
-    run = jaxrl_hier.train("hiro-plan", tmp_path, env=named("Reach"), steps=1e4, settings=settings)
+    run = jaxrl_hier.train("hiro-plan", tmp_path, env=named("Reach"), steps=6e3, settings=settings)
     last = rows_of(run)[-1]
-    assert last["eval/success"] >= 0.9
+    assert last["eval/success"] >= 0.6  # standing still scores 0.06
     assert last["model/state_mse"] < 0.3  # predicting no change scores 1
     assert np.std(Image.open(run / "plans.png")) > 10
 

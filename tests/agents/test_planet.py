@@ -131,7 +131,7 @@ def test_frames_are_averaged_down_and_measured_from_the_mean_frame():
     frames = np.random.default_rng(0).integers(0, 256, (6, 1, 32, 48, 3), np.uint8)
     small = np.floor(frames.reshape(6, 1, 16, 2, 24, 2, 3).mean((3, 5)) + 0.5)
     zero = np.zeros((6, 1))
-    steps = Step(frames, zero, zero, frames, zero > 0, zero > 0, zero > 0, {}, ())
+    steps = Step(frames, np.zeros((6, 1, 2)), zero, frames, zero > 0, zero > 0, zero > 0, {}, ())
     seen = agent._data.see(agent._data.init(), steps)
 
     np.testing.assert_array_equal(agent._data.rows(steps)[0].obs, small)
@@ -225,6 +225,7 @@ CHANGES = {
     "model.image_side": 32,
     "model.image_hidden": [5],
     "model.width": 0.1,
+    "model.compute": "bfloat16",
     "model.bits": 3,
     "model.frame_channels": 1,
     "heads.value.scale": 0.3,

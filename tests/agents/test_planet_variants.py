@@ -46,9 +46,8 @@ def test_driving_learns_a_head_for_each_signal_and_does_not_model_the_command():
 
 
 def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
-    agent = build("planet-pixels", PIXELS, {"agent.augment": {"kind": "translate", "views": 2}})[
-        1
-    ].agent
+    settings = {"agent.augment": {"kind": "translate", "views": 2}, "agent.model.image_side": None}
+    agent = build("planet-pixels", PIXELS, settings)[1].agent
     data, white = agent._data, np.full((32, 32, 3), 255, np.uint8)
     rows = batched_zeros(data.blank_row, 5, 2)._replace(
         obs=jnp.broadcast_to(white, (5, 2, 32, 32, 3)), reward=jnp.ones((5, 1)) * jnp.array([1, 2])
@@ -69,7 +68,7 @@ def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
         x["Dense_0"]["kernel"].shape[0]
         for x in (terms["image"]["params"]["body"], terms["reward"]["params"])
     ]
-    assert inputs == [80 + 2, 80]
+    assert inputs == [144 + 2, 144]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,7 @@ def drive(route, way):
         turning = (state.position[1] > jnp.array([99, -8, -3])[way]) & (abs(state.heading) < 86)
         return ENV.step(state, jnp.array([0.3, turning * jnp.array([0, 1, -1])[way]]), KEY)
 
-    outcomes = jax.lax.scan(step, state, length=60)[1]
+    outcomes = jax.lax.scan(step, state, length=99)[1]
     return jax.tree.map(lambda x: x[outcomes.truncated.argmax()], outcomes), outcomes.obs["command"]
 
 

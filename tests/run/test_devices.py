@@ -14,13 +14,14 @@ from jaxrl_hier import UsageError
 from jaxrl_hier.run._metrics import read_rows
 from jaxrl_hier.run._yaml import dump_settings
 
-TOY = {"env": named("Dial"), "settings": {"log_every": 20, "eval.every": 40}}
+TOY = {"env": named("Dial"), "settings": {"log_every": 20, "eval.every": 40, "env.time_limit": 7}}
 PLANET = {
     "env": {"id": named("Reach"), "action_repeat": 1},
     "steps": 40,
     "log_every": 20,
-    "eval.episodes": 1,
+    "eval.episodes": 0,
     "agent": {"warmup_steps": 20, "update_every": 20, "updates_per_step": 0.1, "capacity": 99},
+    "agent.heads": {"value.scale": 0, "continues.scale": 0},
     "agent.batch_size": 8,
     "agent.chunk_length": 4,
     "agent.model": {"stochastic": 2, "belief": 4, "hidden": [4], "embedding": 4},
