@@ -26,7 +26,7 @@ planet-pendulum-bfloat16: {<<: *planet, agent.model.compute: bfloat16}
 planet-cartpole: {<<: *planet, env: CartPole-v1, steps: 10_000, episodes: 10}
 planet-swingup: &swingup {<<: *planet, env: dm_control/cartpole-swingup-v0, steps: 50_000, episodes: 10}
 planet-cheetah: {<<: *swingup, env: dm_control/cheetah-run-v0, steps: 100_000}
-planet-pixel-pendulum: {<<: *planet, preset: planet-pixels}
+planet-pixel-pendulum: {<<: *planet, preset: planet-pixels, seeds: [32, 33, 34]}
 planet-pixel-swingup: {<<: *swingup, preset: planet-pixels, steps: 100_000, seeds: [32]}
 planet-ranking: {<<: *planet, preset: planet-ranking}
 planet-ensemble: {<<: *planet, preset: planet-ensemble}

@@ -1,8 +1,8 @@
 """Try other planners and models against runs of learning.py, for docs/results.md.
 
-    python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
+    python experiments/trained_planners.py driving runs/planet-driving/33/planet-driving/seed-33
     python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
-    python experiments/trained_planners.py audit runs/planet-cpc/31/planet-cpc/seed-31
+    python experiments/trained_planners.py audit runs/planet-cpc/32/planet-cpc/seed-32
 
 Each writes experiments/results/NAME.json.
 """
@@ -44,7 +44,7 @@ def driving(runs: list[Path], scratch: Path) -> dict:
     for planner, (name, run) in itertools.product(("driving", "command"), models.items()):
         terms = {"driving": {"scale": 0}} | {planner: {"scale": 1}}
         copy = altered(run, scratch / planner / name, plan_objectives=terms)
-        result[f"{planner}, {name}"] = jaxrl_hier.evaluate(copy, episodes=30)["success_by_target"]
+        result[f"{planner}, {name}"] = jaxrl_hier.evaluate(copy, episodes=10)["success_by_target"]
     return result
 
 

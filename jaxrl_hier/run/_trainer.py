@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 import jax
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.run._evaluation import Evaluator

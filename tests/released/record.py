@@ -105,6 +105,10 @@ def record_runs():
             (run / "score.json").write_text(json.dumps(jaxrl_hier.evaluate(run, episodes=1)))
             for unread in [*run.glob("events.*"), *run.glob("*.png")]:
                 unread.unlink()
+            for marker in run.rglob("commit_success.txt"):  # Orbax writes the folder's path there
+                marker.write_text("")
+            for older in sorted(run.glob("checkpoints/*"), key=lambda x: int(x.name))[:-1]:
+                shutil.rmtree(older)
         shutil.make_archive(HERE / f"format-{FORMAT_VERSION}", "zip", folder)
 
 
