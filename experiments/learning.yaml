@@ -34,7 +34,7 @@ planet-cpc: {<<: *planet, preset: planet-cpc}
 planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [31]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
 planet-driving: {<<: *planet, preset: planet-driving, seeds: [33, 34, 35]}
-cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [31], episodes: 3}
+cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [21], episodes: 3}
 
 hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan}
 hiro-matched-dense: &matched
