@@ -47,6 +47,7 @@ def test_driving_learns_a_head_for_each_signal_and_does_not_model_the_command():
 
 def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
     settings = {"agent.augment": {"kind": "translate", "views": 2}, "agent.model.image_side": None}
+    settings["agent.model.image_hidden"] = None
     agent = build("planet-pixels", PIXELS, settings)[1].agent
     data, white = agent._data, np.full((32, 32, 3), 255, np.uint8)
     rows = batched_zeros(data.blank_row, 5, 2)._replace(

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from PIL import Image
 from released.record import RUNS, interface
@@ -13,7 +14,7 @@ import jaxrl_hier
 from jaxrl_hier.run._build import make_agent, make_batch
 from jaxrl_hier.run._checkpoints import Checkpoints
 from jaxrl_hier.run._folder import RunFolder
-from jaxrl_hier.run._loop import Loop
+from jaxrl_hier.run._loop import Loop, LoopState
 
 HERE = Path(__file__).parent
 
@@ -34,12 +35,13 @@ def test_a_stored_run_opens_whole_scores_the_same_and_is_filmed(archive, preset,
     assert score.keys() == stored.keys()
     assert score["return_mean"] == pytest.approx(stored["return_mean"], rel=1e-4)
     with Image.open(video) as film:
-        assert film.n_frames > 1
+        assert np.std(film.convert("RGB")) > 5
 
     config = RunFolder(run).config()
     batch = make_batch(config.env, config.env.copies)
     loop = Loop(make_agent(config, batch.spec), batch)
-    shapes = jax.eval_shape(loop.start, loop.shapes()) if loop.pure else None
+    learning = loop.shapes()
+    shapes = jax.eval_shape(loop.start, learning) if loop.pure else LoopState(learning, None)
     step, _, state = Checkpoints(run).restore("state", shapes)
     assert step == stored["step"] == state.learning.cycle * loop.cycle_steps
     assert jaxrl_hier.report(run, tmp_path / "report", metric="seconds")[0]["finished"] == 1
