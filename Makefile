@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test coverage lint bench notebooks api constraints
+.PHONY: run test test-all coverage lint bench notebooks api constraints
 
 run: .venv/base
 	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/dev
+	$(PYTEST)
 
 coverage: .venv/dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --cov jaxrl_hier --cov-fail-under 90
+	$(PYTEST) -m "not slow" --cov jaxrl_hier --cov-fail-under 90
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -22,6 +22,7 @@ def test_it_learns_to_reach_a_target_in_mixed_units():
     assert score["success"] >= 0.9
 
 
+@pytest.mark.slow
 def test_it_learns_to_survive_with_no_target():
     *_, score = trained("hiro", Ledge, 20_000, {"agent": SMALL})
     assert score["return_mean"] >= 45  # doing nothing scores about 16
@@ -38,6 +39,7 @@ class CloudedReach(Reach):
         return jnp.append(state[0], noise) @ self.rotation
 
 
+@pytest.mark.slow
 def test_a_learned_goal_space_finds_the_position_among_noise():
     settings = {"agent": SMALL, "agent.representation.updates_per_step": 0.2}
     agent, learner, _ = trained("hiro-repr", CloudedReach, 15_000, settings)

@@ -310,6 +310,7 @@ def test_the_table_of_settings_is_complete():
     assert program(False, False, False) == program.__wrapped__(False, False, False)
 
 
+@pytest.mark.slow
 def test_every_setting_matters():
     for name in CHANGES:
         kind, acting = (name.startswith(PIXELS), name in DISCRETE), name.startswith(ACTING)

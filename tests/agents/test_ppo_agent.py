@@ -182,6 +182,7 @@ def program(name=None):
     return agent.schedule, str(traced), str(traced.consts)
 
 
+@pytest.mark.slow
 def test_every_setting_matters():
     assert set(CHANGES) == set(vars(PPOAgentConfig())) and program() == program.__wrapped__()
     for name in CHANGES:
@@ -219,7 +220,7 @@ def test_a_replay_agent_adds_the_weighted_bonus_to_each_step(preset, name, steps
     _, loop = build(preset, Counter, {"agent": agent, "env.time_limit": 4, "env.copies": 2})
     learner = loop.advance(loop.init(KEY), 1, update=False).learning.learner
 
-    def fit(state, sample, bounds, key):
+    def fit(state, sample, bounds, key, **_):
         return state, {"reward": sample(key, 3)[0].reward}
 
     for level in ("_level", "_low", "_high"):

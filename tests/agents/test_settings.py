@@ -5,6 +5,7 @@ import functools
 
 import jax
 import numpy as np
+import pytest
 from gymnasium import spaces
 from probes import box
 
@@ -182,11 +183,13 @@ def test_each_setting_of_the_representation_matters():
         ), name
 
 
+@pytest.mark.slow
 def test_each_setting_of_hiro_matters():
     for name, value in OF_HIRO.items():
         assert program(dataclasses.replace(BASE, **{name: value})) != program(BASE), name
 
 
+@pytest.mark.slow
 def test_each_setting_of_planning_over_subgoals_matters():
     base = HIROPlanConfig(low=LEVEL, high=LEVEL)
     assert set(OF_PLANNING) == set(vars(base)) - set(vars(BASE))
@@ -194,6 +197,7 @@ def test_each_setting_of_planning_over_subgoals_matters():
         assert program(dataclasses.replace(base, **{name: value})) != program(base), name
 
 
+@pytest.mark.slow
 def test_each_setting_of_a_level_matters():
     for name, value in OF_A_LEVEL.items():
         changed = dataclasses.replace(LEVEL, **{name: value})

@@ -63,6 +63,7 @@ def test_each_seed_ends_as_an_ordinary_run(tmp_path, env):
     )
 
 
+@pytest.mark.slow
 def test_seeds_resume_from_wherever_each_stands_and_spread_over_devices(tmp_path):
     jaxrl_hier.train(named("Climber"), tmp_path / "all", seeds=[0, 1, 2, 3], steps=40, **TOY)
     jaxrl_hier.train(named("Climber"), tmp_path / "all/seed-4", seed=4, steps=80, **TOY)
