@@ -31,7 +31,7 @@ planet-pixel-swingup: {<<: *swingup, preset: planet-pixels, steps: 100_000, seed
 planet-ranking: {<<: *planet, preset: planet-ranking}
 planet-ensemble: {<<: *planet, preset: planet-ensemble}
 planet-cpc: {<<: *planet, preset: planet-cpc}
-planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [31]}
+planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [33]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
 planet-driving: {<<: *planet, preset: planet-driving, seeds: [33, 34, 35]}
 cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [21], episodes: 3}

@@ -1,4 +1,4 @@
-"""Time 8 seeds in one `vmap` against 8 separate runs, two at a time, for docs/results.md.
+"""Time 8 seeds in one `vmap` against 8 separate runs, two at a time.
 
     python experiments/many_seeds.py
 

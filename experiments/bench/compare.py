@@ -1,4 +1,4 @@
-"""Time jaxrl_hier beside its peers, for docs/speed.md. `make bench` installs them and runs this.
+"""Time jaxrl_hier beside its peers. `make bench` installs them and runs this.
 
 Every trial is a new process with no compilation cache. The contenders take turns, and a figure is
 the median over the rounds. The results go to experiments/results/bench-JAX_VERSION.json.
