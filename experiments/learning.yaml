@@ -74,3 +74,15 @@ planet-sparse:
   eval.every: 0
   seeds: *few
   episodes: 10
+# The ant's own low level, and fewer updates of the high one, so that an hour holds as many steps.
+hiro-plan-ant:
+  <<: *ant
+  steps: 2_000_000
+  seeds: [21]
+  episodes: 30
+  agent:
+    id: jaxrl_hier.agents:HIROPlan
+    model.updates_per_step: 0.02
+    relabels_per_step: 0.05
+    planner.discount: 0.98
+    high: {hidden: [64, 64], tau: 0.05, critic_lr: 0.001}

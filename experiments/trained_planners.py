@@ -22,10 +22,11 @@ import jaxrl_hier
 CONFIGS = YAML(typ="safe", pure=True)
 
 
-def untrained(run: Path, out: Path) -> Path:
+def untrained(run: Path, out: Path, seed: int = 0) -> Path:
     """Return the same run, stopped before its first update."""
     settings = {"agent.warmup_steps": 10**6, "eval.episodes": 0}
-    return jaxrl_hier.train("planet", out, config=run / "config.yaml", steps=400, settings=settings)
+    config = run / "config.yaml"
+    return jaxrl_hier.train("planet", out, config=config, seed=seed, steps=400, settings=settings)
 
 
 def altered(run: Path, out: Path, **sections: dict) -> Path:
@@ -72,13 +73,14 @@ def budget(runs: list[Path], scratch: Path) -> dict:
 
 
 def audit(runs: list[Path], scratch: Path) -> dict:
-    """Audit the true simulator, and a trained model with an untrained one as its rival."""
+    """Audit the true simulator, and a trained model with untrained ones as its rivals."""
     (run,) = runs
     env = CONFIGS.load(run / "config.yaml")["env"]["id"]
     true = jaxrl_hier.train("cem-simulator", scratch / "true", env=env)
-    both = jaxrl_hier.audit(run, rival=untrained(run, scratch / "new"))
+    rivals = (untrained(run, scratch / f"new-{seed}", seed) for seed in range(8))
+    audits = [jaxrl_hier.audit(run, rival=rival) for rival in rivals]
     exact = jaxrl_hier.audit(true)["model"]
-    return {"true": exact, "trained": both["model"], "untrained": both["rival"]}
+    return {"true": exact, "trained": audits[0]["model"], "untrained": [x["rival"] for x in audits]}
 
 
 if __name__ == "__main__":

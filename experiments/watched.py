@@ -55,6 +55,6 @@ class WatchedPPO(Agent):
             jnp.where(is_first, learner.steps + ended.argmax() + 1, learner.first_ending),
         ), metrics
 
-    def update(self, learner: Watch, key: jax.Array, steps: Step) -> tuple[Watch, Metrics]:
-        inner, metrics = self._ppo.update(learner.inner, key, steps)
+    def update(self, learner: Watch, steps: Step, key: jax.Array) -> tuple[Watch, Metrics]:
+        inner, metrics = self._ppo.update(learner.inner, steps, key)
         return learner._replace(inner=inner), metrics

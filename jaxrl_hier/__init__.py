@@ -1,9 +1,11 @@
 """Long-horizon reinforcement learning in JAX.
 
-Importing the package registers its environments with Gymnasium. JAX itself loads on first use.
+Importing the package registers its environments with Gymnasium. JAX and the subpackages load on
+first use.
 """
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -60,6 +62,8 @@ for _task in ("Maze", "Push", "Fall"):
 def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(importlib.import_module("jaxrl_hier.run"), name)
+    if any(x.ispkg and x.name == name for x in pkgutil.iter_modules(__path__)):
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

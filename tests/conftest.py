@@ -6,8 +6,10 @@ import jax
 import pytest
 
 gc.set_threshold(50_000)  # tracing makes many small objects
+flags = [os.getenv("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]  # no core is idle
 if jax.__version_info__ < (0, 11):  # the older code generator is twice as quick, while it lasts
-    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    flags.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join(flags).strip()
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None

@@ -65,7 +65,7 @@ def evaluate(objective, inputs, params=None, key=KEY):
     params = jax.jit(lambda: objective.init(KEY, filtered()))() if params is None else params
 
     def loss(params, parts):
-        return objective.loss(params, key, inputs._replace(**parts))
+        return objective.loss(params, inputs._replace(**parts), key)
 
     parts = {name: getattr(inputs, name) for name in ("embeddings", "priors", "posteriors")}
     run = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))

@@ -167,7 +167,7 @@ class Climber:
         self.config = config
 
     def init(self, key):
-        replay = Ring.init((jnp.zeros(1), jnp.zeros(())), self.config.capacity)
+        replay = Ring.init((jnp.zeros(1), jnp.zeros(())), capacity=self.config.capacity)
         return Climb(jnp.zeros(1), RunningStats.init(), replay)
 
     def policy(self, learner):
@@ -180,7 +180,7 @@ class Climber:
         replay = learner.replay.add((steps.action.reshape(-1, 1), steps.reward.ravel()))
         return learner._replace(rewards=learner.rewards.update(steps.reward), replay=replay), {}
 
-    def update(self, learner, key):
+    def update(self, learner, steps, key):
         actions, rewards = learner.replay.sample(key, 16)
         gap = actions[rewards.argmax()] - learner.action
         loss = jnp.where(learner.rewards.count >= self.config.diverge_at, jnp.nan, gap[0] ** 2)
@@ -198,7 +198,7 @@ class Recorder:
     def init(self, key):
         x, no = jnp.zeros(1), jnp.array(False)
         step = Step(x, x, x[0], x, no, no, no, {"success": x[0]}, x[0])
-        return Ring.init(jax.tree.map(lambda x: jnp.stack([x] * self.copies), step), 20)
+        return Ring.init(jax.tree.map(lambda x: jnp.stack([x] * self.copies), step), capacity=20)
 
     def policy(self, learner):
         return ()
@@ -212,7 +212,7 @@ class Recorder:
     def record(self, learner, steps):
         return learner.add(steps), {}
 
-    def update(self, learner, key):
+    def update(self, learner, steps, key):
         return learner, {}
 
 
@@ -273,7 +273,7 @@ class Anchor:
     def init(self, key, filtered):
         return jnp.zeros(filtered.embeddings.shape[-1])
 
-    def loss(self, params, key, filtered):
+    def loss(self, params, filtered, key):
         return ((params - self.at) ** 2).mean(), {"place": params.mean()}
 
 
@@ -283,7 +283,7 @@ class Rescaled(Anchor):
 
 
 class Terse:
-    def loss(self, params, key, filtered):
+    def loss(self, params, filtered, key):
         return 0.0
 
 

@@ -1,4 +1,7 @@
-"""jaxrl_hier's workloads: the loop and the agents that `train` runs, with no files written."""
+"""jaxrl_hier's workloads: the loop and the agents that `train` runs, with no files written.
+
+To time them apart, this uses private names.
+"""
 
 import gymnasium
 import jax
@@ -37,7 +40,7 @@ def time_updates(agent: object, learner: object, units: int) -> None:
 
     def work() -> None:
         nonlocal learner
-        learner, _ = jax.block_until_ready(update(learner, KEY))
+        learner, _ = jax.block_until_ready(update(learner, None, KEY))
 
     report(work, units)
 

@@ -3,9 +3,9 @@
 from jaxrl_hier.actor_critic._exploration import gaussian_noise, noise_decay
 from jaxrl_hier.actor_critic._ppo import (
     PPOBatch,
-    PPOConfig,
     PPOModel,
     PPOState,
+    PPOUpdateConfig,
     clipped_surrogate,
     ppo_init,
     ppo_loss,
@@ -14,9 +14,9 @@ from jaxrl_hier.actor_critic._ppo import (
 from jaxrl_hier.actor_critic._returns import advantages
 from jaxrl_hier.actor_critic._td3 import (
     TD3Batch,
-    TD3Config,
     TD3Model,
     TD3State,
+    TD3UpdateConfig,
     td3_actor_loss,
     td3_critic_loss,
     td3_init,
@@ -26,13 +26,13 @@ from jaxrl_hier.actor_critic._td3 import (
 
 __all__ = [
     "PPOBatch",
-    "PPOConfig",
     "PPOModel",
     "PPOState",
+    "PPOUpdateConfig",
     "TD3Batch",
-    "TD3Config",
     "TD3Model",
     "TD3State",
+    "TD3UpdateConfig",
     "advantages",
     "clipped_surrogate",
     "gaussian_noise",

@@ -12,14 +12,14 @@ import optax
 
 from jaxrl_hier._errors import require_non_negative, require_positive
 from jaxrl_hier.core import Metrics, PyTree
-from jaxrl_hier.core._batches import adam, fit_epochs
+from jaxrl_hier.core._descent import adam, fit_epochs
 
 PPOModel: TypeAlias = Callable[[PyTree, PyTree], tuple[distrax.Distribution, jax.Array]]
 """`(params, obs [B, ...]) -> (policy, values)`. Values are `[B]`, or `[B, K]` for K streams."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig:
+class PPOUpdateConfig:
     """Settings of the loss and the optimiser."""
 
     clip: float = 0.2
@@ -67,7 +67,7 @@ class PPOState(NamedTuple):
     optimizer: optax.OptState
 
 
-def ppo_init(params: PyTree, config: PPOConfig) -> PPOState:
+def ppo_init(params: PyTree, config: PPOUpdateConfig) -> PPOState:
     """Start from the parameters of a `PPOModel`."""
     return PPOState(params, _optimizer(config).init(params))
 
@@ -80,7 +80,7 @@ def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, *, clip: float
 
 
 def ppo_loss(
-    params: PyTree, batch: PPOBatch, model: PPOModel, config: PPOConfig
+    params: PyTree, batch: PPOBatch, model: PPOModel, config: PPOUpdateConfig
 ) -> tuple[jax.Array, Metrics]:
     """Return the surrogate + value_weight · mean Σ_K (V - target)² - entropy_weight · mean H."""
     policy, values = model(params, batch.obs)
@@ -102,7 +102,7 @@ def ppo_loss(
 
 
 def ppo_update(
-    state: PPOState, rollout: PPOBatch, key: jax.Array, model: PPOModel, config: PPOConfig
+    state: PPOState, rollout: PPOBatch, key: jax.Array, model: PPOModel, config: PPOUpdateConfig
 ) -> tuple[PPOState, Metrics]:
     """Take `epochs` passes over a rollout `[N, ...]`. The metrics are means over all steps."""
     if config.normalize_advantages:
@@ -122,5 +122,5 @@ def ppo_update(
     return PPOState(params, optimizer), metrics
 
 
-def _optimizer(config: PPOConfig) -> optax.GradientTransformation:
+def _optimizer(config: PPOUpdateConfig) -> optax.GradientTransformation:
     return adam(config.lr, config.adam_epsilon, config.max_gradient_norm)

@@ -16,7 +16,7 @@ from jaxrl_hier.core._trees import index
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TD3Config:
+class TD3UpdateConfig:
     """Settings of the losses and the optimisers."""
 
     ddpg: bool = False
@@ -101,7 +101,7 @@ class TD3State(NamedTuple):
     critic_optimizer: optax.OptState
 
 
-def td3_init(actor: PyTree, critics: Sequence[PyTree], config: TD3Config) -> TD3State:
+def td3_init(actor: PyTree, critics: Sequence[PyTree], config: TD3UpdateConfig) -> TD3State:
     """Start from the parameters of an actor and of `config.critics` critics."""
     critics = tuple(critics)
     require(len(critics) == config.critics, f"Need {config.critics} critics, got {len(critics)}.")
@@ -121,7 +121,7 @@ def td3_target(
     batch: TD3Batch,
     key: jax.Array,
     model: TD3Model,
-    config: TD3Config,
+    config: TD3UpdateConfig,
 ) -> jax.Array:
     """Return y = r + γ · continues · min_i Q_i(s', μ(s') + noise), `[B]`.
 
@@ -143,7 +143,7 @@ def td3_critic_loss(
     batch: TD3Batch,
     key: jax.Array,
     model: TD3Model,
-    config: TD3Config,
+    config: TD3UpdateConfig,
 ) -> tuple[jax.Array, Metrics]:
     """Return the mean over rows and critics of huber(Q_i(s, a) - y), with y from `state`'s targets.
 
@@ -166,7 +166,7 @@ def td3_critic_loss(
 
 
 def td3_actor_loss(
-    actor: PyTree, critic: PyTree, obs: PyTree, model: TD3Model, config: TD3Config
+    actor: PyTree, critic: PyTree, obs: PyTree, model: TD3Model, config: TD3UpdateConfig
 ) -> tuple[jax.Array, Metrics]:
     """Return -(2 / A) · mean Q(s, μ(s)) plus the penalties on μ(s).
 
@@ -192,7 +192,7 @@ def td3_actor_loss(
 
 
 def td3_update(
-    state: TD3State, batches: TD3Batch, key: jax.Array, model: TD3Model, config: TD3Config
+    state: TD3State, batches: TD3Batch, key: jax.Array, model: TD3Model, config: TD3UpdateConfig
 ) -> tuple[TD3State, Metrics]:
     """Step the critics on each of `batches [config.critic_steps, B, ...]`, then the actor once.
 

@@ -7,13 +7,18 @@ from jaxrl_hier.agents._hiro_plan import HIROPlan
 from jaxrl_hier.agents._hiro_plan_config import HIROPlanConfig, SegmentModelConfig
 from jaxrl_hier.agents._level import LevelConfig
 from jaxrl_hier.agents._planet import PlaNet
-from jaxrl_hier.agents._planet_config import AugmentConfig, HeadConfig, ModelConfig, PlaNetConfig
+from jaxrl_hier.agents._planet_config import (
+    AugmentConfig,
+    HeadConfig,
+    PlaNetConfig,
+    WorldModelConfig,
+)
 from jaxrl_hier.agents._planner import PlannerConfig
 from jaxrl_hier.agents._ppo import PPO
-from jaxrl_hier.agents._ppo_config import PPOAgentConfig
+from jaxrl_hier.agents._ppo_config import PPOConfig
 from jaxrl_hier.agents._representation import RepresentationConfig
 from jaxrl_hier.agents._simulator_planner import SimulatorPlanner, SimulatorPlannerConfig
-from jaxrl_hier.agents._td3 import TD3, TD3AgentConfig
+from jaxrl_hier.agents._td3 import TD3, TD3Config
 from jaxrl_hier.agents._uvf import UVF, UVFConfig
 
 __all__ = [
@@ -28,8 +33,7 @@ __all__ = [
     "HIROPlanConfig",
     "HeadConfig",
     "LevelConfig",
-    "ModelConfig",
-    "PPOAgentConfig",
+    "PPOConfig",
     "PlaNet",
     "PlaNetConfig",
     "PlannerConfig",
@@ -37,6 +41,7 @@ __all__ = [
     "SegmentModelConfig",
     "SimulatorPlanner",
     "SimulatorPlannerConfig",
-    "TD3AgentConfig",
+    "TD3Config",
     "UVFConfig",
+    "WorldModelConfig",
 ]

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require_non_negative
-from jaxrl_hier.agents._level import prefixed
 from jaxrl_hier.agents._task import Task
 from jaxrl_hier.core import Metrics, PyTree, RunningStats
 from jaxrl_hier.core._keys import key_for
+from jaxrl_hier.core._trees import prefixed
 from jaxrl_hier.curiosity import Curiosity, CuriosityConfig, CuriosityState
 
 Transitions: TypeAlias = tuple[PyTree, jax.Array, PyTree]
@@ -73,7 +73,7 @@ class ReplayBonus:
         rows_key, update_key = jax.random.split(key_for(key, "curiosity"))
         count = max(self._task.cycle_steps, self._curiosity.config.batch_size)
         rows = self._seen(*sample(rows_key, count))
-        curiosity, metrics = self._curiosity.update(state.curiosity, update_key, *rows)
+        curiosity, metrics = self._curiosity.update(state.curiosity, *rows, update_key)
         size = state.size.recent(self._curiosity.reward(curiosity, *rows), batches=20)
         return BonusState(curiosity, size), prefixed("curiosity", metrics)
 

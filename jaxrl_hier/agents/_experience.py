@@ -56,13 +56,14 @@ class Experience:
         if side := config.model.image_side:
             self._stored = resized_space(self._given, functools.partial(shrunk_size, side=side))
         self.space = self._stored
-        if config.parts:
+        if config.state_parts:
             known = getattr(self.space, "spaces", {}) if isinstance(self.space, spaces.Dict) else {}
             require(
-                set(config.parts) <= set(known),
-                f"parts {list(config.parts)} must be among the observation's {list(known)}.",
+                set(config.state_parts) <= set(known),
+                f"state_parts {list(config.state_parts)} must be among "
+                f"the observation's {list(known)}.",
             )
-            self.space = spaces.Dict({name: known[name] for name in config.parts})
+            self.space = spaces.Dict({name: known[name] for name in config.state_parts})
         zero = jnp.zeros(())
         signals = dict.fromkeys(spec.signals, zero)
         self.blank_row = Row(zeros(self._stored), jnp.zeros(actions.size), zero, zero, signals)

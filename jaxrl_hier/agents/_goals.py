@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from jax.typing import ArrayLike
 
-from jaxrl_hier._errors import UsageError, require, require_positive
-from jaxrl_hier.agents._level import require_size
+from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier.agents._checks import require_shapes, require_size, traced
 from jaxrl_hier.agents._task import Task
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._references import Reference, is_reference, resolve
@@ -57,27 +56,6 @@ class GoalConfig:
             or is_reference(self.reward),
             f"reward must be progress, distance, task or file.py:name, got {self.reward!r}",
         )
-
-
-def traced(setting: str, function: Callable[..., Any], *examples: PyTree) -> PyTree:
-    """Return the shapes that a user's function gives, or say why it cannot be compiled."""
-    try:
-        return jax.eval_shape(function, *examples)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise UsageError(
-            f"The {setting} function fails on one example ({cause}). "
-            "It must take one item, not a batch, and be written with jax.numpy."
-        ) from error
-
-
-def require_shapes(
-    setting: str, function: Callable[..., Any], *examples: PyTree, expected: PyTree
-) -> None:
-    """Check that a user's function compiles, and returns arrays shaped like `expected`."""
-    got = jax.tree.map(np.shape, traced(setting, function, *examples))
-    want = jax.tree.map(np.shape, expected)
-    require(got == want, f"The {setting} function must return shapes {want}, but gives {got}.")
 
 
 class Goals:

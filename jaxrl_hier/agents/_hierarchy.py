@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
+from jaxrl_hier.agents._checks import require_size
 from jaxrl_hier.agents._goals import Goals, fixed_goal_space
 from jaxrl_hier.agents._hiro_config import HierarchyConfig
-from jaxrl_hier.agents._level import Inputs, Level, prefixed, require_size
+from jaxrl_hier.agents._level import Inputs, Level
 from jaxrl_hier.agents._representation import Representation, RepresentationState
 from jaxrl_hier.agents._subgoal_box import Motion, subgoal_box
 from jaxrl_hier.agents._task import Seen, Task
 from jaxrl_hier.core import Agent, Bounds, Decision, EnvSpec, Metrics, PyTree, RunningStats, Step
 from jaxrl_hier.core._keys import key_for
-from jaxrl_hier.core._trees import batched_zeros, index, merge_time, select
+from jaxrl_hier.core._trees import batched_zeros, index, merge_time, prefixed, select
 from jaxrl_hier.hierarchy import (
     candidate_goals,
     fun_goals,
@@ -132,7 +133,9 @@ class Hierarchy(Agent):
             seen=self._task.init_seen(),
             motion=Motion.init(self._goals.size),
             ongoing_reward=RunningStats.init(),
-            transitions=Ring.init(Transition(move, ending, no, subgoal), config.low.capacity),
+            transitions=Ring.init(
+                Transition(move, ending, no, subgoal), capacity=config.low.capacity
+            ),
             pending=batched_zeros((move, ending), self._copies),
             segments=SegmentRing.init(
                 move,
@@ -208,7 +211,7 @@ class Hierarchy(Agent):
             segments=segments,
         ), {"low/subgoal_distance": distance.mean()}
 
-    def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
+    def update(self, learner: Learner, steps: Step, key: jax.Array) -> tuple[Learner, Metrics]:
         low_key, high_key, space_key = jax.random.split(key, 3)
         metrics: Metrics = {}
         if self._representation and learner.representation:
@@ -246,9 +249,8 @@ class Hierarchy(Agent):
             next_subgoal = select(switched, new_subgoal, next_subgoal)
 
         task_reward = self._task.scaled_reward(learner.seen, move.reward)
-        scale = jnp.where(policy.box.half_width > 0, policy.box.half_width, 1)
         reward, discount = goals.reward(
-            position, move.action, task_reward, next_position, (subgoal,), scale
+            position, move.action, task_reward, next_position, (subgoal,), policy.box.scale
         )
         # An ending is a failure unless its task reward beats what going on is worth on average.
         per_step = (1 - config.high.discount) / config.period
@@ -297,7 +299,7 @@ class Hierarchy(Agent):
             positions,
             moves.action,
             segments.mask,
-            action_scale=jnp.where(bounds.half_width > 0, bounds.half_width, 1),
+            action_scale=bounds.scale,
             transition=self._goals.transition,
         )
         return off_policy_correction(candidates, scores)

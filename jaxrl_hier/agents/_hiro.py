@@ -9,9 +9,9 @@ from jaxrl_hier.actor_critic import TD3Batch, TD3State
 from jaxrl_hier.agents._bonus import BonusState, ReplayBonus, Transitions
 from jaxrl_hier.agents._hierarchy import Hierarchy, Learner, Memory, Policy
 from jaxrl_hier.agents._hiro_config import HIROConfig
-from jaxrl_hier.agents._level import Inputs, Level, prefixed
+from jaxrl_hier.agents._level import Inputs, Level
 from jaxrl_hier.core import Decision, EnvSpec, Metrics, PyTree
-from jaxrl_hier.core._trees import index
+from jaxrl_hier.core._trees import index, prefixed
 
 
 class High(NamedTuple):

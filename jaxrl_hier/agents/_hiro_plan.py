@@ -12,14 +12,14 @@ from jaxrl_hier.actor_critic import TD3Batch, TD3State
 from jaxrl_hier.agents._hierarchy import Hierarchy, Learner, Memory, Policy
 from jaxrl_hier.agents._hiro_plan_config import HIROPlanConfig
 from jaxrl_hier.agents._imagined_paths import draw_imagined_paths
-from jaxrl_hier.agents._level import Inputs, Level, prefixed
+from jaxrl_hier.agents._level import Inputs, Level
 from jaxrl_hier.agents._planner import Planner
 from jaxrl_hier.agents._rarity import Rarity, Visits
 from jaxrl_hier.agents._segment_model import Leap, ModelParams, SegmentModel, View
 from jaxrl_hier.core import Bounds, Decision, EnvSpec, Metrics, PyTree, RunningStats, Step
-from jaxrl_hier.core._batches import in_any_copy
-from jaxrl_hier.core._trees import index, select, zero_where
-from jaxrl_hier.hierarchy import mask_entries
+from jaxrl_hier.core._axes import in_any_copy
+from jaxrl_hier.core._trees import index, prefixed, select, zero_where
+from jaxrl_hier.hierarchy import zero_entries
 from jaxrl_hier.planning import model_score
 from jaxrl_hier.replay import SegmentRing
 
@@ -110,7 +110,7 @@ class HIROPlan(Hierarchy):
         subgoal = plan[0]
         if not greedy:
             subgoal = self._guide.explore(subgoal, self._unit, policy.seen, noise_key)
-        imagined = jnp.where(memory.slot == 0, _lengths(policy.box) * path, 0)
+        imagined = jnp.where(memory.slot == 0, policy.box.scale * path, 0)
         intent = Intent(jnp.array(True), jnp.asarray(curious))
         return Decision(policy.box.from_unit(subgoal), intent, {"imagined": imagined})
 
@@ -127,7 +127,7 @@ class HIROPlan(Hierarchy):
             view = model.forecast(high.model, view, subgoal).end
             return view, (subgoal, model.position(view))
 
-        def step(_: jax.Array, view: View, subgoal: jax.Array) -> tuple[View, PyTree, PyTree]:
+        def step(view: View, subgoal: jax.Array, _: jax.Array) -> tuple[View, PyTree, PyTree]:
             end, continues, novelty = model.forecast(high.model, view, subgoal)
             if self.config.novelty == "rarity":
                 novelty = self._rarity(high.visits, model.position(end))
@@ -141,7 +141,7 @@ class HIROPlan(Hierarchy):
             return jnp.stack([guide.critic(params, inputs, subgoal) for params in critics]).mean()
 
         _, (proposal, _) = jax.lax.scan(follow, view, length=self._planner.horizon)
-        score = model_score(step, view, discount=self.config.planner.discount, terminal_value=value)
+        score = model_score(step, view, discount=self.config.planner.discount, value_fn=value)
         plan, _ = self._planner(key, score, self._planner.init(), initial_mean=proposal)
         return jax.lax.scan(follow, view, plan)[1]
 
@@ -239,14 +239,10 @@ class HIROPlan(Hierarchy):
         return (novelty - usual.mean) / (usual.std + 1e-8)
 
     def _view(self, policy: Policy, obs: PyTree) -> View:
-        state = mask_entries(self._task.scaled_state(policy.seen, obs), self.config.high.mask)
-        point = jnp.concatenate([state, self._position(policy, obs) / _lengths(policy.box)])
+        state = zero_entries(self._task.scaled_state(policy.seen, obs), self.config.high.blind_to)
+        point = jnp.concatenate([state, self._position(policy, obs) / policy.box.scale])
         return View(point, self._task.scaled_target(policy.seen, obs))
 
     def _inputs(self, view: View, curious: PyTree) -> Inputs:
         """Return what a guide reads. Curiosity's is blind to the target."""
         return self._model.inputs(view._replace(target=zero_where(curious, view.target)))
-
-
-def _lengths(box: Bounds) -> jax.Array:
-    return jnp.where(box.half_width > 0, box.half_width, 1)

@@ -87,6 +87,7 @@ class HIROPlanConfig(HierarchyConfig):
         require_fraction(self, "curious_share", "target_swap", "rare_first")
         require_positive(self, "relabels_per_step", "wave_scale")
         require_non_negative(self, "waves")
+        require(not self.planner.warm_start, "each plan starts from the guide's, not a warm_start")
         require(
             self.model.members > 1 or self.novelty == "rarity",
             "one member cannot disagree: raise model.members, or set novelty to rarity",

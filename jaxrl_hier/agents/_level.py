@@ -7,28 +7,28 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.actor_critic import (
     TD3Batch,
-    TD3Config,
     TD3Model,
     TD3State,
+    TD3UpdateConfig,
     gaussian_noise,
     noise_decay,
     td3_init,
     td3_update,
 )
+from jaxrl_hier.agents._checks import require_size
 from jaxrl_hier.agents._task import Seen, Task
 from jaxrl_hier.core import Bounds, Metrics, PyTree
 from jaxrl_hier.core._batches import scan_draws
-from jaxrl_hier.hierarchy import Context, mask_entries, merge_context
+from jaxrl_hier.hierarchy import Context, merge_context, zero_entries
 from jaxrl_hier.networks import MLP
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LevelConfig(TD3Config):
+class LevelConfig(TD3UpdateConfig):
     """Settings of one TD3 learner, with its networks, replay and exploration."""
 
     hidden: tuple[int, ...] = (300, 300)
@@ -49,11 +49,11 @@ class LevelConfig(TD3Config):
     """See `noise_decay`."""
     noise_floor: float = 0.5
     """Share of the noise that never decays."""
-    mask: tuple[int, ...] = ()
+    blind_to: tuple[int, ...] = ()
     """Entries of the state that the networks see as 0, such as the position."""
 
     def __post_init__(self) -> None:
-        TD3Config.__post_init__(self)
+        TD3UpdateConfig.__post_init__(self)
         require(self.hidden, "hidden needs at least one width")
         require_positive(self, "hidden", "batch_size", "capacity", "updates_per_step")
         require_positive(self, "reward_scale", "noise_decay_steps")
@@ -68,14 +68,6 @@ class Inputs(NamedTuple):
     context: Context
     raw: tuple[PyTree, ...] = ()
     """Further arguments of the critic hook."""
-
-
-def require_size(name: str, value: float | Sequence[float] | None, size: int) -> None:
-    """Check a setting that is one number, or one for each dimension."""
-    require(
-        np.shape(value) in ((), (size,)),  # type: ignore[arg-type]
-        f"{name} takes one number or {size}, one for each dimension, but got {value}.",
-    )
 
 
 class Level:
@@ -93,7 +85,7 @@ class Level:
     ) -> None:
         for name in ("noise", "target_noise", "target_noise_clip"):
             require_size(name, getattr(config, name), action_size)
-        task.require_entries("mask", config.mask)
+        task.require_entries("blind_to", config.blind_to)
         require(
             not config.l1_weight or config.l1_from < action_size,
             f"l1_weight has no effect, as l1_from spares all {action_size} entries. Lower l1_from.",
@@ -105,8 +97,8 @@ class Level:
         )
         self.config, self._task, self._critic_hook = config, task, critic_hook
         self._input_size, self._action_size = task.state_size + sum(context_sizes), action_size
-        self._actor = MLP(tuple(config.hidden), action_size)
-        self._critic = MLP(tuple(config.hidden), critic_outputs)
+        self._actor = MLP(action_size, tuple(config.hidden))
+        self._critic = MLP(critic_outputs, tuple(config.hidden))
 
     def init(self, key: jax.Array) -> TD3State:
         actor_key, *critic_keys = jax.random.split(key, 1 + self.config.critics)
@@ -118,7 +110,7 @@ class Level:
         """Return the networks as functions of `Inputs`, with actions in the box's own units."""
 
         def merged(inputs: Inputs) -> jax.Array:
-            return merge_context(mask_entries(inputs.state, self.config.mask), inputs.context)
+            return merge_context(zero_entries(inputs.state, self.config.blind_to), inputs.context)
 
         def actor(params: PyTree, inputs: Inputs) -> jax.Array:
             output: PyTree = self._actor.apply(params, merged(inputs))
@@ -188,7 +180,3 @@ class Level:
 
         ahead = min(rows_ahead, 2**18 // self._input_size) // math.prod(shape)
         return scan_draws(one_round, state, draw, jax.random.split(key, (rounds, 2)), ahead)
-
-
-def prefixed(prefix: str, metrics: Metrics) -> Metrics:
-    return {f"{prefix}/{name}": value for name, value in metrics.items()}

@@ -12,16 +12,16 @@ import optax
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.agents._actions import DiscreteActions, plannable_actions
 from jaxrl_hier.agents._experience import Experience, Seen
-from jaxrl_hier.agents._level import prefixed
 from jaxrl_hier.agents._planet_config import PlaNetConfig
 from jaxrl_hier.agents._planner import Planner
 from jaxrl_hier.agents._predictions import draw_predictions, open_loop_windows
 from jaxrl_hier.agents._terms import PLAN_OBJECTIVES, active
 from jaxrl_hier.agents._world_model import ModelParams, WorldModel
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
-from jaxrl_hier.core._batches import adam, in_any_copy, spread
+from jaxrl_hier.core._axes import in_any_copy, spread
+from jaxrl_hier.core._descent import adam
 from jaxrl_hier.core._keys import key_for
-from jaxrl_hier.core._trees import index, select
+from jaxrl_hier.core._trees import index, prefixed, select
 from jaxrl_hier.planning import CEMInfo, CEMState, Imagined, ScoreFn
 from jaxrl_hier.replay import Chunk, SequenceRing
 from jaxrl_hier.world_model import Latent, imagine
@@ -49,11 +49,7 @@ class Memory(NamedTuple):
 
 
 class PlaNet(Agent):
-    """A world model trained on chunks of past episodes, and CEM over what it imagines.
-
-    Attributes:
-        model: the networks, with `embed`, `steps`, `predict`, `filter` and `loss`.
-    """
+    """A world model trained on chunks of past episodes, and CEM over what it imagines."""
 
     Config = PlaNetConfig
 
@@ -64,7 +60,7 @@ class PlaNet(Agent):
         self._exploration = config.epsilon if discrete else config.noise
         self._data = Experience(spec, actions, config)
         self._planner = Planner(config.planner, actions.domain)
-        self.model = WorldModel(self._data, config, discrete=discrete)
+        self._model = WorldModel(self._data, config, discrete=discrete)
         self._objectives = {
             k: PLAN_OBJECTIVES.make(k, x) for k, x in config.plan_objectives.items()
         }
@@ -78,17 +74,17 @@ class PlaNet(Agent):
         rollout_steps = math.ceil(config.update_every / unit / spec.copies)
         self._random_steps = max(math.ceil(config.warmup_steps / unit), 1)
         # The last random rollout ends with an update, so that no plan uses an untrained model.
-        self.schedule = Schedule(rollout_steps, warmup_steps=self._random_steps - 1)
+        self.schedule = Schedule(rollout_steps=rollout_steps, warmup_steps=self._random_steps - 1)
         self._updates = max(round(config.updates_per_step * unit * rollout_steps * spec.copies), 1)
         least = spec.copies * max(2 * rollout_steps, config.chunk_length)
         require(config.capacity >= least, f"capacity must be {least} or more for these settings.")
 
-        groups = self.model.optimizer_groups()
+        groups = self._model.optimizer_groups()
         each = adam(config.lr, config.adam_epsilon, config.max_gradient_norm)
         self._optimizer = optax.partition(dict.fromkeys(jax.tree.leaves(groups), each), groups)
 
     def init(self, key: jax.Array) -> Learner:
-        params, row = self.model.init(key), self._data.blank_row
+        params, row = self._model.init(key), self._data.blank_row
         replay = SequenceRing.init(row, copies=self._copies, capacity=self.config.capacity)
         return Learner(params, self._optimizer.init(params), self._data.init(), replay)
 
@@ -96,7 +92,7 @@ class PlaNet(Agent):
         return Policy(learner.params, learner.seen)
 
     def init_memory(self) -> Memory:
-        start = self.model.rssm.start((self.config.model.members,))
+        start = self._model.rssm.start((self.config.model.members,))
         return Memory(start, jnp.zeros(self._actions.size), self._planner.init())
 
     def act(
@@ -127,15 +123,15 @@ class PlaNet(Agent):
         replay = learner.replay.add(*self._data.rows(steps), steps.first)
         return learner._replace(seen=self._data.see(learner.seen, steps), replay=replay), {}
 
-    def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
+    def update(self, learner: Learner, steps: Step, key: jax.Array) -> tuple[Learner, Metrics]:
         config = self.config
 
         def step(carry: PyTree, keys: jax.Array) -> tuple[PyTree, Metrics]:
             params, state = carry
-            chunks = config.batch_size // config.views
+            chunks = config.batch_size // config._views
             chunk = learner.replay.sample(keys[0], chunks, config.chunk_length)
             batch = self._data.batch(keys[1], learner.seen, spread(chunk, 1))
-            gradient, metrics = jax.grad(self.model.loss, has_aux=True)(params, keys[2], batch)
+            gradient, metrics = jax.grad(self._model.loss, has_aux=True)(params, batch, keys[2])
             change, state = self._optimizer.update(gradient, state)
             return (optax.apply_updates(params, change), state), metrics
 
@@ -156,7 +152,7 @@ class PlaNet(Agent):
         return Decision(action, Memory(state, self._actions.to_model(action), info.state)), tried
 
     def foresee(
-        self, policy: Policy, memory: Memory, obs: PyTree, key: jax.Array, action: jax.Array
+        self, policy: Policy, memory: Memory, obs: PyTree, action: jax.Array, key: jax.Array
     ) -> tuple[Memory, ScoreFn]:
         """Follow an action chosen elsewhere, and give the expected sum of any plan's rewards."""
         state = self._posterior(jax.random.split(key, 3)[0], policy, memory, obs)
@@ -177,13 +173,13 @@ class PlaNet(Agent):
         @jax.jit
         def compare(policy: Policy, chunk: Chunk, keys: jax.Array) -> dict[str, PyTree]:
             batch = self._data.batch(keys[0], policy.seen, chunk, training=False)
-            filtered = self.model.filter(policy.params, keys[1], batch)
+            filtered = self._model.filter(policy.params, keys[1], batch)
             known = index(filtered.posteriors, np.s_[:context])
             ahead = imagine(keys[2], filtered.transition, index(known, -1), batch.action[context:])
             features = jnp.concatenate([known.features, ahead.features])
             pairs = {
                 name: (head.target(batch), filtered.heads[name](features))
-                for name, head in self.model.heads.items()
+                for name, head in self._model.heads.items()
                 if name not in ("continues", "value")
             }
             for name in pairs.keys() & batch.inputs.keys() - {"vector"}:
@@ -198,8 +194,8 @@ class PlaNet(Agent):
         """Return each member's state `[M]` after the last action and this observation."""
         pixel_key, noise_key = jax.random.split(key)
         inputs = self._data.inputs(pixel_key, policy.seen, self._data.stored(obs))
-        embedding = self.model.embed(policy.params, inputs)
-        (transition, correct), noise = self.model.steps(policy.params), self._noise(noise_key, 2)
+        embedding = self._model.embed(policy.params, inputs)
+        (transition, correct), noise = self._model.steps(policy.params), self._noise(noise_key, 2)
         return correct(transition(memory.state, memory.action, noise[0]), embedding, noise[1])
 
     def _plan(
@@ -230,14 +226,14 @@ class PlaNet(Agent):
             all(jnp.shape(bias) == shape for bias in biases),
             f"A bias must be {shape}, like an action, but is {[*map(jnp.shape, biases)]}.",
         )
-        mean = sum(biases) if biases else None
+        mean = self._planner.biased_mean(jnp.array(biases).sum(0)) if biases else None
         return self._planner(key, _for_each(score), last, initial_mean=mean, trace=trace)
 
     def _imagine(
         self, policy: Policy, start: Latent, obs: PyTree, key: jax.Array, actions: jax.Array
     ) -> Imagined:
         """Unroll one plan `[H, A]` in every member."""
-        model, (transition, _) = self.model, self.model.steps(policy.params)
+        model, (transition, _) = self._model, self._model.steps(policy.params)
 
         def step(state: Latent, inputs: tuple[jax.Array, jax.Array]) -> tuple[Latent, Latent]:
             return (transition(state, *inputs),) * 2

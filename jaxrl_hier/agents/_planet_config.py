@@ -12,11 +12,11 @@ from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.world_model._augmentation import AugmentKind
 from jaxrl_hier.world_model._rssm import DynamicsKind
 
-BOUNDED = ("truncated_normal", "tanh_normal", "bernoulli")
+BOUNDED = ("truncated_gaussian", "squashed_gaussian", "bernoulli")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelConfig:
+class WorldModelConfig:
     """The encoder and the latent dynamics."""
 
     dynamics: DynamicsKind = "rssm"
@@ -68,12 +68,13 @@ class HeadConfig:
     """Weight of its negative log-likelihood in the loss."""
     hidden: tuple[int, ...] = (64,)
     """Widths of its hidden layers. An image's are those of its decoder instead."""
-    output: Output = "normal"
-    """normal, squared_error, truncated_normal, tanh_normal, deterministic or bernoulli."""
+    output: Output = "gaussian"
+    """gaussian, squared_error, truncated_gaussian, squashed_gaussian, deterministic or
+    bernoulli."""
     std: float | None = 1.0
-    """Deviation of the three normal outputs. None learns it."""
+    """Deviation of the three Gaussian outputs. None learns it."""
     bounds: tuple[float, float] = (-1.0, 1.0)
-    """Of the truncated and tanh outputs."""
+    """Of the truncated and squashed outputs."""
     frozen: bool = False
     """Keep all its layers as they start."""
     target: Reference | None = None
@@ -155,11 +156,11 @@ class PlaNetConfig:
     """Standardise the vector. From an image, take the mean image and divide by one spread."""
     normalize_rewards: bool = True
     """Standardise the targets of the reward head, and of the signals' heads."""
-    parts: tuple[str, ...] | None = None
+    state_parts: tuple[str, ...] | None = None
     """The entries of a Dict observation that the model sees. None: all."""
     sample_states: bool = False
     """Draw the latent states while acting and planning. Otherwise follow their means."""
-    model: ModelConfig = ModelConfig()
+    model: WorldModelConfig = WorldModelConfig()
     planner: PlannerConfig = PlannerConfig()
     heads: dict[str, HeadConfig] = dataclasses.field(default_factory=HEADS.copy)
     """What the latent state predicts, by name. A new name adds a head, with a target or for one of
@@ -183,7 +184,7 @@ class PlaNetConfig:
         require_fraction(self, "epsilon", "random_share", "random_hold")
         require_positive(self, "adam_epsilon", "max_gradient_norm")
         require(self.chunk_length >= 2, f"chunk_length must be 2 or more, got {self.chunk_length}")
-        require(self.batch_size % self.views == 0, "two augment.views need an even batch_size")
+        require(self.batch_size % self._views == 0, "two augment.views need an even batch_size")
         object.__setattr__(self, "objectives", OBJECTIVES.completed(self.objectives))
         object.__setattr__(self, "plan_objectives", PLAN_OBJECTIVES.completed(self.plan_objectives))
         object.__setattr__(self, "heads", HEADS | self.heads)
@@ -191,14 +192,18 @@ class PlaNetConfig:
         self._check_objectives()
 
     @property
-    def views(self) -> int:
+    def _views(self) -> int:
         return self.augment.views if self.augment else 1
 
     def _check_heads(self) -> None:
         for name, head in self.heads.items():
             require(name not in HEADS or not head.target, f"heads.{name} has its own target")
             require(name not in self.objectives, f"{name} names both a head and an objective")
-        for name, setting in (("vector", "normalize"), ("reward", "normalize_rewards")):
+        for name, setting in (
+            ("vector", "normalize"),
+            ("image", "normalize"),
+            ("reward", "normalize_rewards"),
+        ):
             require(
                 self.heads[name].output not in BOUNDED or not getattr(self, setting),
                 f"heads.{name} has a bounded output, so set {setting} to false",
@@ -228,7 +233,7 @@ class PlaNetConfig:
         require(
             "ranking" not in losses
             or self.objectives["ranking"]["pairs"] != "two_view"
-            or self.views == 2,
+            or self._views == 2,
             "ranking's two_view pairs need augment.views of 2",
         )
         if self.heads["reward"].scale or "l2" in losses or losses - set(OBJECTIVES.built_in):

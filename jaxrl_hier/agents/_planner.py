@@ -62,10 +62,15 @@ class Planner:
         self._warm_start, _ = settings.pop("warm_start"), settings.pop("discount")
         self._warm_if_biased = bool(config.warm_start)
         self._settings, self.horizon = settings | domain, settings["horizon"]
+        self._is_categorical = "num_actions" in domain and config.discrete == "categorical"
         self._size = domain.get("num_actions") or len(domain["low"])
 
     def init(self) -> CEMState:
-        return CEMState.init(self.horizon, self._size, self._settings["kept_elites"])
+        return CEMState.init(self.horizon, self._size, kept_elites=self._settings["kept_elites"])
+
+    def biased_mean(self, bias: jax.Array) -> jax.Array:
+        """Return the first mean. That of a categorical search holds probabilities."""
+        return jax.nn.softmax(bias) if self._is_categorical else bias
 
     def __call__(
         self, key: jax.Array, score_fn: ScoreFn, state: CEMState, **more: Any

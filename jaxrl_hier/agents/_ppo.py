@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier.actor_critic import PPOBatch, PPOState, advantages, ppo_init, ppo_update
-from jaxrl_hier.agents._level import prefixed
-from jaxrl_hier.agents._ppo_config import PPOAgentConfig
+from jaxrl_hier.agents._ppo_config import PPOConfig
 from jaxrl_hier.agents._predictions import draw_next_frames
 from jaxrl_hier.core import (
     Agent,
@@ -26,7 +25,7 @@ from jaxrl_hier.core import (
 )
 from jaxrl_hier.core._batches import map_chunks
 from jaxrl_hier.core._observations import Moments, Normalizer, split_observation
-from jaxrl_hier.core._trees import batched_zeros, index, merge_time, select
+from jaxrl_hier.core._trees import batched_zeros, index, merge_time, prefixed, select
 from jaxrl_hier.curiosity import Curiosity, CuriosityState
 from jaxrl_hier.distributions import for_space
 from jaxrl_hier.networks import ActorCritic
@@ -62,15 +61,15 @@ class PPO(Agent):
     `Step.extras` holds the action as it was "drawn", before any clip, and its "log_prob".
     """
 
-    Config = PPOAgentConfig
+    Config = PPOConfig
 
-    def __init__(self, spec: EnvSpec, config: PPOAgentConfig) -> None:
+    def __init__(self, spec: EnvSpec, config: PPOConfig) -> None:
         self.config, self._spec = config, spec
         self._actions = for_space(spec.action_space, squash=config.squash)
         self._normalizer = Normalizer(spec.observation_space)
         self._network = ActorCritic(
             outputs=self._actions.param_size,
-            values=len(config.streams),
+            values=len(config._streams),
             hidden=tuple(config.hidden),
             activation=config.activation,
             shared=config.shared,
@@ -86,7 +85,9 @@ class PPO(Agent):
 
         rollout = config.rollout_steps * spec.copies
         self._warmup = math.ceil(config.warmup_steps / rollout)
-        self.schedule = Schedule(config.rollout_steps, self._warmup * rollout, on_policy=True)
+        self.schedule = Schedule(
+            rollout_steps=config.rollout_steps, warmup_steps=self._warmup * rollout
+        )
 
     def init(self, key: jax.Array) -> Learner:
         config, (network_key, curiosity_key) = self.config, jax.random.split(key)
@@ -97,7 +98,7 @@ class PPO(Agent):
             ppo=ppo_init(Params(network, log_std), config),
             moments=moments,
             rollouts=jnp.zeros((), jnp.int32),
-            scales={name: ReturnScale.init(self._spec.copies) for name in config.streams},
+            scales={name: ReturnScale.init(self._spec.copies) for name in config._streams},
             opening=batched_zeros(obs, self._spec.copies),
             curiosity=self._curiosity.init(curiosity_key) if self._curiosity else None,
         )
@@ -135,7 +136,7 @@ class PPO(Agent):
             moments=moments, rollouts=learner.rollouts + 1, opening=opening, curiosity=curiosity
         ), {}
 
-    def update(self, learner: Learner, key: jax.Array, steps: Step) -> tuple[Learner, Metrics]:  # type: ignore[override]
+    def update(self, learner: Learner, steps: Step, key: jax.Array) -> tuple[Learner, Metrics]:
         config, (ppo_key, curiosity_key) = self.config, jax.random.split(key)
         rewards = {"task": steps.reward.clip(-1, 1) if config.clip_rewards else steps.reward}
         metrics: Metrics = {}
@@ -146,7 +147,7 @@ class PPO(Agent):
             seen = steps.obs, steps.action, outcome
             calibrated = self._curiosity.observe(learner.curiosity, steps.obs)
             rewards["bonus"] = self._curiosity.reward(calibrated, *seen)
-            curiosity, metrics = self._curiosity.update(learner.curiosity, curiosity_key, *seen)
+            curiosity, metrics = self._curiosity.update(learner.curiosity, *seen, curiosity_key)
             learner = learner._replace(curiosity=curiosity)
             metrics = prefixed("curiosity", metrics | {"bonus": rewards["bonus"].mean()})
 
@@ -155,14 +156,14 @@ class PPO(Agent):
         rollout = merge_time(PPOBatch(steps.obs, drawn, log_prob, advantage, target))
         model = functools.partial(self._model, learner.moments)
         ppo, losses = ppo_update(learner.ppo, rollout, ppo_key, model, config)
-        losses |= {f"{name}_value": target[..., i].mean() for i, name in enumerate(config.streams)}
+        losses |= {f"{name}_value": target[..., i].mean() for i, name in enumerate(config._streams)}
         return learner._replace(ppo=ppo, scales=scales), metrics | prefixed("ppo", losses)
 
     def _estimate(
         self, learner: Learner, steps: Step, rewards: dict[str, jax.Array]
     ) -> tuple[dict[str, ReturnScale], jax.Array, jax.Array]:
         """Return the new scales, advantages `[T, B]` and the values' targets `[T, B, streams]`."""
-        config, weights = self.config, self.config.weights
+        config, weights = self.config, self.config._weights
         if config.mix_rewards:
             rewards = {
                 "mixed": jnp.array([w * rewards[name] for name, w in weights.items()]).sum(0)
@@ -179,7 +180,7 @@ class PPO(Agent):
         onward = _past_resets(steps, finals, values, values_of(learner.opening))
 
         scales, estimates = {}, []
-        for i, (name, episodic) in enumerate(config.streams.items()):
+        for i, (name, episodic) in enumerate(config._streams.items()):
             scales[name] = scale = learner.scales[name].update(
                 rewards[name], discount=config.discount, restart=steps.first & episodic
             )
@@ -193,7 +194,7 @@ class PPO(Agent):
                 lam=config.lam,
             )
             estimates.append(estimate)
-        each, shares = jnp.stack(estimates, -1), [weights.get(name, 1) for name in config.streams]
+        each, shares = jnp.stack(estimates, -1), [weights.get(name, 1) for name in config._streams]
         return scales, (each * jnp.array(shares)).sum(-1), each + values
 
     def _model(

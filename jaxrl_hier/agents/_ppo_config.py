@@ -3,13 +3,13 @@
 import dataclasses
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
-from jaxrl_hier.actor_critic import PPOConfig
+from jaxrl_hier.actor_critic import PPOUpdateConfig
 from jaxrl_hier.agents._bonus import BonusConfig
 from jaxrl_hier.networks._mlp import Activation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOAgentConfig(PPOConfig):
+class PPOConfig(PPOUpdateConfig):
     """Settings of the PPO agent."""
 
     rollout_steps: int = 128
@@ -58,32 +58,34 @@ class PPOAgentConfig(PPOConfig):
     it on. `train ppo-curiosity --help` lists them."""
 
     def __post_init__(self) -> None:
-        PPOConfig.__post_init__(self)
+        PPOUpdateConfig.__post_init__(self)
         require_positive(self, "rollout_steps", "hidden", "embedding", "width", "output_length")
         require_positive(self, "initial_std")
         require_non_negative(self, "warmup_steps", "task_weight")
         require_fraction(self, "discount", "lam")
-        require(self.weights, "task_weight and curiosity.weight are both 0, so nothing is rewarded")
+        require(
+            self._weights, "task_weight and curiosity.weight are both 0, so nothing is rewarded"
+        )
         require(self.warmup_steps or not self.freeze_moments, "freeze_moments needs warmup_steps")
         require(
             not (self.mix_rewards and self.episodic_bonus),
             "mix_rewards makes one stream, so set episodic in place of episodic_bonus",
         )
         require(
-            self.discount < 1 or all(self.streams.values()),
+            self.discount < 1 or all(self._streams.values()),
             "returns that run on through resets need a discount below 1",
         )
 
     @property
-    def weights(self) -> dict[str, float]:
+    def _weights(self) -> dict[str, float]:
         """The weights of the "task" and the "bonus", if they are not 0."""
         both = {"task": self.task_weight, "bonus": self.curiosity.weight if self.curiosity else 0}
         return {name: weight for name, weight in both.items() if weight}
 
     @property
-    def streams(self) -> dict[str, bool]:
+    def _streams(self) -> dict[str, bool]:
         """Each stream of rewards that has a value, and whether its returns are episodic."""
         if self.mix_rewards:
             return {"mixed": self.episodic}
         both = {"task": self.episodic, "bonus": self.episodic_bonus}
-        return {name: both[name] for name in self.weights}
+        return {name: both[name] for name in self._weights}

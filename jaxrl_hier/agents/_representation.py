@@ -16,8 +16,8 @@ from jaxrl_hier.hierarchy import (
     EmbeddingBank,
     draw_offsets,
     embed_segments,
-    mask_entries,
     representation_loss,
+    zero_entries,
 )
 from jaxrl_hier.networks import MLP
 from jaxrl_hier.replay import Segment
@@ -43,7 +43,7 @@ class RepresentationConfig:
     """Recent embeddings against which predictions are contrasted."""
     discount: float = 0.99
     """Chance that the step to predict lies beyond any given one of a segment."""
-    mask: tuple[int, ...] = ()
+    blind_to: tuple[int, ...] = ()
     """Entries of the state that both embeddings see as 0, such as the time."""
 
     def __post_init__(self) -> None:
@@ -67,10 +67,10 @@ class Representation:
     """Learns f from HIRO's segments. No reinforcement loss reaches it."""
 
     def __init__(self, config: RepresentationConfig, task: Task, period: int) -> None:
-        task.require_entries("representation.mask", config.mask)
+        task.require_entries("representation.blind_to", config.blind_to)
         self._config, self._task, self._period = config, task, period
-        self._state_net = MLP(tuple(config.hidden), config.size)
-        self._actions_net = MLP(tuple(config.action_hidden), config.size)
+        self._state_net = MLP(config.size, tuple(config.hidden))
+        self._actions_net = MLP(config.size, tuple(config.action_hidden))
         self._optimizer = optax.adam(config.lr)
 
     def init(self, key: jax.Array) -> RepresentationState:
@@ -107,7 +107,7 @@ class Representation:
             params = optax.apply_updates(state.params, updates)
             return RepresentationState(params, optimizer, bank), metrics
 
-        count = max(1, round(config.updates_per_step * self._task.cycle_steps))
+        count = self._task.burst(config.updates_per_step)
         state, metrics = jax.lax.scan(step, state, jax.random.split(key, (count, 2)))
         return state, jax.tree.map(jnp.mean, metrics)
 
@@ -129,4 +129,4 @@ class Representation:
         return states, mask[..., None] * (unit if self._task.config.normalize else moves.action)
 
     def _inputs(self, seen: Seen, obs: PyTree) -> jax.Array:
-        return mask_entries(self._task.scaled_state(seen, obs), self._config.mask)
+        return zero_entries(self._task.scaled_state(seen, obs), self._config.blind_to)

@@ -58,7 +58,7 @@ class SimulatorPlanner(Agent):
     def record(self, learner: PyTree, steps: Step) -> tuple[PyTree, Metrics]:
         return learner, {}
 
-    def update(self, learner: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
+    def update(self, learner: PyTree, steps: Step, key: jax.Array) -> tuple[PyTree, Metrics]:
         return learner, {}
 
     def search(
@@ -76,7 +76,7 @@ class SimulatorPlanner(Agent):
         return Decision(action, info.state), tried
 
     def foresee(
-        self, policy: PyTree, memory: CEMState, obs: PyTree, key: jax.Array, action: jax.Array
+        self, policy: PyTree, memory: CEMState, obs: PyTree, action: jax.Array, key: jax.Array
     ) -> tuple[CEMState, ScoreFn]:
         """Give the sum of any plan's rewards."""
         return memory, lambda key, plans: jnp.sum(self._simulate(key, obs["state"], plans), 1)

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
 from jaxrl_hier.agents._bonus import BonusConfig, BonusState, ReplayBonus, Transitions
-from jaxrl_hier.agents._level import Inputs, Level, LevelConfig, prefixed
+from jaxrl_hier.agents._level import Inputs, Level, LevelConfig
 from jaxrl_hier.agents._task import Seen, Task, TaskConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Step
-from jaxrl_hier.core._trees import merge_time
+from jaxrl_hier.core._trees import merge_time, prefixed
 from jaxrl_hier.replay import Ring
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TD3AgentConfig(LevelConfig, TaskConfig):
-    """Settings of the flat TD3 agent."""
+class FlatConfig(LevelConfig, TaskConfig):
+    """Settings that the one-level agents share."""
 
     hidden: tuple[int, ...] = (128, 128)
     """Widths of the hidden layers of the actor and the critics."""
@@ -25,13 +25,19 @@ class TD3AgentConfig(LevelConfig, TaskConfig):
     """Adam's step size for the actor."""
     capacity: int = 1_000_000
     """Entries in the replay buffer."""
-    curiosity: BonusConfig | None = None
-    """A bonus on top of the task's reward. Giving any of its settings, such as curiosity.weight,
-    turns it on. `train ppo-curiosity --help` lists them."""
 
     def __post_init__(self) -> None:
         LevelConfig.__post_init__(self)
         TaskConfig.__post_init__(self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3Config(FlatConfig):
+    """Settings of the flat TD3 agent."""
+
+    curiosity: BonusConfig | None = None
+    """A bonus on top of the task's reward. Giving any of its settings, such as curiosity.weight,
+    turns it on. `train ppo-curiosity --help` lists them."""
 
 
 class Policy(NamedTuple):
@@ -49,9 +55,9 @@ class Learner(NamedTuple):
 class TD3(Agent):
     """TD3 on the task's reward. On a goal environment, `desired_goal` is its context."""
 
-    Config = TD3AgentConfig
+    Config = TD3Config
 
-    def __init__(self, spec: EnvSpec, config: TD3AgentConfig) -> None:
+    def __init__(self, spec: EnvSpec, config: TD3Config) -> None:
         self.config = config
         self._task = task = Task(spec, config)
         self._level = Level(
@@ -63,7 +69,7 @@ class TD3(Agent):
     def init(self, key: jax.Array) -> Learner:
         obs = self._task.example_obs
         row = TD3Batch(obs, self._task.bounds.center, jnp.zeros(()), obs, jnp.zeros(()))
-        replay = Ring.init(row, self.config.capacity)
+        replay = Ring.init(row, capacity=self.config.capacity)
         return Learner(self._level.init(key), self._task.init_seen(), replay, self._bonus.init(key))
 
     def policy(self, learner: Learner) -> Policy:
@@ -82,7 +88,7 @@ class TD3(Agent):
         seen = self._task.see(learner.seen, steps)
         return learner._replace(seen=seen, replay=learner.replay.add(rows)), {}
 
-    def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
+    def update(self, learner: Learner, steps: Step, key: jax.Array) -> tuple[Learner, Metrics]:
         def transitions(key: jax.Array, count: int) -> Transitions:
             rows = learner.replay.sample(key, count)
             return rows.obs, rows.action, rows.next_obs

@@ -10,19 +10,20 @@ import numpy as np
 
 from jaxrl_hier._errors import require, require_fraction, require_positive
 from jaxrl_hier.actor_critic import TD3Batch, TD3State
-from jaxrl_hier.agents._goals import GoalConfig, Goals, fixed_goal_space, require_shapes, traced
-from jaxrl_hier.agents._level import Inputs, Level, prefixed
+from jaxrl_hier.agents._checks import require_shapes, traced
+from jaxrl_hier.agents._goals import GoalConfig, Goals, fixed_goal_space
+from jaxrl_hier.agents._level import Inputs, Level
 from jaxrl_hier.agents._task import Seen, Task
-from jaxrl_hier.agents._td3 import TD3AgentConfig
+from jaxrl_hier.agents._td3 import FlatConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, RunningStats, Step
 from jaxrl_hier.core._references import Reference, resolve
-from jaxrl_hier.core._trees import batched_zeros, merge_time, select
+from jaxrl_hier.core._trees import batched_zeros, merge_time, prefixed, select
 from jaxrl_hier.hierarchy import Context, mix_context
 from jaxrl_hier.replay import Ring
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class UVFConfig(TD3AgentConfig, GoalConfig):
+class UVFConfig(FlatConfig, GoalConfig):
     """Settings of the UVF agent. A sampler is a function `(key, obs) -> tuple of vectors`."""
 
     explore_sampler: Reference | None = None
@@ -47,7 +48,7 @@ class UVFConfig(TD3AgentConfig, GoalConfig):
     """A predicate of a `Step`: truncate the training episode. None: never."""
 
     def __post_init__(self) -> None:
-        TD3AgentConfig.__post_init__(self)
+        FlatConfig.__post_init__(self)
         GoalConfig.__post_init__(self)
         require_fraction(self, "train_share")
         require_positive(self, "critic_outputs")
@@ -86,7 +87,7 @@ class UVF(Agent):
     Config = UVFConfig
 
     def __init__(self, spec: EnvSpec, config: UVFConfig) -> None:
-        self.config = config
+        self.config, self._signals = config, spec.signals
         self._task = task = Task(spec, config)
         self._position, size = fixed_goal_space(task, config)
         self._goals = Goals(task, config, size)
@@ -145,7 +146,7 @@ class UVF(Agent):
             self._level.init(key),
             self._task.init_seen(),
             tuple(RunningStats.init(part.shape) for part in self._blank),
-            Ring.init((row, self._blank), self.config.capacity),
+            Ring.init((row, self._blank), capacity=self.config.capacity),
         )
 
     def policy(self, learner: Learner) -> Policy:
@@ -185,7 +186,7 @@ class UVF(Agent):
             replay=learner.replay.add((rows, context), keep),
         ), {}
 
-    def update(self, learner: Learner, key: jax.Array) -> tuple[Learner, Metrics]:
+    def update(self, learner: Learner, steps: Step, key: jax.Array) -> tuple[Learner, Metrics]:
         policy, position = self.policy(learner), jax.vmap(self._position)
 
         def sample(key: jax.Array, count: int) -> tuple[TD3Batch, Metrics]:
@@ -213,7 +214,8 @@ class UVF(Agent):
         if when := _optional(getattr(self.config, setting)):
             obs, action = self._task.example_obs, self._task.env_action(self._task.bounds.center)
             zero, no, extras = jnp.zeros(()), jnp.array(False), {"context": self._blank}
-            step = Step(obs, action, zero, obs, no, no, no, {"success": zero}, extras)
+            info = dict.fromkeys(("success", *self._signals), zero)
+            step = Step(obs, action, zero, obs, no, no, no, info, extras)
             require_shapes(setting, when, step, expected=False)
         return when
 

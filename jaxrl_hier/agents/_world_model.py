@@ -149,17 +149,17 @@ class WorldModel:
         embeddings = self.embed(params, batch.inputs)
         return self._filter(params, index(params.dynamics, 0), key, batch, embeddings)
 
-    def loss(self, params: ModelParams, key: jax.Array, batch: Batch) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: ModelParams, batch: Batch, key: jax.Array) -> tuple[jax.Array, Metrics]:
         def member_loss(
-            member: PyTree, key: jax.Array, batch: Batch, embeddings: jax.Array
+            member: PyTree, batch: Batch, embeddings: jax.Array, key: jax.Array
         ) -> tuple[jax.Array, Metrics]:
             filter_key, loss_key = jax.random.split(key)
             filtered = self._filter(params, member, filter_key, batch, embeddings)
-            return total_loss(params.terms, loss_key, filtered, self._terms, self._scales)
+            return total_loss(params.terms, filtered, loss_key, self._terms, self._scales)
 
-        embeddings, views = self.embed(params, batch.inputs), self._config.views
+        embeddings, views = self.embed(params, batch.inputs), self._config._views
         if self._config.model.members == 1:
-            return member_loss(index(params.dynamics, 0), key, batch, embeddings)
+            return member_loss(index(params.dynamics, 0), batch, embeddings, key)
         return bootstrap_loss(key, member_loss, params.dynamics, batch, embeddings, views=views)
 
     def _filter(
@@ -261,5 +261,5 @@ class WorldModel:
             skip_first=skip_first,
             stop_gradient=setting not in self._config.gradient_heads,
             frozen=own.frozen,
-            centred_offset=augment.pad if decoder and augment and augment.per_frame else None,
+            center_offset=augment.pad if decoder and augment and augment.per_frame else None,
         )

@@ -17,6 +17,7 @@ class EnvSpec:
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
+    _: dataclasses.KW_ONLY
     copies: int = 1
     action_repeat: int = 1
     """Simulator steps in each of the agent's. An agent sees only their summed reward."""
@@ -26,15 +27,14 @@ class EnvSpec:
     """With `env.simulator`: `(key, obs["state"], actions [J, H, ...]) -> rewards [J, H]`."""
 
 
-class Schedule(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule:
     """How the loop alternates between acting and learning."""
 
     rollout_steps: int = 1
     """Steps that each environment copy takes between two calls of `record` and `update`."""
     warmup_steps: int = 0
     """Steps, over all copies, after which `update` begins."""
-    on_policy: bool = False
-    """Call `update(learner, key, steps)`, with the rollout, which the learner need not keep."""
 
 
 class Decision(NamedTuple):
@@ -84,7 +84,7 @@ class Agent(Protocol):
     - `pictures(policy, episode) -> {name: uint8 [H, W, 3]}` draws from an evaluation episode, a
       `Step` of `[T, ...]`, when training ends.
     - `search(policy, memory, obs, key) -> (decision, candidates [I, J, H, ...])` and
-      `foresee(policy, memory, obs, key, action) -> (memory, score_fn)` let a planner be audited.
+      `foresee(policy, memory, obs, action, key) -> (memory, score_fn)` let a planner be audited.
     """
 
     schedule: Schedule
@@ -107,5 +107,5 @@ class Agent(Protocol):
     def record(self, learner: PyTree, steps: Step) -> tuple[PyTree, Metrics]:
         """Take in a rollout of `[rollout_steps, copies, ...]`. Metrics are scalars."""
 
-    def update(self, learner: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
-        """Take all the gradient steps that are due after one rollout. Metrics are scalars."""
+    def update(self, learner: PyTree, steps: Step, key: jax.Array) -> tuple[PyTree, Metrics]:
+        """Take the gradient steps that are due once `steps` are recorded. Metrics are scalars."""

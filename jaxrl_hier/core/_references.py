@@ -46,13 +46,17 @@ def import_source(where: str) -> ModuleType:
         raise UsageError(f"Cannot import {where}: {error}") from error
 
 
-def importing() -> str | None:
-    """Return the `file.py` of a reference, if the caller runs as part of importing it."""
+def require_not_importing(function: str) -> None:
+    """Refuse a call that runs as part of importing the `file.py` of a reference."""
     frames = (info.frame for info in inspect.stack(0) if info.function == "<module>")
     files = (
         f.f_code.co_filename for f in frames if f.f_globals.get("__name__", "").startswith("_user_")
     )
-    return next(files, None)
+    require(
+        not (file := next(files, None)),
+        f"{file} calls {function}() as it is imported, and a run names code in it. "
+        'Put that call under `if __name__ == "__main__":`.',
+    )
 
 
 def portable(value: Any) -> Any:
@@ -79,6 +83,9 @@ def _name_of(value: Callable[..., Any]) -> str:
         "Pass a class or a function defined at the top level of a file or notebook.",
     )
     module = value.__module__
+    package = module.rpartition(".")[0]
+    if package.startswith("jaxrl_hier.") and name in sys.modules[package].__all__:
+        return f"{package}:{name}"  # a private module may move in a later release
     file = getattr(sys.modules.get(module), "__file__", None)
     is_script = "." not in module and file and not file.endswith("__init__.py")
     return f"{Path(str(file)).resolve() if is_script else module}:{name}"

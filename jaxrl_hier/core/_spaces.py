@@ -21,6 +21,11 @@ class Bounds(NamedTuple):
     center: jax.Array
     half_width: jax.Array
 
+    @property
+    def scale(self) -> jax.Array:
+        """A unit of length for each dimension: its half-width, or 1 if that is 0."""
+        return jnp.where(self.half_width > 0, self.half_width, 1)
+
     def clip(self, x: jax.Array) -> jax.Array:
         """Clip `[..., A]` to the box, dimension by dimension."""
         return jnp.clip(x, self.center - self.half_width, self.center + self.half_width)
@@ -35,7 +40,7 @@ class Bounds(NamedTuple):
 
     def to_unit(self, x: jax.Array) -> jax.Array:
         """Invert `from_unit`. A dimension of no width is only shifted."""
-        return (x - self.center) / jnp.where(self.half_width > 0, self.half_width, 1)
+        return (x - self.center) / self.scale
 
 
 def inner_limits(box: spaces.Box, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
@@ -114,3 +119,20 @@ def encode(space: Space, x: PyTree) -> jax.Array:
 def encoded_size(space: Space) -> int:
     """Return the length of the vectors that `encode` makes."""
     return jax.eval_shape(lambda x: encode(space, x), zeros(space)).shape[-1]
+
+
+def conform(example: PyTree, obs: PyTree, xp: Any = np) -> PyTree:
+    """Copy one observation into the structure and dtypes of `example`, or name the mismatch."""
+    try:
+        if isinstance(example, dict):
+            return {name: conform(part, obs[name], xp) for name, part in example.items()}
+        if isinstance(example, tuple):
+            return tuple(conform(part, obs[i], xp) for i, part in enumerate(example))
+        return xp.array(obs, example.dtype).reshape(example.shape)
+    except UsageError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(
+            "An observation does not match the environment's observation_space, which has "
+            f"shapes {jax.tree.map(np.shape, example)}: {type(error).__name__}: {error}"
+        ) from error

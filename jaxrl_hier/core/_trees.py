@@ -1,9 +1,12 @@
 """Small operations on PyTrees of arrays."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl_hier.core._protocol import PyTree
+from jaxrl_hier.core._protocol import Metrics, PyTree
 
 
 def select(mask: jax.Array, chosen: PyTree, other: PyTree) -> PyTree:
@@ -32,3 +35,12 @@ def batched_zeros(example: PyTree, *shape: int) -> PyTree:
 def merge_time(tree: PyTree) -> PyTree:
     """Reshape `[T, B, ...]` to `[T * B, ...]`."""
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
+
+
+def prefixed(prefix: str, metrics: Metrics) -> Metrics:
+    return {f"{prefix}/{name}": value for name, value in metrics.items()}
+
+
+def stack(rows: Sequence[PyTree]) -> PyTree:
+    """Stack PyTrees on the host, along a new first axis."""
+    return jax.tree.map(lambda *leaves: np.array(leaves), *rows)

@@ -10,7 +10,8 @@ from gymnasium import Space
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import Metrics, PyTree, zeros
-from jaxrl_hier.core._batches import adam, fit_epochs, map_chunks
+from jaxrl_hier.core._batches import map_chunks
+from jaxrl_hier.core._descent import adam, fit_epochs
 from jaxrl_hier.core._observations import Moments, Normalizer
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
 from jaxrl_hier.core._trees import batched_zeros
@@ -103,7 +104,7 @@ class Curiosity:
         return state._replace(moments=moments)
 
     def update(
-        self, state: CuriosityState, key: jax.Array, obs: PyTree, action: PyTree, next_obs: PyTree
+        self, state: CuriosityState, obs: PyTree, action: PyTree, next_obs: PyTree, key: jax.Array
     ) -> tuple[CuriosityState, Metrics]:
         """Take `epochs` passes over transitions, on the forward error plus the features' loss."""
         config, state = self.config, self.observe(state, obs)
@@ -189,5 +190,5 @@ class _Forward(nn.Module):
                 target.shape
             )
         if config.own_encoder:
-            x = leaky_relu(ObservationEncoder(config.size, (config.hidden,), config.width)(x))
-        return ResidualMLP(target.shape[-1], config.hidden, config.blocks)(x, code)
+            x = leaky_relu(ObservationEncoder(config.size, (config.hidden_size,), config.width)(x))
+        return ResidualMLP(target.shape[-1], config.hidden_size, config.blocks)(x, code)

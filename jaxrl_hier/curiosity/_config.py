@@ -26,7 +26,7 @@ class CuriosityConfig:
     """Standardise each vector of random or inverse features."""
     own_encoder: bool = False
     """The forward model reads the observation through an encoder that it trains, not features."""
-    hidden: int = 64
+    hidden_size: int = 64
     """Width of all hidden layers but convolutions."""
     blocks: int = 1
     """Residual blocks in the forward model."""
@@ -46,7 +46,7 @@ class CuriosityConfig:
     """The features' gradient and the forward model's are each scaled down to this norm."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "size", "hidden", "width", "epochs", "batch_size", "chunk_size")
+        require_positive(self, "size", "hidden_size", "width", "epochs", "batch_size", "chunk_size")
         require_positive(self, "lr", "max_gradient_norm")
         require_non_negative(self, "blocks", "moment_steps")
         for name, kinds in (("features", get_args(FeatureKind)), ("bonus", get_args(BonusKind))):

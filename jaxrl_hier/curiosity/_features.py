@@ -52,7 +52,7 @@ class Features(nn.Module):
 
         is_vae = config.features.startswith("vae")
         size = config.size * (2 if is_vae else 1)
-        encoder = ObservationEncoder(size, (config.hidden,), config.width, name="encoder")
+        encoder = ObservationEncoder(size, (config.hidden_size,), config.width, name="encoder")
         now, later = encoder(rows.obs), encoder(rows.next_obs)
         if is_vae:
             mean, raw = jnp.split(now, 2, -1)
@@ -64,7 +64,7 @@ class Features(nn.Module):
             return now, later, jnp.zeros(len(now))
 
         spec = distributions.for_space(self.action_space)
-        x = nn.relu(unit_dense(config.hidden)(jnp.concatenate([now, later], -1)))
+        x = nn.relu(unit_dense(config.hidden_size)(jnp.concatenate([now, later], -1)))
         guess = spec(jnp.where(spec.is_log_std, 0, unit_dense(spec.param_size)(x)))
         return now, later, -guess.log_prob(rows.action)
 
@@ -77,7 +77,9 @@ class Features(nn.Module):
             if name in rows.grey_level:  # a density would collapse onto whole numbers
                 x += rows.grey_level[name] * jax.random.uniform(key, x.shape)
             shape, spherical = x.shape[1:], config.features == "vae"
-            decoder = Decoder(shape, spherical, config.hidden, config.width, name=f"{name}_decoder")
+            decoder = Decoder(
+                shape, spherical, config.hidden_size, config.width, name=f"{name}_decoder"
+            )
             loss -= distributions.Gaussian(*decoder(z), event_ndim=len(shape)).log_prob(x)
         return loss
 

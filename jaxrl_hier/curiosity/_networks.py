@@ -18,12 +18,12 @@ class ResidualMLP(nn.Module):
     """Maps features `[..., F]` to `[..., outputs]`. An action's code joins every layer's input."""
 
     outputs: int
-    hidden: int = 512
+    hidden_size: int = 512
     blocks: int = 4
 
     @nn.compact
     def __call__(self, x: jax.Array, code: jax.Array) -> jax.Array:
-        x = _residual(leaky_relu(dense(self.hidden)(_joined(x, code))), code, self.blocks)
+        x = _residual(leaky_relu(dense(self.hidden_size)(_joined(x, code))), code, self.blocks)
         return dense(self.outputs)(_joined(x, code))
 
 
@@ -72,14 +72,14 @@ class Decoder(nn.Module):
 
     shape: tuple[int, ...]
     spherical: bool
-    hidden: int = 512
+    hidden_size: int = 512
     width: float = 1.0
 
     @nn.compact
     def __call__(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         shape = (*self.shape[:-1], self.shape[-1] * (1 if self.spherical else 2))
         if len(shape) == 1:
-            x = unit_dense(shape[0])(leaky_relu(unit_dense(self.hidden)(z)))
+            x = unit_dense(shape[0])(leaky_relu(unit_dense(self.hidden_size)(z)))
         else:
             x = self._image(z, *shape) + self.param("bias", nn.initializers.zeros, shape)
         mean, raw = (

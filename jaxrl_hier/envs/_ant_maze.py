@@ -139,7 +139,7 @@ class AntMaze(Maze):
     def _observe(self, state: AntState) -> dict[str, jax.Array]:
         parts = [state.qpos[:_QPOS], state.qvel[:_QVEL], 0.001 * state.time[None]]
         if self._has_view:
-            walls = self.layout.centres(self.layout.walls)
+            walls = self.layout.centers(self.layout.walls)
             things = (walls, self.layout.chasms, self._blocks(state.qpos))
             channels = [_splat((xy - state.qpos[:2]) / CELL_SIZE) for xy in things]
             parts.insert(2, jnp.stack(channels, -1).ravel())

@@ -67,8 +67,8 @@ def _scenery(layout: MazeLayout) -> str:
         shape = f'type="box" size="{size / 2} {size / 2} {size / 4}"'
         return "".join(f'<geom {shape} pos="{x} {y} {base + size / 4}"/>' for x, y in centres)
 
-    platforms = boxes(layout.centres(layout.cells != "~"), 0) if ground else ""
-    return platforms + boxes(layout.centres(layout.walls), ground)
+    platforms = boxes(layout.centers(layout.cells != "~"), 0) if ground else ""
+    return platforms + boxes(layout.centers(layout.walls), ground)
 
 
 def _block(layout: MazeLayout, x: float, y: float) -> str:

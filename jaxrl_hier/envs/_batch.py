@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier._errors import require
 from jaxrl_hier.core import EnvSpec, PyTree, zeros
-from jaxrl_hier.core._trees import select
+from jaxrl_hier.core._spaces import conform
+from jaxrl_hier.core._trees import select, stack
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 
 Options = Mapping[str, Any]
@@ -51,23 +52,6 @@ def _signals(info: Mapping[str, Any] | None, names: Sequence[str]) -> list[Any]:
     return [info.get("is_success", info.get("success", np.nan)), *(info[name] for name in names)]
 
 
-def conform(example: PyTree, obs: PyTree, xp: Any = np) -> PyTree:
-    """Copy one observation into the structure and dtypes of `example`, or name the mismatch."""
-    try:
-        if isinstance(example, dict):
-            return {name: conform(part, obs[name], xp) for name, part in example.items()}
-        if isinstance(example, tuple):
-            return tuple(conform(part, obs[i], xp) for i, part in enumerate(example))
-        return xp.array(obs, example.dtype).reshape(example.shape)
-    except UsageError:
-        raise
-    except (LookupError, TypeError, ValueError) as error:
-        raise UsageError(
-            "An observation does not match the environment's observation_space, which has "
-            f"shapes {jax.tree.map(np.shape, example)}: {type(error).__name__}: {error}"
-        ) from error
-
-
 class JaxState(NamedTuple):
     env: PyTree
     time: jax.Array
@@ -88,7 +72,13 @@ class JaxBatch(Batch):
         repeat: int = 1,
         signals: tuple[str, ...] = (),
     ) -> None:
-        self.spec = EnvSpec(env.observation_space, env.action_space, copies, repeat, signals)
+        self.spec = EnvSpec(
+            env.observation_space,
+            env.action_space,
+            copies=copies,
+            action_repeat=repeat,
+            signals=signals,
+        )
         self.env, self._time_limit = env, time_limit
         self._example = zeros(env.observation_space)
 
@@ -197,8 +187,3 @@ def _numbers(rows: Sequence[Sequence[Any]]) -> np.ndarray:
     return np.array(
         [[np.ravel(x)[0] if hasattr(x, "__len__") else x for x in row] for row in rows], np.float32
     )
-
-
-def stack(rows: Sequence[PyTree]) -> PyTree:
-    """Stack PyTrees on the host, along a new first axis."""
-    return jax.tree.map(lambda *leaves: np.array(leaves), *rows)

@@ -51,14 +51,14 @@ class MazeLayout:
         self.origin = -(start + 0.5) * cell_size
         self.low = self.origin + cell_size
         self.high = self.origin + cell_size * (np.array(cells.shape) - 1)
-        self.blocks, self.chasms = self.centres(cells == "B"), self.centres(cells == "~")
+        self.blocks, self.chasms = self.centers(cells == "B"), self.centers(cells == "~")
 
         reachable = _walk(self.walls, (start[0], start[1]))
         marked = [cell for cell in reachable if cells[cell] == "G"]
         require(len(marked) == (cells == "G").sum(), "layout has a G that S cannot reach.")
         self.targets = (np.array(marked or reachable[-1:]) - start) * float(cell_size)
 
-    def centres(self, chosen: np.ndarray) -> np.ndarray:
+    def centers(self, chosen: np.ndarray) -> np.ndarray:
         """Return the centres `[N, 2]` of the cells where `chosen [X, Y]` is true."""
         return self.origin + (np.argwhere(chosen) + 0.5) * self.cell_size
 

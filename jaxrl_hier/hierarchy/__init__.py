@@ -20,8 +20,8 @@ from jaxrl_hier.hierarchy._representation import (
     draw_offsets,
     embed_segments,
     huber_distance,
-    mask_entries,
     representation_loss,
+    zero_entries,
 )
 
 __all__ = [
@@ -36,7 +36,6 @@ __all__ = [
     "goal_distance",
     "goal_scores",
     "huber_distance",
-    "mask_entries",
     "merge_context",
     "mix_context",
     "off_policy_correction",
@@ -45,4 +44,5 @@ __all__ = [
     "representation_loss",
     "split_context",
     "swapped_goals",
+    "zero_entries",
 ]

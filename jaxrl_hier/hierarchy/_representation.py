@@ -40,7 +40,7 @@ class EmbeddingBank(NamedTuple):
         )
 
 
-def mask_entries(state: jax.Array, entries: Sequence[int]) -> jax.Array:
+def zero_entries(state: jax.Array, entries: Sequence[int]) -> jax.Array:
     """Zero some entries of `[..., S]`, such as the time or the position. -1 is the last."""
     masked = np.zeros(state.shape[-1], bool)
     masked[list(entries)] = True

@@ -6,7 +6,6 @@ from jaxrl_hier.networks._images import (
     ImageDecoder,
     ImageEncoder,
     preprocess_pixels,
-    restore_pixels,
 )
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
@@ -22,5 +21,4 @@ __all__ = [
     "VectorEncoder",
     "point_prediction",
     "preprocess_pixels",
-    "restore_pixels",
 ]

@@ -14,9 +14,14 @@ from jaxrl_hier._errors import require
 from jaxrl_hier.networks._mlp import Activation, dense, stack
 
 Output = Literal[
-    "normal", "squared_error", "truncated_normal", "tanh_normal", "deterministic", "bernoulli"
+    "gaussian",
+    "squared_error",
+    "truncated_gaussian",
+    "squashed_gaussian",
+    "deterministic",
+    "bernoulli",
 ]
-WITH_DEVIATION = ("normal", "truncated_normal", "tanh_normal")
+WITH_DEVIATION = ("gaussian", "truncated_gaussian", "squashed_gaussian")
 
 
 class Head(nn.Module):
@@ -27,7 +32,7 @@ class Head(nn.Module):
         hidden: widths of the layers before the linear one that gives the location m.
         output: the family. For "bernoulli", m is a logit.
         std: the deviation, or None to learn it: softplus(linear + 0.55) + 0.01.
-        bounds: of the truncated and tanh outputs.
+        bounds: of the truncated and squashed outputs.
         activation: of the hidden layers.
         mean_activation: applied to m.
         body: a module that gives m `[..., *shape]` in place of those layers, such as an
@@ -36,7 +41,7 @@ class Head(nn.Module):
 
     shape: tuple[int, ...] = ()
     hidden: tuple[int, ...] = (100, 100)
-    output: Output = "normal"
+    output: Output = "gaussian"
     std: float | None = 1.0
     bounds: tuple[float, float] = (-1.0, 1.0)
     activation: Activation = "relu"
@@ -59,13 +64,13 @@ class Head(nn.Module):
 
         rank = len(self.shape)
         match self.output:
-            case "normal":
+            case "gaussian":
                 return distributions.Gaussian(loc, std, event_ndim=rank)
             case "squared_error":
                 return distributions.SquaredError(loc, event_ndim=rank)
-            case "truncated_normal":
+            case "truncated_gaussian":
                 return distributions.TruncatedGaussian(loc, std, *self.bounds, event_ndim=rank)
-            case "tanh_normal":
+            case "squashed_gaussian":
                 return distributions.SquashedGaussian(loc, std, *self.bounds, event_ndim=rank)
             case "deterministic":
                 return distributions.Deterministic(loc, event_ndim=rank)
@@ -79,6 +84,6 @@ def _widened(x: jax.Array) -> jax.Array:
 
 
 def point_prediction(distribution: distrax.Distribution) -> jax.Array:
-    """Return a head's mean. A tanh-normal's has no closed form, so it gives its median."""
+    """Return a head's mean. A squashed Gaussian's has no closed form, so it gives its median."""
     squashed = isinstance(distribution, distributions.SquashedGaussian)
     return jnp.asarray(distribution.mode() if squashed else distribution.mean())

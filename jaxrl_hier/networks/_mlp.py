@@ -23,8 +23,8 @@ class MLP(nn.Module):
     Hidden weights start in U(±1/√fan_in), output weights in U(±0.003), and biases at 0.
     """
 
-    hidden: tuple[int, ...]
     outputs: int
+    hidden: tuple[int, ...]
 
     @nn.compact
     def __call__(self, x: jax.Array, action: jax.Array | None = None) -> jax.Array:

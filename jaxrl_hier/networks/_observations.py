@@ -16,13 +16,13 @@ _SMALL = [(32, 4, 2), (64, 3, 2), (64, 3, 1)]
 
 
 class ObservationEncoder(nn.Module):
-    """Maps an observation to `[..., features]`, with leaky ReLUs of slope 0.2 and a linear end.
+    """Maps an observation to `[..., embedding]`, with leaky ReLUs of slope 0.2 and a linear end.
 
     An image of any size passes three convolutions, whose channels `width` multiplies. The vector
     passes the `hidden` layers.
     """
 
-    features: int
+    embedding: int
     hidden: tuple[int, ...] = (64,)
     width: float = 1.0
 
@@ -32,7 +32,7 @@ class ObservationEncoder(nn.Module):
             self._vector(x) if name == "vector" else self._image(x)
             for name, x in sorted(parts.items())
         ]
-        return unit_dense(self.features)(jnp.concatenate(codes, -1))
+        return unit_dense(self.embedding)(jnp.concatenate(codes, -1))
 
     def _vector(self, x: jax.Array) -> jax.Array:
         for width in self.hidden:

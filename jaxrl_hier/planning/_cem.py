@@ -22,7 +22,7 @@ class CEMState(NamedTuple):
     """If false, the rest is ignored."""
 
     @classmethod
-    def init(cls, horizon: int, action_size: int, kept_elites: int = 0) -> Self:
+    def init(cls, horizon: int, action_size: int, *, kept_elites: int = 0) -> Self:
         """Return the state of an episode's start, from which `cem` plans as from none."""
         shape = (horizon, action_size)
         return cls(jnp.zeros(shape), jnp.zeros((kept_elites, *shape)), jnp.array(False))
@@ -109,7 +109,7 @@ def cem(
     shape = (horizon, len(proposal.center))
     default = proposal.center if initial_mean is None else jnp.asarray(initial_mean, float)
     default = jnp.broadcast_to(default, shape)
-    state = CEMState.init(*shape, kept_elites) if state is None else state
+    state = CEMState.init(*shape, kept_elites=kept_elites) if state is None else state
     require(
         state.elites.shape == (kept_elites, *shape),
         f"state is for kept_elites, horizon and actions {state.elites.shape}, "

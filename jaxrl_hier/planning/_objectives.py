@@ -40,6 +40,7 @@ class PlanObjective(Protocol):
     """One term of a plan's score. A dataclass's fields are its settings.
 
     It may also have `bias(obs) -> [A] or None`, which is added to the first mean at every step.
+    For a categorical search it is added to the logits.
     """
 
     def score(self, imagined: Imagined) -> jax.Array:

@@ -32,29 +32,29 @@ def discounted_return(
 
 
 def model_score(
-    step_fn: Callable[[jax.Array, PyTree, jax.Array], tuple[PyTree, ArrayLike, ArrayLike]],
+    step_fn: Callable[[PyTree, jax.Array, jax.Array], tuple[PyTree, ArrayLike, ArrayLike]],
     state: PyTree,
     *,
     discount: ArrayLike = 1.0,
-    terminal_value: Callable[[PyTree], jax.Array] | None = None,
+    value_fn: Callable[[PyTree], jax.Array] | None = None,
 ) -> ScoreFn:
     """Return a `score_fn` for `cem`: the `discounted_return` of one rollout from `state`.
 
     Args:
-        step_fn: `(key, state, action [A]) -> (next state, reward, continues)` for one candidate.
+        step_fn: `(state, action [A], key) -> (next state, reward, continues)` for one candidate.
             The last two are scalars. Each step of each candidate has a key of its own.
         state: where every candidate starts.
         discount: γ.
-        terminal_value: `state -> value`, for the state after the last action.
+        value_fn: `state -> value`, for the state after the last action.
     """
 
     def step(state: PyTree, inputs: tuple[jax.Array, jax.Array]) -> tuple[PyTree, PyTree]:
-        state, reward, continues = step_fn(inputs[0], state, inputs[1])
+        state, reward, continues = step_fn(state, *inputs)
         return state, (reward, continues)
 
     def score_one(keys: jax.Array, actions: jax.Array) -> jax.Array:
-        last, (rewards, continues) = jax.lax.scan(step, state, (keys, actions))
-        value = terminal_value(last) if terminal_value else 0.0
+        last, (rewards, continues) = jax.lax.scan(step, state, (actions, keys))
+        value = value_fn(last) if value_fn else 0.0
         return discounted_return(rewards, continues, discount=discount, terminal_value=value)
 
     return lambda key, actions: jax.vmap(score_one)(

@@ -19,7 +19,7 @@ class Ring(NamedTuple):
     size: jax.Array
 
     @classmethod
-    def init(cls, example: PyTree, capacity: int) -> Self:
+    def init(cls, example: PyTree, *, capacity: int) -> Self:
         """Return an empty ring for items shaped like `example`."""
         zero = jnp.zeros((), jnp.int32)
         return cls(batched_zeros(example, capacity), zero, jnp.copy(zero))

@@ -37,7 +37,7 @@ class SegmentRing(NamedTuple):
     def init(cls, step: PyTree, ending: PyTree, *, length: int, copies: int, capacity: int) -> Self:
         """Return an empty buffer for steps and endings shaped like these examples."""
         segment = Segment(batched_zeros(step, length), jnp.zeros(length, bool), ending)
-        return cls(Ring.init(segment, capacity), batched_zeros(step, copies, length))
+        return cls(Ring.init(segment, capacity=capacity), batched_zeros(step, copies, length))
 
     def add(self, step: PyTree, ending: PyTree, slot: jax.Array, last: jax.Array) -> "SegmentRing":
         """Write each copy's step at its `slot`, and store the segments for which it is the `last`.

@@ -33,7 +33,7 @@ class SequenceRing(NamedTuple):
     def init(cls, row: PyTree, *, copies: int, capacity: int) -> Self:
         """Return an empty buffer for `capacity` rows in all, shaped like the example."""
         place = jnp.zeros((), jnp.int32)
-        ring = jax.eval_shape(lambda: Ring.init((row, place), capacity // copies))
+        ring = jax.eval_shape(lambda: Ring.init((row, place), capacity=capacity // copies))
         return cls(*batched_zeros((ring, place), copies))
 
     def add(self, rows: PyTree, openings: PyTree, first: jax.Array) -> "SequenceRing":

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxrl_hier import planning
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree, zeros
-from jaxrl_hier.envs._batch import conform
+from jaxrl_hier.core._spaces import conform
 from jaxrl_hier.run._build import make_env
 from jaxrl_hier.run._config import RunConfig
 from jaxrl_hier.run._rollout import initial_memory
@@ -106,7 +106,7 @@ def _collect(
             policies[0], memories[0], models[0].view(obs), act_key
         )
         followed = [
-            model.agent.foresee(policy, memory, model.view(obs), act_key, action)
+            model.agent.foresee(policy, memory, model.view(obs), action, act_key)
             for model, policy, memory in zip(models, policies, memories, strict=True)
         ]
         (_, *others), score_fns = zip(*followed, strict=True)

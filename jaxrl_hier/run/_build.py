@@ -64,8 +64,14 @@ def make_env(
 def make_spec(config: EnvConfig, env: gymnasium.Env) -> EnvSpec:
     """Describe an environment from `make_env`."""
     simulate = env.simulate if isinstance(env, WithState) else None
-    spaces, repeat = (env.observation_space, env.action_space), int(config.action_repeat)
-    return EnvSpec(*spaces, config.copies, repeat, config.signals, simulate)
+    return EnvSpec(
+        env.observation_space,
+        env.action_space,
+        copies=config.copies,
+        action_repeat=int(config.action_repeat),
+        signals=config.signals,
+        simulate=simulate,
+    )
 
 
 def _simulator(config: EnvConfig) -> Simulator:
@@ -104,9 +110,8 @@ def _limited(config: EnvConfig, fallback_limit: int | None, kwargs: Settings) ->
     except (gymnasium.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise UsageError(f"Cannot make the environment {config.id}: {error}") from error
 
-    own_limit = None
     if isinstance(env, JaxEnv):
-        own_limit, env = env.max_episode_steps, ToGymnasium(env, "rgb_array")
+        env = ToGymnasium(env, "rgb_array")
     require(
         isinstance(env, gymnasium.Env),
         f"{config.id} gives a {type(env).__name__}, not a gymnasium.Env or a JaxEnv.",
@@ -114,7 +119,9 @@ def _limited(config: EnvConfig, fallback_limit: int | None, kwargs: Settings) ->
     for layer in _layers(env):
         if isinstance(layer, wrappers.TimeLimit) and config.time_limit:
             layer._max_episode_steps = config.time_limit
-    if limit := config.time_limit or own_limit or (None if time_limit(env) else fallback_limit):
+    if isinstance(env.unwrapped, ToGymnasium):
+        fallback_limit = env.unwrapped.jax_env.max_episode_steps or fallback_limit
+    if limit := config.time_limit or (None if time_limit(env) else fallback_limit):
         env = wrappers.TimeLimit(env, limit)
     return env
 

@@ -8,7 +8,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._batches import DATA_AXIS
+from jaxrl_hier.core._axes import DATA_AXIS
 
 
 def on_all_devices() -> contextlib.AbstractContextManager:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier.core import Agent, Metrics, PyTree, Step
+from jaxrl_hier.core import Agent, PyTree, Step
 from jaxrl_hier.envs._batch import Batch
 from jaxrl_hier.run._rollout import Actors, Roller
 from jaxrl_hier.run._tally import Tally
@@ -45,7 +45,7 @@ class Loop:
         self._batch = batch
         # Under jit these are traced once, though their metrics' names are needed beforehand.
         self._record = jax.jit(agent.record, inline=True)
-        self._update = jax.jit(self._call_update, inline=True)
+        self._update = jax.jit(agent.update, inline=True)
         compiled = functools.partial(jax.jit, static_argnames="update", donate_argnums=0)
         self._learn_compiled = compiled(self._learn)
         self._advance_compiled = compiled(self._advance_pure)
@@ -87,15 +87,11 @@ class Loop:
         learner, tally, key, cycle = learning
         learner, metrics = self._record(learner, steps)
         if update:
-            learner, losses = self._update(learner, _keys(key, cycle)[1], steps)
+            learner, losses = self._update(learner, steps, _keys(key, cycle)[1])
             metrics = metrics | losses
         tally = tally.add_steps(steps, cycle * self.cycle_steps, self._batch.spec.action_repeat)
         tally = tally.add_metrics(metrics, (cycle + 1) * self.cycle_steps)
         return Learning(learner, tally, key, cycle + 1)
-
-    def _call_update(self, learner: PyTree, key: jax.Array, steps: Step) -> tuple[PyTree, Metrics]:
-        rollout = (steps,) if self.agent.schedule.on_policy else ()
-        return self.agent.update(learner, key, *rollout)
 
     def _init_learning(self, key: jax.Array) -> Learning:
         init_key, run_key = jax.random.split(key)
@@ -103,7 +99,7 @@ class Loop:
         steps = jax.eval_shape(self._example_steps, learner, run_key)
         names = [
             *jax.eval_shape(self._record, learner, steps)[1],
-            *jax.eval_shape(self._update, learner, run_key, steps)[1],
+            *jax.eval_shape(self._update, learner, steps, run_key)[1],
         ]
         tally = Tally.init(names, self._batch.spec.copies)
         return Learning(learner, tally, run_key, jnp.zeros((), jnp.int32))

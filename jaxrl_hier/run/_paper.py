@@ -150,7 +150,7 @@ CURIOSITY = {
         "weight": 1.0,
         "features": "random",
         "size": 512,
-        "hidden": 512,
+        "hidden_size": 512,
         "blocks": 4,
         "moment_steps": 10_000,
     },

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
-from jaxrl_hier.envs._batch import conform
+from jaxrl_hier.core._spaces import conform
 from jaxrl_hier.run._rollout import initial_memory
 
 

@@ -128,7 +128,7 @@ PRESETS = {
             "agent.candidates": 6,
             "agent.low": {
                 "hidden": [128, 128],
-                "mask": [0, 1, -1],
+                "blind_to": [0, 1, -1],
                 "discount": 0.98,
                 "tau": 0.01,
                 "actor_lr": 5e-4,
@@ -141,7 +141,7 @@ PRESETS = {
             },
             "agent.high": {
                 "hidden": [128, 128],
-                "mask": [*range(2, 29), -1],
+                "blind_to": [*range(2, 29), -1],
                 # The lesser of two critics undervalues places seldom seen, so the ant stops short.
                 "ddpg": True,
                 "discount": 0.98,
@@ -161,7 +161,7 @@ PRESETS = {
     "hiro-orig-paper": Preset(
         "HIRO as published, with the ant's whole pose as the goal (the ant maze)",
         paper_settings(POSE_RANGE, subgoal_noise=1)
-        | {"agent.goal_space": [*range(15)], "agent.low.mask": [0, 1]},
+        | {"agent.goal_space": [*range(15)], "agent.low.blind_to": [0, 1]},
     ),
     "hiro-xy-paper": Preset(
         "HIRO as published, with the ant's x and y as the goal (the ant maze)",
@@ -170,7 +170,7 @@ PRESETS = {
     "hiro-repr-paper": Preset(
         "HIRO as published, with a learned goal space (the ant maze)",
         paper_settings([10, 10], subgoal_noise=5)
-        | {"agent.goal_space": "learned", "agent.representation.mask": [-1]},
+        | {"agent.goal_space": "learned", "agent.representation.blind_to": [-1]},
     ),
     "planet": Preset(
         "A learned world model and CEM planning, for vector observations (Pendulum-v1)",
@@ -221,7 +221,7 @@ PRESETS = {
         "PlaNet that follows commands by its predicted heading (an intersection)",
         _PLANET
         | {
-            "agent.parts": ["observation"],
+            "agent.state_parts": ["observation"],
             "agent.heads": {f"{name}.scale": 30.0 for name in _SIGNALS} | {"value.scale": 0.0},
             "agent.gradient_heads": ["vector", "reward", "continues", *_SIGNALS],
             "agent.plan_objectives": {"return.scale": 0.0, "driving.scale": 1.0},

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier.core import Agent, Decision, PyTree, Step, zeros
-from jaxrl_hier.core._trees import batched_zeros, select
-from jaxrl_hier.envs._batch import Batch, Options, stack
+from jaxrl_hier.core._trees import batched_zeros, select, stack
+from jaxrl_hier.envs._batch import Batch, Options
 
 
 class Actors(NamedTuple):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.core._references import importing, resolve
+from jaxrl_hier.core._references import require_not_importing, resolve
 from jaxrl_hier.run._config import RunConfig
 from jaxrl_hier.run._files import replace
 from jaxrl_hier.run._folder import ARM_FILE, RunFolder, seed_folder
@@ -41,11 +41,7 @@ def sweep(
     Raises:
         UsageError: for a mistake in any arm's settings, before anything has started.
     """
-    require(
-        not importing(),
-        f"{importing()} calls sweep() as it is imported, and a run names code in it. "
-        'Put that call under `if __name__ == "__main__":`.',
-    )
+    require_not_importing("sweep")
     given = dict(file if isinstance(file, Mapping) else read_settings(file))
     options, arms = parse_sweep(given | ({} if workers is None else {"workers": workers}))
     root = RunFolder(out)

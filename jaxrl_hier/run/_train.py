@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._references import importing, portable, resolve
+from jaxrl_hier.core._references import portable, require_not_importing, resolve
 from jaxrl_hier.core._settings import Settings, merge
 from jaxrl_hier.run._build import make_agent, make_batch, make_camera
 from jaxrl_hier.run._config import differences
@@ -60,11 +60,7 @@ def train(
         UsageError: for a mistake, or a setting that differs from the stored run's.
         NonFiniteError: for a NaN or an infinity. The last good checkpoint stays.
     """
-    require(
-        not importing(),
-        f"{importing()} calls train() as it is imported, and a run names code in it. "
-        'Put that call under `if __name__ == "__main__":`.',
-    )
+    require_not_importing("train")
     name = portable(preset)
     named = {"env": env, "seed": seed, "steps": steps}
     explicit = merge(
@@ -78,6 +74,7 @@ def train(
     )
     runs = {Path(out): explicit}
     if seeds is not None:
+        require(not isinstance(seeds, int), f"seeds takes a list, such as range({seeds}).")
         require(seed is None, "Give seed or seeds, but not both.")
         require(not data_parallel, "Seeds share out the devices, so they cannot be data-parallel.")
         require(0 < len(seeds) == len(set(seeds)), f"seeds must be distinct, got {list(seeds)}.")

@@ -27,18 +27,19 @@ def ahead(x: jax.Array, offsets: int) -> jax.Array:
 
 
 def cpc_negatives(
-    key: jax.Array, mask: jax.Array, *, offsets: int, count: int = 5, hard: int = 0
+    key: jax.Array, mask: jax.Array, *, offsets: int, negatives: int = 10, hard_negatives: int = 0
 ) -> jax.Array:
-    """Return `count` indices t B + b of real rows, over anchors.
+    """Return `negatives` indices t B + b of real rows, over anchors.
 
-    The first 2 ⌊hard / 2⌋ are the same sequence's rows t + k ± 1, t + k ± 2 and so on, modulo its
-    length. The rest are uniform over the batch, and may hit the positive.
+    The first `hard_negatives`, rounded down to pairs, are the same sequence's rows t + k ± 1,
+    t + k ± 2 and so on, modulo its length. The rest are uniform over the batch, and may hit the
+    positive.
     """
-    (length, sequences), reach = mask.shape, jnp.arange(1, hard // 2 + 1)
+    (length, sequences), reach = mask.shape, jnp.arange(1, hard_negatives // 2 + 1)
     times = ahead(jnp.broadcast_to(jnp.arange(length)[:, None], mask.shape), offsets)[..., None]
     own = jnp.arange(sequences)[:, None, None]
     near = (times + jnp.concatenate([reach, -reach])) % jnp.maximum(mask.sum(0), 1)[own]
-    easy = draw_rows(key, mask, (*times.shape[:3], count - near.shape[-1]))
+    easy = draw_rows(key, mask, (*times.shape[:3], negatives - near.shape[-1]))
     return jnp.concatenate([near * sequences + own, easy], -1)
 
 
@@ -151,7 +152,7 @@ class CPC(Objective):
                 params[name]["bias"] = jnp.zeros(shape[:2])
         return params
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         negative_key, context_key = jax.random.split(key)
         batch, filtered = filtered.batch, filtered.cleaned()
         plans = ahead(filtered.batch.action, self.offsets)
@@ -168,7 +169,7 @@ class CPC(Objective):
             queries += own["bias"][:, None] if "bias" in own else 0
             if self.negative_actions:
                 return cpc(queries, items, batch.mask)
-            sizes = {"offsets": self.offsets, "count": self.negatives, "hard": hard}
+            sizes = {"offsets": self.offsets, "negatives": self.negatives, "hard_negatives": hard}
             return cpc(
                 queries[..., 0, :], items, batch.mask, cpc_negatives(negative_key, rows, **sizes)
             )

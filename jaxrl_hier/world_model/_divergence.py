@@ -53,7 +53,7 @@ class Divergence(Objective):
     def __post_init__(self) -> None:
         require_non_negative(self, "free_nats")
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         loss, kl = divergence(
             filtered.posteriors, filtered.priors, filtered.batch.mask, free_nats=self.free_nats
         )
@@ -64,7 +64,7 @@ class Divergence(Objective):
 class GlobalPrior(Objective):
     """`global_prior` as an objective."""
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         return global_prior(filtered.posteriors, filtered.batch.mask), {}
 
 
@@ -72,5 +72,5 @@ class GlobalPrior(Objective):
 class MeanMatching(Objective):
     """`mean_matching` as an objective. It trains the prior of a model that has no KL."""
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         return mean_matching(filtered.posteriors, filtered.priors, filtered.batch.mask), {}

@@ -12,14 +12,14 @@ from jaxrl_hier.world_model._objective import Batch
 
 def bootstrap_loss(
     key: jax.Array,
-    member_loss: Callable[[PyTree, jax.Array, Batch, jax.Array], tuple[jax.Array, Metrics]],
+    member_loss: Callable[[PyTree, Batch, jax.Array, jax.Array], tuple[jax.Array, Metrics]],
     members: PyTree,
     batch: Batch,
     embeddings: jax.Array,
     *,
     views: int = 1,
 ) -> tuple[jax.Array, Metrics]:
-    """Return the mean over members of `member_loss(params, key, batch, embeddings)`, and metrics.
+    """Return the mean over members of `member_loss(params, batch, embeddings, key)`, and metrics.
 
     `members` holds their parameters, `[M, ...]`. Each draws B of the B sequences, with replacement.
     If the batch is several `views` of the same chunks, one after another, they are drawn together.
@@ -32,7 +32,7 @@ def bootstrap_loss(
         own = jax.tree.map(
             lambda x: jnp.take(x, chosen, 1) if jnp.ndim(x) else x, (batch, embeddings)
         )
-        return member_loss(params, keys[1], *own)
+        return member_loss(params, *own, keys[1])
 
     keys = jax.random.split(key, (row_count(members), 2))
     return jax.tree.map(jnp.mean, jax.vmap(one)(members, keys))

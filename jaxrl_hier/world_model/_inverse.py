@@ -51,7 +51,7 @@ class Inverse(Objective):
             return jax.nn.initializers.glorot_uniform()(key, (x.shape[-1], size))
         return VectorEncoder(self.hidden, size).init(key, x)
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         filtered = filtered.cleaned()
         x, mask = self._inputs(filtered), filtered.batch.mask[self.gap :]
         actions = filtered.batch.action[1 : 1 + len(x)]

@@ -27,13 +27,13 @@ class Likelihood(Objective):
     """Train the head alone, and not the model under it."""
     frozen: bool = False
     """Train the model alone, and no layer of the head."""
-    centred_offset: int | None = None
+    center_offset: int | None = None
     """If set, the head also reads the batch's offsets, in pixels. `predict` puts them at this."""
 
     def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
         return self.head.init(key, self._inputs(filtered.posteriors.features))
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch = filtered.batch
         mask = batch.stepped if self.skip_first else batch.mask
         features = zero_where(~mask, filtered.posteriors.features)
@@ -49,9 +49,9 @@ class Likelihood(Objective):
         return point_prediction(self._distribution(params, self._inputs(features)))
 
     def _inputs(self, features: jax.Array, offsets: jax.Array | None = None) -> jax.Array:
-        if self.centred_offset is None:
+        if self.center_offset is None:
             return features
-        at = self.centred_offset if offsets is None else offsets
+        at = self.center_offset if offsets is None else offsets
         return jnp.concatenate([features, jnp.broadcast_to(at, (*features.shape[:-1], 2))], -1)
 
     def _distribution(self, params: PyTree, features: jax.Array) -> Any:
@@ -66,7 +66,7 @@ class Likelihood(Objective):
 class L2(Objective):
     """The mean of (predicted reward - reward)². It can train a deterministic reward head."""
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, predicted = filtered.batch, filtered.heads["reward"](filtered.posteriors.features)
         error = zero_where(~batch.stepped, predicted - batch.reward)
         return masked_mean(error**2, batch.stepped), {}

@@ -77,7 +77,7 @@ class Objective(Protocol):
         """Return the objective's own parameters. Only the shapes in `filtered` mean anything."""
         return ()
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         """Return a scalar, averaged over the rows that are not padding, and scalar metrics."""
 
 
@@ -89,8 +89,8 @@ def masked_mean(x: jax.Array, mask: jax.Array) -> jax.Array:
 
 def total_loss(
     params: Mapping[str, PyTree],
-    key: jax.Array,
     filtered: Filtered,
+    key: jax.Array,
     objectives: Mapping[str, Objective],
     scales: Mapping[str, float],
 ) -> tuple[jax.Array, Metrics]:
@@ -103,7 +103,7 @@ def total_loss(
     for name, scale in scales.items():
         require(name in objectives, f"There is no objective {name}.{suggestion(name, objectives)}")
         if scale:
-            result = objectives[name].loss(params.get(name, ()), key_for(key, name), filtered)
+            result = objectives[name].loss(params.get(name, ()), filtered, key_for(key, name))
             require(
                 isinstance(result, tuple) and len(result) == 2 and jnp.ndim(result[0]) == 0,
                 f"The loss of {name} must return a scalar and a dict of metrics.",

@@ -71,7 +71,7 @@ class Overshooting(Objective):
     def __post_init__(self) -> None:
         require_non_negative(self, "free_nats")
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, settings = filtered.batch, dataclasses.asdict(self)
         loss, kl = overshooting(
             key, filtered.transition, filtered.posteriors, batch.action, batch.mask, **settings

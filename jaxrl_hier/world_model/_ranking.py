@@ -35,7 +35,7 @@ def reward_items(
 
 
 def pairwise_hinge(
-    true_gap: jax.Array, predicted_gap: jax.Array, margin: float | None = None
+    true_gap: jax.Array, predicted_gap: jax.Array, *, margin: float | None = None
 ) -> jax.Array:
     """Return max(m - g (p_i - p_j), 0), with g = 1 if y_i > y_j and else -1, from the two gaps.
 
@@ -93,7 +93,7 @@ def all_pairs_hinge(
         rows, row_weights = index(block, (slice(None), None))
         gap, counted = rows.true - columns.true, rows.valid & columns.valid
         counted &= (gap != 0) | (margin is None)
-        hinges = counted * pairwise_hinge(gap, rows.predicted - columns.predicted, margin)
+        hinges = counted * pairwise_hinge(gap, rows.predicted - columns.predicted, margin=margin)
         weights = counted * row_weights * column_weights
         return jnp.stack([x.sum(1) for x in (weights * hinges, weights, hinges > 0, counted)], 1)
 
@@ -131,7 +131,7 @@ class Ranking(Objective):
         require_unused(self, "temperature", unless=self.pairs == "weighted", needs="weighted pairs")
         require_unused(self, "margin", unless=self.pairs == "rank", needs="rank pairs")
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, predicted = (
             filtered.batch,
             filtered.heads["reward"](filtered.cleaned().posteriors.features),

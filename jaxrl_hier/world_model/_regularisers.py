@@ -53,7 +53,7 @@ class LatentPrior(Objective):
     def __post_init__(self) -> None:
         require_positive(self, "draws")
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         (action_key, key), mask = jax.random.split(key), filtered.batch.mask
         actions = filtered.random_actions(action_key, (self.draws, *mask.shape))
         step, states = filtered.transition, filtered.posteriors
@@ -64,5 +64,5 @@ class LatentPrior(Objective):
 class EmbeddingL2(Objective):
     """`embedding_l2` as an objective."""
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         return embedding_l2(filtered.embeddings, filtered.batch.mask), {}

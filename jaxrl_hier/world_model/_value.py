@@ -49,7 +49,7 @@ class Value(Objective):
     def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
         return self.likelihood.init(key, filtered)
 
-    def loss(self, params: PyTree, key: jax.Array, filtered: Filtered) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, share = filtered.batch, 1 - self.discount
         predicted = self.likelihood.predict(params, filtered.posteriors.features)
         rewards = share * (batch.reward + batch.reward_offset)
@@ -62,4 +62,4 @@ class Value(Objective):
         fitted = dataclasses.replace(
             self.likelihood, target=lambda _: returns - batch.reward_offset
         )
-        return fitted.loss(params, key, filtered._replace(batch=batch._replace(mask=followed)))
+        return fitted.loss(params, filtered._replace(batch=batch._replace(mask=followed)), key)

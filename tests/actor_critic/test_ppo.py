@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from jaxrl_hier.actor_critic import (
     PPOBatch,
-    PPOConfig,
+    PPOUpdateConfig,
     advantages,
     clipped_surrogate,
     ppo_init,
@@ -57,7 +57,7 @@ def test_the_clip_removes_only_the_gradients_that_push_a_ratio_further_out():
 
 
 def test_the_loss_equals_its_equation():
-    config = PPOConfig(clip=0.3, value_weight=0.7, entropy_weight=0.11)
+    config = PPOUpdateConfig(clip=0.3, value_weight=0.7, entropy_weight=0.11)
     outputs = BATCH.obs @ WEIGHTS
     chances = special.softmax(outputs[:, :3], -1)
     ratio = chances[range(12), BATCH.action] / np.exp(BATCH.log_prob)
@@ -73,7 +73,7 @@ def test_the_loss_equals_its_equation():
 
 def test_an_update_ignores_the_chunks_and_the_units_of_the_advantages():
     def updated(batch, chunk_size):
-        config = PPOConfig(epochs=3, batch_size=6, chunk_size=chunk_size, lr=0.01)
+        config = PPOUpdateConfig(epochs=3, batch_size=6, chunk_size=chunk_size, lr=0.01)
         state = ppo_init(jnp.asarray(WEIGHTS), config)
         return jax.jit(lambda: ppo_update(state, batch, jax.random.key(0), model, config))()
 

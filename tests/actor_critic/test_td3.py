@@ -9,8 +9,8 @@ from scipy import special, stats
 
 from jaxrl_hier.actor_critic import (
     TD3Batch,
-    TD3Config,
     TD3Model,
+    TD3UpdateConfig,
     gaussian_noise,
     noise_decay,
     td3_actor_loss,
@@ -40,7 +40,7 @@ def critic(weights, obs, action):
 
 MODEL = TD3Model(actor, critic, Bounds(jnp.zeros(A), jnp.full(A, 100.0)))
 ACTOR, CRITICS = normal(S, A), (normal(S + A), normal(S + A))
-STATE = td3_init(ACTOR, CRITICS, TD3Config())._replace(
+STATE = td3_init(ACTOR, CRITICS, TD3UpdateConfig())._replace(
     target_actor=normal(S, A), target_critics=(normal(S + A), normal(S + A))
 )
 BATCH = TD3Batch(
@@ -58,7 +58,7 @@ def plain_target(actor_weights, critics):
 
 
 def quiet(**settings):
-    return TD3Config(discount=0.9, target_noise=0, **settings)
+    return TD3UpdateConfig(discount=0.9, target_noise=0, **settings)
 
 
 def test_the_target_takes_the_lesser_critic_and_stops_at_an_ending():
@@ -69,7 +69,7 @@ def test_the_target_takes_the_lesser_critic_and_stops_at_an_ending():
 
 
 def test_ddpg_has_one_critic_no_noise_and_no_delay():
-    config = TD3Config(ddpg=True, discount=0.9)
+    config = TD3UpdateConfig(ddpg=True, discount=0.9)
     target = td3_target(ACTOR, CRITICS[:1], BATCH, KEY, MODEL, config)
     np.testing.assert_allclose(target, plain_target(ACTOR, CRITICS[:1]), atol=1e-5)
     assert (config.critics, config.critic_steps) == (1, 1)
@@ -102,14 +102,14 @@ def test_only_the_residual_share_of_the_gradient_flows_through_the_target(weight
 def test_the_actor_climbs_dqda(clip):
     dqda = CRITICS[0][S:].clip(-(clip or np.inf), clip or np.inf)
     got, _ = jax.grad(td3_actor_loss, has_aux=True)(
-        ACTOR, CRITICS[0], BATCH.obs, MODEL, TD3Config(dqda_clip=clip)
+        ACTOR, CRITICS[0], BATCH.obs, MODEL, TD3UpdateConfig(dqda_clip=clip)
     )
     np.testing.assert_allclose(got, -2 / A * np.outer(BATCH.obs.mean(0), dqda), atol=1e-6)
 
 
 def test_penalties_on_the_actor_s_output():
     action = BATCH.obs @ ACTOR
-    config = TD3Config(l1_weight=0.5, l1_from=1, action_norm_weight=0.2, saturation_weight=90)
+    config = TD3UpdateConfig(l1_weight=0.5, l1_from=1, action_norm_weight=0.2, saturation_weight=90)
     expected = (
         -2 / A * critic(CRITICS[0], BATCH.obs, action).mean()
         + 0.5 * np.abs(action[:, 1:]).sum() / B
@@ -121,7 +121,7 @@ def test_penalties_on_the_actor_s_output():
 
 
 def test_an_update_takes_delay_critic_steps_one_actor_step_and_one_polyak_step():
-    config = TD3Config(delay=3, tau=0.1, actor_lr=0.01, critic_lr=1e-4)
+    config = TD3UpdateConfig(delay=3, tau=0.1, actor_lr=0.01, critic_lr=1e-4)
     batches = jax.tree.map(lambda x: np.stack([x] * 3), BATCH)
     new, _ = jax.jit(lambda state: td3_update(state, batches, KEY, MODEL, config))(STATE)
     assert (new.critic_optimizer[0].count, new.actor_optimizer[0].count) == (3, 1)
@@ -138,7 +138,7 @@ def target_actions(half_width, actor_output):
     model = TD3Model(lambda _, obs: obs + actor_output, lambda _, obs, a: a[:, 0], bounds)
     obs, zero = jnp.zeros((4000, 1)), jnp.zeros(4000)
     batch = TD3Batch(obs, obs, zero, obs, zero + 1)
-    return np.array(td3_target((), [(), ()], batch, KEY, model, TD3Config(discount=1)))
+    return np.array(td3_target((), [(), ()], batch, KEY, model, TD3UpdateConfig(discount=1)))
 
 
 @pytest.mark.parametrize("half_width", [0.4, 30.0])

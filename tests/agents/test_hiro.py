@@ -16,6 +16,7 @@ LEVEL = {"hidden": [32, 32], "batch_size": 64, "capacity": 20_000}
 SMALL = {"low": LEVEL, "high": LEVEL, "period": 4, "warmup_steps": 300}
 
 
+@pytest.mark.slow
 def test_it_learns_to_reach_a_target_in_mixed_units():
     settings = {"agent": SMALL, "agent.high": {"updates_per_step": 0.2, "discount": 0.8}}
     *_, score = trained("hiro", Reach, 20_000, settings)
@@ -144,7 +145,12 @@ def first_entry_doubled(obs):
 
 
 @pytest.mark.parametrize(
-    ("goal_space", "unit"), [(None, [1, 100]), ([1], [100]), (first_entry_doubled, [2])]
+    ("goal_space", "unit"),
+    [
+        (None, [1, 100]),
+        pytest.param([1], [100], marks=pytest.mark.slow),
+        (first_entry_doubled, [2]),
+    ],
 )
 def test_the_subgoal_range_follows_the_units_of_the_goal_space_and_then_stays(goal_space, unit):
     _, loop = build("hiro", Reach, {"agent": SMALL, "agent.goal_space": goal_space})
@@ -160,8 +166,8 @@ def test_the_subgoal_range_follows_the_units_of_the_goal_space_and_then_stays(go
         ({"goal_scale": [1, 2, 3]}, "goal_scale"),
         ({"subgoal_range": [1, 2, 3]}, "subgoal_range"),
         ({"goal_space": "learned"}, "needs a subgoal_range"),
-        ({"goal_space": "learned", "subgoal_range": 1, "representation.mask": [4]}, "mask"),
-        ({"low.mask": [4]}, "mask"),
+        ({"goal_space": "learned", "subgoal_range": 1, "representation.blind_to": [4]}, "blind_to"),
+        ({"low.blind_to": [4]}, "blind_to"),
         ({"high.noise": [1, 2, 3]}, "noise"),
         ({"goal_space": "math:sqrt"}, "goal_space function fails"),
     ],

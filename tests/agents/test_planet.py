@@ -81,7 +81,7 @@ def test_executed_stored_and_remembered_actions_agree_and_a_reset_forgets_the_pl
 
 def test_a_head_outside_gradient_heads_leaves_the_model_and_its_clipping_alone():
     agent = planet(**{"heads.twice.target": named("doubled"), "max_gradient_norm": 1e-4})
-    shapes = jax.eval_shape(agent.model.init, KEY)
+    shapes = jax.eval_shape(agent._model.init, KEY)
 
     @jax.jit
     def step(size):
@@ -90,7 +90,7 @@ def test_a_head_outside_gradient_heads_leaves_the_model_and_its_clipping_alone()
         return agent._optimizer.update(gradient, agent._optimizer.init(gradient))[0]
 
     chex.assert_trees_all_equal(step(1.0).dynamics, step(1e6).dynamics)
-    stopped = {name for name, head in agent.model.heads.items() if head.stop_gradient}
+    stopped = {name for name, head in agent._model.heads.items() if head.stop_gradient}
     assert stopped == {"twice"}
 
 
@@ -110,9 +110,9 @@ def test_a_head_outside_gradient_heads_leaves_the_model_and_its_clipping_alone()
 )
 def test_each_part_of_an_observation_has_its_head(space, settings, targets):
     agent = planet(space, **settings)
-    shapes = {name: head.head.shape for name, head in agent.model.heads.items()}
+    shapes = {name: head.head.shape for name, head in agent._model.heads.items()}
     assert shapes == targets | {"reward": (), "continues": (), "value": ()}
-    assert jax.eval_shape(lambda: agent.update(agent.init(KEY), KEY))[1].keys() >= {
+    assert jax.eval_shape(lambda: agent.update(agent.init(KEY), None, KEY))[1].keys() >= {
         f"model/{name}" for name in targets
     }
 
@@ -122,7 +122,7 @@ def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
     frames += np.uint8([[0, 32], [64, 96], [128, 160]])[:, None, None]
     inputs = agent._data.inputs(KEY, None, frames)
     np.testing.assert_allclose(inputs["image"][5, 7], np.arange(6) / 8 - 0.5, atol=1 / 32)
-    target = agent.model.heads["image"].target(agent.model._blank(1, 1)._replace(inputs=inputs))
+    target = agent._model.heads["image"].target(agent._model._blank(1, 1)._replace(inputs=inputs))
     np.testing.assert_allclose(target[5, 7], [0, 1 / 8], atol=1 / 32)
 
 
@@ -171,7 +171,8 @@ def test_a_random_action_is_held_for_a_geometric_time():
         ({"gradient_heads": ["pixels"]}, "gradient_heads names pixels"),
         ({"model.dynamics": "deterministic", "objectives.global_prior.scale": 1}, "global_prior"),
         ({"planner.discount": 1}, "planner.discount below 1"),
-        ({"heads.reward.output": "tanh_normal"}, "set normalize_rewards to false"),
+        ({"heads.reward.output": "squashed_gaussian"}, "set normalize_rewards to false"),
+        ({"heads.image.output": "truncated_gaussian"}, "set normalize to false"),
         ({"heads.reward.scale": 0}, "nothing trains the reward head"),
         ({"heads.continues.std": 0.5}, "bernoulli has no std"),
         ({"objectives.divergence.id": named("Anchor")}, "divergence is built in"),
@@ -184,7 +185,12 @@ def test_a_random_action_is_held_for_a_geometric_time():
 def test_what_cannot_work_is_refused_by_name(arguments, message):
     with pytest.raises(UsageError, match=message):
         agent = planet(**arguments)
-        jax.eval_shape(lambda: agent.update(agent.init(KEY), KEY))
+        jax.eval_shape(lambda: agent.update(agent.init(KEY), None, KEY))
+
+
+def test_a_bias_on_choices_is_added_to_their_logits():
+    mean = planet(actions=spaces.Discrete(2))._planner.biased_mean(np.log([1.0, 3.0]))
+    np.testing.assert_allclose(mean, [0.25, 0.75], rtol=1e-6)
 
 
 def test_naming_an_objective_turns_it_on_beside_the_divergence():
@@ -230,7 +236,7 @@ CHANGES = {
     "model.frame_channels": 1,
     "heads.value.scale": 0.3,
     "heads.value.hidden": [5],
-    "heads.value.output": "tanh_normal",
+    "heads.value.output": "squashed_gaussian",
     "heads.value.std": None,
     "heads.value.bounds": [-3, 3],
     "heads.value.frozen": True,
@@ -275,7 +281,7 @@ RESHAPING = (
 
 
 def variant(pixels, discrete, name=None):
-    settings = {"heads.value.output": "truncated_normal", "normalize": not pixels}
+    settings = {"heads.value.output": "truncated_gaussian", "normalize": not pixels}
     return planet(
         image(64, 64, 2) if pixels else box(3),
         spaces.Discrete(3) if discrete else box(2, 1),
@@ -295,7 +301,7 @@ def program(acting, pixels, discrete, name=None):
 
     def cycle(learner):
         if not acting:
-            return agent.update(learner, KEY)
+            return agent.update(learner, None, KEY)
         return agent.act(agent.policy(learner), agent.init_memory(), np.zeros(3), KEY, greedy=False)
 
     traced = jax.make_jaxpr(cycle)(shapes(pixels, discrete))
@@ -305,7 +311,7 @@ def program(acting, pixels, discrete, name=None):
 def test_the_table_of_settings_is_complete():
     names = {name for name, _ in flatten(dataclasses.asdict(planet().config))}
     others = {name for name in names if name.startswith("heads.") and ".value." not in name}
-    tested_elsewhere = {"heads.value.target", "parts", "plan_objectives.return.greedy_scale"}
+    tested_elsewhere = {"heads.value.target", "state_parts", "plan_objectives.return.greedy_scale"}
     assert set(CHANGES) == names - others - tested_elsewhere
     assert program(False, False, False) == program.__wrapped__(False, False, False)
 

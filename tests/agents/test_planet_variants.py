@@ -42,7 +42,7 @@ def test_the_variants_combine_in_one_agent():
 def test_driving_learns_a_head_for_each_signal_and_does_not_model_the_command():
     _, loop = build("planet-driving", DRIVING)
     assert {"model/turn/mse", "model/otherlane/mse"} <= set(loop.shapes().tally.totals)
-    assert loop.agent.model.heads["vector"].head.shape == (5,)
+    assert loop.agent._model.heads["vector"].head.shape == (5,)
 
 
 def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
@@ -57,14 +57,14 @@ def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
     batch = jax.jit(data.batch)(KEY, data.init(), Chunk(rows, real, ~real))
     np.testing.assert_array_equal(batch.reward[0], [1, 2, 1, 2])
     assert (batch.offsets[:, :2] != batch.offsets[:, 2:]).any()
-    lit = np.asarray(agent.model.heads["image"].target(batch))[..., 0] > 0
+    lit = np.asarray(agent._model.heads["image"].target(batch))[..., 0] > 0
     np.testing.assert_array_equal(
         np.stack([lit.any(2).argmax(-1), lit.any(3).argmax(-1)], -1), batch.offsets
     )
 
     seen = jax.jit(data.inputs)(KEY, data.init(), white)["image"] > 0
     assert seen[3:-3, 3:-3].all() and seen.sum() == 26 * 26 * 3
-    terms = jax.eval_shape(agent.model.init, KEY).terms
+    terms = jax.eval_shape(agent._model.init, KEY).terms
     inputs = [
         x["Dense_0"]["kernel"].shape[0]
         for x in (terms["image"]["params"]["body"], terms["reward"]["params"])
@@ -116,7 +116,7 @@ def test_a_users_plan_objective_has_one_scale_for_collecting_and_one_for_evaluat
         ("planet", "Pendulum-v1", {"plan_objectives.disagreement.scale": 1}, "model.members of 2"),
         ("planet", "Pendulum-v1", {"plan_objectives.return.greedy_scale": 0}, "a greedy_scale"),
         ("planet", "Pendulum-v1", {"augment.kind": "shift"}, "observation has none"),
-        ("planet", "Pendulum-v1", {"parts": ["eye"]}, "must be among the observation's"),
+        ("planet", "Pendulum-v1", {"state_parts": ["eye"]}, "must be among the observation's"),
         ("planet", "Pendulum-v1", {"plan_objectives.command.scale": 1}, "under 'command'"),
         ("planet", DRIVING, {"plan_objectives.driving.scale": 1}, "needs the head speed"),
         ("planet-ranking", "Pendulum-v1", {"heads.continues.scale": 1}, "uncalibrated"),

@@ -11,7 +11,7 @@ from probes import Counter, Reach, box
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
-from jaxrl_hier.agents import PPO, PPOAgentConfig
+from jaxrl_hier.agents import PPO, PPOConfig
 from jaxrl_hier.core import EnvSpec, Step, zeros
 from jaxrl_hier.core._settings import build as build_settings
 from jaxrl_hier.core._settings import merge
@@ -70,13 +70,13 @@ def test_curiosity_opens_a_lock_that_chance_would_not():
 
 
 def ppo(observations=box(1), actions=box(1, 1), **settings):  # noqa: B008
-    config = build_settings(PPOAgentConfig, merge(settings), "agent.")
+    config = build_settings(PPOConfig, merge(settings), "agent.")
     return PPO(EnvSpec(observations, actions, copies=1), config)
 
 
 def targets(agent, ending):
     """Return each stream's targets for two steps, with an end between, where V(x) = x."""
-    agent._model = lambda _, __, obs: (None, jnp.tile(obs, len(agent.config.streams)))
+    agent._model = lambda _, __, obs: (None, jnp.tile(obs, len(agent.config._streams)))
     obs, flags = jnp.array([[[1.0]], [[20.0]]]), np.array([[True], [False]])
     ends = {"terminated": flags & False, "truncated": flags & False, ending: flags}
     steps = Step(obs, obs, obs[..., 0], obs + 2, **ends, first=~flags, info={})
@@ -176,7 +176,7 @@ def program(name=None):
         learner = agent.init(KEY)
         action, _, extras = agent.act(agent.policy(learner), (), obs, KEY, greedy=False)
         steps = batched_zeros(Step(obs, action, 0.0, obs, no, no, no, {}, extras), 4, 1)
-        return agent.update(agent.record(learner, steps)[0], KEY, steps)
+        return agent.update(agent.record(learner, steps)[0], steps, KEY)
 
     traced = jax.make_jaxpr(cycle)()
     return agent.schedule, str(traced), str(traced.consts)
@@ -184,7 +184,7 @@ def program(name=None):
 
 @pytest.mark.slow
 def test_every_setting_matters():
-    assert set(CHANGES) == set(vars(PPOAgentConfig())) and program() == program.__wrapped__()
+    assert set(CHANGES) == set(vars(PPOConfig())) and program() == program.__wrapped__()
     for name in CHANGES:
         assert program(name) != program("image" if name in ("embedding", "width") else None), name
 
@@ -204,6 +204,7 @@ def test_what_cannot_work_is_refused_by_name(settings, message):
         ppo(**settings)
 
 
+@pytest.mark.slow
 def test_a_curious_run_resumes_exactly(tmp_path):
     settings = {"agent": {"hidden": [8], "rollout_steps": 5, "warmup_steps": 9}, "eval.episodes": 0}
     for name, steps in (("split", 240), ("split", 480), ("whole", 480)):
@@ -226,7 +227,7 @@ def test_a_replay_agent_adds_the_weighted_bonus_to_each_step(preset, name, steps
     for level in ("_level", "_low", "_high"):
         if hasattr(loop.agent, level):
             getattr(loop.agent, level).fit = fit
-    metrics = jax.jit(loop.agent.update)(learner, KEY)[1]
+    metrics = jax.jit(loop.agent.update)(learner, None, KEY)[1]
     np.testing.assert_allclose(metrics[f"{name}/reward"], steps * (1 + 3), rtol=1e-5)
 
 

@@ -19,7 +19,7 @@ from jaxrl_hier.agents import (
     LevelConfig,
     RepresentationConfig,
     SegmentModelConfig,
-    TD3AgentConfig,
+    TD3Config,
 )
 from jaxrl_hier.core import EnvSpec, Step, zeros
 from jaxrl_hier.core._trees import batched_zeros
@@ -88,7 +88,7 @@ OF_A_LEVEL = {
     "huber_delta": None,
     "l1_from": 1,
     "l1_weight": 0.3,
-    "mask": (1,),
+    "blind_to": (1,),
     "noise": 0.3,
     "noise_decay": 0.3,
     "noise_decay_steps": 15,
@@ -109,7 +109,7 @@ OF_A_REPRESENTATION = {
     "discount": 0.3,
     "hidden": (3,),
     "lr": 0.3,
-    "mask": (-1,),
+    "blind_to": (-1,),
     "size": 3,
     "updates_per_step": 0.3,
 }
@@ -132,7 +132,7 @@ def program(config):
         )
         step = Step(obs, action, 0.0, obs, no, no, no, {}, extras)
         learner, _ = agent.record(learner, batched_zeros(step, 2, 1))
-        return action, agent.update(learner, key)
+        return action, agent.update(learner, None, key)
 
     return traced(cycle)
 
@@ -140,12 +140,12 @@ def program(config):
 @functools.cache
 def program_of_level(level):
     """The flat agent is one level, and is quicker to trace."""
-    agent = TD3(SPEC, TD3AgentConfig(**vars(level)))
+    agent = TD3(SPEC, TD3Config(**vars(level)))
 
     def cycle(key):
         learner, obs = agent.init(key), zeros(SPEC.observation_space)
         return agent.act(agent.policy(learner), (), obs, key, greedy=False), agent.update(
-            learner, key
+            learner, None, key
         )
 
     return traced(cycle)
@@ -175,6 +175,7 @@ def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
     assert program(BASE) == program.__wrapped__(BASE)
 
 
+@pytest.mark.slow
 def test_each_setting_of_the_representation_matters():
     for name, value in OF_A_REPRESENTATION.items():
         changed = RepresentationConfig(**{name: value})

@@ -59,6 +59,19 @@ def test_conditions_decide_what_is_stored_redrawn_and_reset(settings, counts, pl
     assert counts_and_places(counted(settings)[1]) == (counts, places)
 
 
+def has_crashed(step):
+    return step.info["collision"] > 0
+
+
+def test_a_condition_may_read_a_signal():
+    settings = {
+        "agent": {"reset_when": has_crashed, "reward": "task"},
+        "env.signals": ["collision"],
+    }
+    _, loop = build("uvf", "jaxrl_hier/Intersection-v0", settings)
+    assert "uvf/reward" in loop.shapes().tally.totals
+
+
 def test_greedy_episodes_draw_from_their_own_sampler():
     agent, learner = counted({"eval_sampler": other_goal_and_tag})
     decision = agent.act(agent.policy(learner), agent.init_memory(), np.zeros(1), KEY, greedy=True)
@@ -70,7 +83,7 @@ def test_training_mixes_in_redrawn_entries_and_takes_the_reward_s_discount():
     settings |= {"reward": tag_reward, "tau": 0.2, "critic_lr": 0.03, "updates_per_step": 30}
     agent, learner = counted(settings)
     update = jax.jit(agent.update)
-    _, metrics = update(update(update(learner, KEY)[0], KEY)[0], KEY)
+    _, metrics = update(update(update(learner, None, KEY)[0], None, KEY)[0], None, KEY)
     assert metrics["uvf/reward"] == 1 + 40
     assert metrics["uvf/value"] == pytest.approx(41 / (1 - 0.5), rel=0.05)
 
@@ -98,6 +111,7 @@ def test_it_learns_through_a_critic_hook():
 
 
 @pytest.mark.parametrize("relative", [True, False])
+@pytest.mark.slow
 def test_it_learns_to_reach_the_task_s_target(relative):
     settings = {"relative_goals": relative, "goal_scale": [0.2, 20], "discount": 0.8, "noise": 0.3}
     *_, score = trained("uvf", Reach, 10_000, {"agent": SMALL | settings})
@@ -108,6 +122,7 @@ def test_it_learns_to_reach_the_task_s_target(relative):
     ("settings", "cause"),
     [
         ({}, "must be a goal of size 1"),
+        ({"curiosity.weight": 1}, "curiosity"),
         ({"explore_sampler": goal_and_tag, "eval_sampler": weights}, "eval_sampler"),
         ({"explore_sampler": goal_and_tag, "train_entries": [[3], []]}, "train_entries"),
         ({"explore_sampler": goal_and_tag, "store_when": "builtins:list"}, "store_when"),

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_hier.core._batches import in_any_copy
+from jaxrl_hier.core._axes import in_any_copy
 
 
 @pytest.mark.parametrize("flags", [[[0, 0], [0, 0]], [[0, 0], [0, 1]]])

@@ -32,7 +32,7 @@ def drawn(observations, actions, count):
 
 def curiosity(observations, actions, **settings):
     return Curiosity(
-        observations, actions, CuriosityConfig(size=6, hidden=16, width=0.06, **settings)
+        observations, actions, CuriosityConfig(size=6, hidden_size=16, width=0.06, **settings)
     )
 
 
@@ -41,7 +41,7 @@ def fitted(bonus, rows):
 
     def both():
         state = bonus.init(KEY)
-        return state, bonus.update(state, KEY, *rows)[0]
+        return state, bonus.update(state, *rows, KEY)[0]
 
     return jax.jit(both)()
 
@@ -89,7 +89,7 @@ def test_the_negative_elbo_is_a_sum_over_entries():
     expected = (
         6 * ((std**2 - 1) / 2 - np.log(std)) - stats.norm.logpdf(rows[0], 0, std).sum(-1).mean()
     )
-    assert jax.jit(bonus.update)(state, KEY, *rows)[1]["feature_loss"] == pytest.approx(
+    assert jax.jit(bonus.update)(state, *rows, KEY)[1]["feature_loss"] == pytest.approx(
         expected, 1e-5
     )
 
@@ -135,7 +135,7 @@ CHANGES = {
     "size": 7,
     "layer_norm": True,
     "own_encoder": True,
-    "hidden": 9,
+    "hidden_size": 9,
     "blocks": 2,
     "width": 0.1,
     "moment_steps": 13,
@@ -157,6 +157,7 @@ def program(name=None):
     return str(jax.make_jaxpr(bonus.update)(jax.eval_shape(bonus.init, KEY), KEY, *rows))
 
 
+@pytest.mark.slow
 def test_every_setting_matters():
     assert set(CHANGES) == set(vars(CuriosityConfig())) and program() == program.__wrapped__()
     assert [name for name in CHANGES if program(name) == program()] == []

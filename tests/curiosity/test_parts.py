@@ -56,7 +56,7 @@ def test_same_padding_is_flaxs(transposed, kernel, stride):
 
 def test_the_residual_model_equals_a_plain_loop():
     x, code = np.float32(RNG.normal(size=(3, 5))), np.float32(RNG.normal(size=(3, 2)))
-    got, params = jax.jit(ResidualMLP(4, hidden=6, blocks=2).init_with_output)(KEY, x, code)
+    got, params = jax.jit(ResidualMLP(4, hidden_size=6, blocks=2).init_with_output)(KEY, x, code)
     layers = iter(params["params"].values())
 
     def layer(h, slope):

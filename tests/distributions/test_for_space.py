@@ -72,7 +72,9 @@ def test_actions_are_in_any_nested_space_and_score_finite(space, batch, squash):
     check(space, batch, squash, 1)
 
 
-@pytest.mark.parametrize(("batch", "squash"), [((), False), ((5, 7), True)])
+@pytest.mark.parametrize(
+    ("batch", "squash"), [((), False), pytest.param((5, 7), True, marks=pytest.mark.slow)]
+)
 def test_every_family_stands_huge_parameters(batch, squash):
     check(spaces.Tuple(LEAVES), batch, squash, 1e3)
 

@@ -9,8 +9,8 @@ from jaxrl_hier.hierarchy import (
     draw_offsets,
     embed_segments,
     huber_distance,
-    mask_entries,
     representation_loss,
+    zero_entries,
 )
 
 T, B, S, A, D = 4, 7, 5, 3, 2
@@ -84,4 +84,4 @@ def test_the_prediction_reads_every_action_and_the_outcome_is_k_steps_on():
 
 
 def test_masks_count_from_either_end():
-    assert mask_entries(jnp.ones((2, 4)), [0, -1]).tolist() == [[0, 1, 1, 0]] * 2
+    assert zero_entries(jnp.ones((2, 4)), [0, -1]).tolist() == [[0, 1, 1, 0]] * 2

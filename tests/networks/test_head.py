@@ -8,10 +8,10 @@ from jaxrl_hier.networks import Head, ImageDecoder, point_prediction
 M, X = np.float32([[0.3, -2.0], [4.0, 0.0]]), np.float32([[0.5, -0.9], [0.0, 0.7]])
 TRUNCATED = stats.truncnorm((-1 - M) / 0.5, (1 - M) / 0.5, M, 0.5)
 OUTPUTS = {
-    "normal": (stats.norm.logpdf(X, M, 0.5), M),
+    "gaussian": (stats.norm.logpdf(X, M, 0.5), M),
     "squared_error": (-((X - M) ** 2), M),
-    "truncated_normal": (TRUNCATED.logpdf(X), TRUNCATED.mean()),
-    "tanh_normal": (stats.norm.logpdf(np.arctanh(X), M, 0.5) - np.log(1 - X**2), np.tanh(M)),
+    "truncated_gaussian": (TRUNCATED.logpdf(X), TRUNCATED.mean()),
+    "squashed_gaussian": (stats.norm.logpdf(np.arctanh(X), M, 0.5) - np.log(1 - X**2), np.tanh(M)),
     "deterministic": (np.full((2, 2), -np.inf), M),
     "bernoulli": (X * special.log_expit(M) + (1 - X) * special.log_expit(-M), special.expit(M)),
 }

@@ -5,7 +5,7 @@ import pytest
 from jaxrl_hier.networks import MLP
 
 X, ACTION = np.random.default_rng(0).normal(size=(4, 5)), np.ones((4, 3))
-NETWORK = MLP((60, 70), 9)
+NETWORK = MLP(9, (60, 70))
 
 
 @pytest.fixture(scope="module")

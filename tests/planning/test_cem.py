@@ -43,7 +43,7 @@ def test_each_iteration_refits_as_a_plain_loop_does(temperature):
 def test_each_environment_plans_from_its_own_state():
     """A point must cancel its offset in one step, in a model that is three lines of JAX."""
 
-    def step(key, x, action):
+    def step(x, action, key):
         return x + action, -((x + action) ** 2).sum(), 1.0
 
     def decide(key, x):
@@ -117,7 +117,7 @@ def test_a_warm_start_moves_on_by_a_step_and_a_blank_one_changes_nothing():
     assert (np.diff(info.trace.scores.max(1)) >= 0).all()  # the best is never lost
     np.testing.assert_array_equal(info.state.mean, [*best[1:], [0]])
     np.testing.assert_array_equal(
-        plan(near(target), state=CEMState.init(3, 1, 3), **settings)[0], best
+        plan(near(target), state=CEMState.init(3, 1, kept_elites=3), **settings)[0], best
     )
 
     _, warm = plan(near(target), state=info.state, **settings, initial_std=1e-3)
@@ -127,17 +127,17 @@ def test_a_warm_start_moves_on_by_a_step_and_a_blank_one_changes_nothing():
 
 
 def test_returns_follow_the_discount_the_continuation_and_the_last_value():
-    def step(key, x, action):
+    def step(x, action, key):
         return x + action[0], x + action[0], action[1]
 
-    score = model_score(step, 1.0, discount=0.5, terminal_value=lambda x: 10 * x)
+    score = model_score(step, 1.0, discount=0.5, value_fn=lambda x: 10 * x)
     actions = jnp.array([[[1, 1], [1, 1]], [[1, 0.5], [2, 0.2]], [[1, 0], [jnp.nan, 1]]])
     np.testing.assert_allclose(score(KEY, actions), [2 + 1.5 + 7.5, 2 + 1 + 0.025 * 40, 2])
     assert discounted_return(jnp.array([1.0, 2, 4])) == 7
 
 
 def test_each_step_of_each_candidate_has_its_own_noise():
-    score = model_score(lambda key, x, action: (x, jax.random.normal(key), 1.0), 0.0)
+    score = model_score(lambda x, action, key: (x, jax.random.normal(key), 1.0), 0.0)
     assert score(KEY, jnp.zeros((2000, 4, 1))).std() == pytest.approx(2, rel=0.06)
 
 

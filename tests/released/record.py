@@ -10,6 +10,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -24,6 +25,9 @@ from jaxrl_hier.run._folder import FORMAT_VERSION
 from jaxrl_hier.run._sweep_file import Options
 
 HERE = Path(__file__).parent
+MARKS = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_POSITIONAL: "..."}
+NOT_BUILT_BY_USERS = ("UsageError", "NonFiniteError", "DistributionSpec")
+ATTRIBUTES = ("Config", "max_episode_steps", "evaluation_targets")
 LEVEL = {"hidden": [4], "batch_size": 4, "capacity": 40, "updates_per_step": 0.1}
 PACE = {"warmup_steps": 20, "update_every": 20}
 TWO_LEVELS = PACE | {"low": LEVEL, "high": LEVEL, "period": 2}
@@ -44,7 +48,7 @@ RUNS = {
     "ppo-curiosity": {
         "env": MAZE,
         "agent": {"hidden": [4], "rollout_steps": 10, "warmup_steps": 20},
-        "agent.curiosity": {"size": 4, "hidden": 4},
+        "agent.curiosity": {"size": 4, "hidden_size": 4},
     },
     "planet-cpc": {
         "env.action_repeat": 1,
@@ -56,22 +60,25 @@ RUNS = {
 
 
 def parameters(function):
-    """Return names in order: `*name` is keyword-only, and `name=` has a default."""
+    """Return names in order: `*name` is keyword-only, `...name` many, and `name=` has a default."""
     return [
-        "*" * (x.kind == x.KEYWORD_ONLY) + x.name + "=" * (x.default is not x.empty)
+        MARKS.get(x.kind, "") + x.name + "=" * (x.default is not x.empty)
         for x in inspect.signature(function).parameters.values()
-        if x.name not in ("self", "parent") and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+        if x.name not in ("self", "parent", "args") and x.kind != x.VAR_KEYWORD
     ]
 
 
 def entries(name, value):
     is_ours = getattr(value, "__module__", "").startswith("jaxrl_hier")
-    yield name, parameters(value) if is_ours and not name.endswith("Error") else []
+    is_built_by_users = is_ours and name.rpartition(".")[2] not in NOT_BUILT_BY_USERS
+    yield name, parameters(value) if is_built_by_users else []
+    documented = ((is_ours and inspect.getdoc(value)) or "").partition("Attributes:")[2]
+    yield from ((f"{name}.{x}", []) for x in re.findall(r"^    (\w+):", documented, re.M))
     for owner in getattr(value, "__mro__", ()):
         for key, member in vars(owner).items() if owner.__module__.startswith("jaxrl_hier") else ():
-            if key[0] == "_" and key != "__call__":
+            if (key[0] == "_" and key != "__call__") or key == "setup":
                 continue
-            if isinstance(member, property):
+            if isinstance(member, property) or key in ATTRIBUTES:
                 yield f"{name}.{key}", []
             elif inspect.isfunction(member) or isinstance(member, classmethod):
                 yield f"{name}.{key}", parameters(getattr(value, key))

@@ -24,9 +24,9 @@ CONVOLUTIONS = {"image_side": None, "image_hidden": None, "compute": "bfloat16"}
     ("preset", "env", "settings"),
     [
         ("td3", named("Reach"), {}),
-        ("hiro-repr", named("Reach"), {}),
-        ("hiro-plan", named("Reach"), {}),
-        ("ppo-curiosity", PIXELS, {}),
+        pytest.param("hiro-repr", named("Reach"), {}, marks=pytest.mark.slow),
+        pytest.param("hiro-plan", named("Reach"), {}, marks=pytest.mark.slow),
+        pytest.param("ppo-curiosity", PIXELS, {}, marks=pytest.mark.slow),
         ("planet-pixels", PIXELS, {"agent.model": CONVOLUTIONS}),
     ],
 )

@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
 import gymnasium
 import pytest
 from probes import named
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier.core._references import portable
 from jaxrl_hier.core._settings import merge
 from jaxrl_hier.run._build import make_env
 from jaxrl_hier.run._config import EnvConfig, check, preset_settings, preset_under
@@ -106,3 +110,13 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, preset, setting
     with pytest.raises(UsageError, match=cause):
         jaxrl_hier.train(preset, tmp_path / "run", settings=settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_our_own_classes_are_stored_under_their_public_names():
+    assert portable(jaxrl_hier.agents.HIRO) == "jaxrl_hier.agents:HIRO"
+    assert portable(jaxrl_hier.envs.PointMaze) == "jaxrl_hier.envs:PointMaze"
+
+
+def test_a_subpackage_needs_no_import_of_its_own():
+    program = "import jaxrl_hier; print(jaxrl_hier.replay.Ring.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Ring\n"

@@ -80,6 +80,7 @@ def test_seeds_resume_from_wherever_each_stands_and_spread_over_devices(tmp_path
     ("options", "cause"),
     [
         ({"seeds": [1, 1]}, "distinct"),
+        ({"seeds": 3}, "takes a list"),
         ({"seeds": [1, 2], "seed": 1}, "not both"),
         ({"seeds": [1, 2], "data_parallel": True}, "cannot be data-parallel"),
     ],

@@ -82,7 +82,10 @@ def test_kill_9_during_a_save_changes_nothing_in_the_result(tmp_path, launch):
     assert not list(run.rglob("*.partial"))
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("number", "status"),
+    [pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow), (signal.SIGTERM, 143)],
+)
 def test_a_signal_saves_first_and_meanwhile_the_folder_is_locked(tmp_path, launch, number, status):
     run, process = tmp_path / "run", launch(1e9)
     wait_for_rows(run, process)

@@ -73,6 +73,7 @@ def test_a_resumed_hiro_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
     assert all(pixels(whole / name).std() > 0 for name in ("curve.png", "paths.png"))
 
 
+@pytest.mark.slow
 def test_a_resumed_ant_run_is_exact_too(tmp_path):
     settings = {"env.copies": 3, "log_every": 45, "eval.episodes": 0, "env.time_limit": 20}
     ant = {"env": "jaxrl_hier/AntPush-v0", "settings": settings}

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import Lamp, Recorder, box, named
+from probes import Dial, Lamp, Recorder, box, named
 
 from jaxrl_hier import Policy, UsageError
 from jaxrl_hier.core import EnvSpec
-from jaxrl_hier.envs import Pixels
-from jaxrl_hier.run._build import make_batch, make_env
+from jaxrl_hier.envs import Pixels, ToGymnasium
+from jaxrl_hier.run._build import make_batch, make_env, time_limit
 from jaxrl_hier.run._config import EnvConfig
 from jaxrl_hier.run._loop import Loop
 
@@ -33,6 +33,14 @@ def test_a_repeat_sums_rewards_and_stops_where_the_episode_does(env, terminates)
     assert steps.next_obs[:5, 1, 0].tolist() == [3, 6, 7, 3, 6]
     assert steps.terminated[:5, 1].tolist() == [0, 0, terminates, 0, 0]
     assert steps.truncated[:5, 1].tolist() == [0, 0, not terminates, 0, 0]
+
+
+def wrapped_dial():
+    return gymnasium.Wrapper(ToGymnasium(Dial()))
+
+
+def test_a_wrapped_jax_environment_keeps_its_time_limit():
+    assert time_limit(make_env(EnvConfig(id=f"{__file__}:wrapped_dial"))) == 7
 
 
 def test_a_loaded_policy_holds_its_action_for_the_repeat():

@@ -66,7 +66,7 @@ def test_equal_scores_give_log_n_and_never_win():
 
 
 def test_negatives_are_real_rows_and_hard_ones_flank_the_positive():
-    rows = np.asarray(cpc_negatives(KEY, MASK, offsets=K, count=300, hard=5))
+    rows = np.asarray(cpc_negatives(KEY, MASK, offsets=K, negatives=300, hard_negatives=5))
     counts = np.bincount(rows[..., 4:].ravel(), minlength=T * B)
     assert not counts[~MASK.ravel()].any() and counts[MASK.ravel()].min() > 0.8 * counts.max()
     for t, b, k in ANCHORS:
@@ -100,7 +100,10 @@ def test_cpc_equals_a_plain_loop(settings):
         return params[name]["maps"][k] @ context + (params[name]["bias"][k] if is_open else 0)
 
     def term(name, items, pool, hard):
-        rows, table = np.asarray(cpc_negatives(draw_key, pool, offsets=K, count=N, hard=hard)), []
+        rows, table = (
+            np.asarray(cpc_negatives(draw_key, pool, offsets=K, negatives=N, hard_negatives=hard)),
+            [],
+        )
         for t, b, k in ANCHORS:
             plan = (BATCH.action * MASK[..., None])[t + 1 : t + 1 + K, b]
             true, z = query(name, t, b, k, plan), items[t + k + 1, b]

@@ -83,7 +83,7 @@ def test_the_divergence_is_summed_then_hinged_then_averaged():
 
 def test_the_small_objectives_follow_their_formulas():
     objectives = {"a": GlobalPrior(), "b": MeanMatching(), "c": L2(), "off": None}
-    total, metrics = total_loss({}, KEY, INPUTS, objectives, {"a": 2, "b": 3, "c": 5, "off": 0})
+    total, metrics = total_loss({}, INPUTS, KEY, objectives, {"a": 2, "b": 3, "c": 5, "off": 0})
     expected = {
         "a": kl(POSTERIORS, Latent(0, 1, 0, 0))[MASK].mean(),
         "b": ((PRIORS.mean - POSTERIORS.mean) ** 2).sum(-1)[MASK].mean(),
@@ -92,7 +92,7 @@ def test_the_small_objectives_follow_their_formulas():
     assert metrics == pytest.approx(expected, rel=1e-5)
     assert total == pytest.approx(np.dot([2, 3, 5], list(expected.values())), rel=1e-5)
     with pytest.raises(UsageError, match=r"no objective of\. Did you mean off"):
-        total_loss({}, KEY, INPUTS, objectives, {"of": 1})
+        total_loss({}, INPUTS, KEY, objectives, {"of": 1})
 
 
 @pytest.mark.parametrize("skip_first", [False, True])
@@ -141,7 +141,7 @@ def test_overshooting_samples_each_imagined_step():
 @pytest.mark.parametrize("distance", [1, T + 1])
 def test_overshooting_must_fit_the_chunk(distance):
     with pytest.raises(UsageError, match="distance must be from 2 to the chunk_length of 6"):
-        Overshooting(distance=distance).loss((), KEY, INPUTS)
+        Overshooting(distance=distance).loss((), INPUTS, KEY)
 
 
 def test_lambda_returns_stop_at_an_end_and_bootstrap_at_a_cut():

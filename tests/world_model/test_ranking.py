@@ -96,6 +96,6 @@ def test_the_edges():
     assert all_pairs_hinge(tied, tied, margin=1) == (0, 0)
     assert sampled_hinge(items([0, 2], [0, 0]), np.array([[0, 1], [1, 1]]), hard_ratio=0.01)[0] == 2
     with pytest.raises(UsageError, match="at most chunk_length"):
-        Ranking().loss((), KEY, INPUTS)
+        Ranking().loss((), INPUTS, KEY)
     with pytest.raises(UsageError, match="without step or sampled pairs"):
         Ranking(hard_ratio=0.5)

@@ -65,7 +65,7 @@ def test_each_member_draws_its_own_sequences_for_all_inputs_and_keeps_views_toge
     names = jnp.broadcast_to(jnp.arange(8.0), (T, 8))
     batch = jax.tree.map(lambda _: names, INPUTS.batch)._replace(reward_offset=0.0)
 
-    def member_loss(own, key, batch, embeddings):
+    def member_loss(own, batch, embeddings, key):
         drawn = batch.reward[0]
         agree = (batch.action == embeddings).all() & (drawn[4:] == drawn[:4] + 4).all()
         return own, {"agree": agree, "distinct": (drawn[:4, None] == names[0]).any(0).sum()}
@@ -80,7 +80,7 @@ def test_each_member_draws_its_own_sequences_for_all_inputs_and_keeps_views_toge
 def test_free_nats_apply_to_each_member_before_the_mean():
     unit = jax.tree.map(lambda x: np.ones_like(x[:1, :1, :1]), INPUTS.posteriors)
 
-    def member_loss(gap, key, batch, embeddings):
+    def member_loss(gap, batch, embeddings, key):
         return divergence(unit._replace(mean=unit.mean + gap), unit, MASK[:1, :1], free_nats=5)[
             0
         ], {}

@@ -1,0 +1,28 @@
+"""Working across the hidden axes of `vmap` and of devices."""
+
+import jax
+
+from jaxrl_hier.core._protocol import PyTree
+
+DATA_AXIS = "data"
+
+
+@jax.custom_batching.custom_vmap
+def in_any_copy(flag: jax.Array) -> jax.Array:
+    """Return the flag, or under `vmap` one flag for all: whether any copy's is true.
+
+    A `cond` on it can skip work that no copy needs. On a flag of each copy it would run both sides.
+    """
+    return flag
+
+
+@in_any_copy.def_vmap
+def _in_any_copy(_: int, __: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_copy(flags.any()), False
+
+
+def spread(batch: PyTree, axis: int) -> PyTree:
+    """In a data-parallel run, share an axis of every array out over the devices."""
+    if DATA_AXIS not in jax.sharding.get_abstract_mesh().axis_names:
+        return batch
+    return jax.lax.with_sharding_constraint(batch, jax.P(*[None] * axis, DATA_AXIS))
