@@ -149,7 +149,7 @@ def first_entry_doubled(obs):
     [
         (None, [1, 100]),
         pytest.param([1], [100], marks=pytest.mark.slow),
-        (first_entry_doubled, [2]),
+        pytest.param(first_entry_doubled, [2], marks=pytest.mark.slow),
     ],
 )
 def test_the_subgoal_range_follows_the_units_of_the_goal_space_and_then_stays(goal_space, unit):

@@ -62,6 +62,7 @@ def test_it_learns_every_kind_of_action():
     assert score["return_mean"] > 4.7
 
 
+@pytest.mark.slow
 def test_curiosity_opens_a_lock_that_chance_would_not():
     """Chance opens it once in 3^14 = 4.8 million tries."""
     small = {"hidden": [32], "rollout_steps": 32, "epochs": 4, "lr": 3e-3, "discount": 0.95}
@@ -214,7 +215,10 @@ def test_a_curious_run_resumes_exactly(tmp_path):
     chex.assert_trees_all_equal(*(jaxrl_hier.load_policy(run).params for run in tmp_path.iterdir()))
 
 
-@pytest.mark.parametrize(("preset", "name", "steps"), [("td3", "td3", 1), ("hiro", "high", 4)])
+@pytest.mark.parametrize(
+    ("preset", "name", "steps"),
+    [("td3", "td3", 1), pytest.param("hiro", "high", 4, marks=pytest.mark.slow)],
+)
 def test_a_replay_agent_adds_the_weighted_bonus_to_each_step(preset, name, steps):
     """The task pays 1, and so does the constant bonus."""
     agent = {"curiosity": {"bonus": "constant", "weight": 3.0}, "warmup_steps": 0}

@@ -100,6 +100,7 @@ def weighted_value(output, obs, context):
     return output @ context[0]
 
 
+@pytest.mark.slow
 def test_it_learns_through_a_critic_hook():
     settings = {"explore_sampler": weights, "reward": weighted_reward, "noise": 0.5}
     settings |= {"critic_outputs": 2, "critic_hook": weighted_value}

@@ -63,7 +63,7 @@ def test_each_feature_space_takes_images(kind, seen):
     bonus = curiosity(seen, actions, features=kind)
     rows = jax.tree.map(lambda x: x.reshape(2, 3, *x.shape[1:]), drawn(seen, actions, 6))
     reward = jax.eval_shape(
-        lambda: bonus.reward(bonus.update(bonus.init(KEY), KEY, *rows)[0], *rows)
+        lambda: bonus.reward(bonus.update(bonus.init(KEY), *rows, KEY)[0], *rows)
     )
     assert reward.shape == (2, 3)
     assert bonus.predicts_images == (kind == "pixels" and seen is IMAGE)
@@ -154,7 +154,7 @@ def program(name=None):
     )
     bonus = Curiosity(IMAGE, box(1, 1), CuriosityConfig(**settings))
     rows = drawn(IMAGE, box(1, 1), 4)
-    return str(jax.make_jaxpr(bonus.update)(jax.eval_shape(bonus.init, KEY), KEY, *rows))
+    return str(jax.make_jaxpr(bonus.update)(jax.eval_shape(bonus.init, KEY), *rows, KEY))
 
 
 @pytest.mark.slow

@@ -90,6 +90,7 @@ def test_seeds_that_cannot_be_are_refused(tmp_path, options, cause):
         jaxrl_hier.train("td3", tmp_path, **options)
 
 
+@pytest.mark.slow
 def test_four_devices_and_two_hosts_match_one_device(tmp_path):
     (tmp_path / "small.yaml").write_text(dump_settings(PLANET))
     words = ["planet", "--config", tmp_path / "small.yaml", "--out"]

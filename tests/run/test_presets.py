@@ -6,7 +6,14 @@ from harness import build
 ANT_PRESETS = ["hiro-ant-maze", "hiro-orig-paper", "hiro-xy-paper", "hiro-repr-paper"]
 
 
-@pytest.mark.parametrize("task", ["Maze", "Push", "Fall"])
+@pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param("Maze", marks=pytest.mark.slow),
+        pytest.param("Push", marks=pytest.mark.slow),
+        "Fall",
+    ],
+)
 @pytest.mark.parametrize("preset", ANT_PRESETS)
 def test_an_ant_preset_fits_every_ant_task(preset, task):
     _, loop = build(preset, f"jaxrl_hier/Ant{task}-v0")

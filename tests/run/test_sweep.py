@@ -79,6 +79,7 @@ def test_one_failure_spares_the_rest_and_a_rerun_skips_what_is_finished(tmp_path
     assert main(written(tmp_path, arms={"good": {"agent.rate": 0.1}}, seeds=[3, 4])) == 2
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_killed_sweep_save_and_stop(tmp_path):
     words = written(tmp_path, arms={"a": {}}, steps=10**9, log_every=10**5, checkpoint_seconds=999)
     run = RunFolder(tmp_path / "out/a/seed-0")
