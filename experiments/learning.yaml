@@ -33,10 +33,10 @@ planet-ensemble: {<<: *planet, preset: planet-ensemble}
 planet-cpc: {<<: *planet, preset: planet-cpc}
 planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [33]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
-planet-driving: {<<: *planet, preset: planet-driving, seeds: [33, 34, 35]}
+planet-driving: {<<: *planet, preset: planet-driving, seeds: [35, 36, 37]}
 cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [21], episodes: 3}
 
-hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan}
+hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan, seeds: [26, 27, 28, 29, 30]}
 hiro-matched-dense: &matched
   <<: *maze
   preset: hiro
@@ -62,7 +62,7 @@ hiro-plan-sparse: &sparse
   steps: 100_000
   eval.every: 5_000
   env.kwargs: {reward_type: sparse, train_on: targets, targets: [[0, 8]]}
-hiro-plan-sparse-no-planning: {<<: *sparse, agent.planner.iterations: 0, seeds: &few [21, 22, 23]}
+hiro-plan-sparse-no-planning: {<<: *sparse, agent.planner.iterations: 0, seeds: &few [26, 27, 28]}
 hiro-plan-sparse-no-curiosity: {<<: *sparse, agent.curious_share: 0, seeds: *few}
 hiro-sparse: {<<: [{seeds: *few, preset: hiro}, *sparse, *matched]}
 td3-sparse: {<<: [{seeds: *few, preset: td3, agent.updates_per_step: 1.4, agent.hidden: [64, 64]}, *sparse, *flat]}
@@ -78,7 +78,7 @@ planet-sparse:
 hiro-plan-ant:
   <<: *ant
   steps: 2_000_000
-  seeds: [21]
+  seeds: [26]
   episodes: 30
   agent:
     id: jaxrl_hier.agents:HIROPlan

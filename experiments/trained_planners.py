@@ -1,6 +1,6 @@
 """Try other planners and models against runs of learning.py, for docs/results.md.
 
-    python experiments/trained_planners.py driving runs/planet-driving/33/planet-driving/seed-33
+    python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
     python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
     python experiments/trained_planners.py audit runs/planet-cpc/32/planet-cpc/seed-32
 
@@ -39,11 +39,15 @@ def altered(run: Path, out: Path, **sections: dict) -> Path:
 
 
 def driving(runs: list[Path], scratch: Path) -> dict:
-    """Score both planners on each model, and on an untrained one."""
+    """Score both planners, and the composite reward, on each model, and on an untrained one."""
     models = {run.name: run for run in runs} | {"untrained": untrained(runs[0], scratch / "new")}
     result = {}
-    for planner, (name, run) in itertools.product(("driving", "command"), models.items()):
-        terms = {"driving": {"scale": 0}} | {planner: {"scale": 1}}
+    planners = {
+        "driving": {},
+        "composite": {"driving": {"reward": "composite"}},
+        "command": {"driving": {"scale": 0}, "command": {"scale": 1}},
+    }
+    for (planner, terms), (name, run) in itertools.product(planners.items(), models.items()):
         copy = altered(run, scratch / planner / name, plan_objectives=terms)
         result[f"{planner}, {name}"] = jaxrl_hier.evaluate(copy, episodes=10)["success_by_target"]
     return result

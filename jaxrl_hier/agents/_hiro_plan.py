@@ -18,6 +18,7 @@ from jaxrl_hier.agents._rarity import Rarity, Visits
 from jaxrl_hier.agents._segment_model import Leap, ModelParams, SegmentModel, View
 from jaxrl_hier.core import Bounds, Decision, EnvSpec, Metrics, PyTree, RunningStats, Step
 from jaxrl_hier.core._axes import in_any_copy
+from jaxrl_hier.core._keys import key_for
 from jaxrl_hier.core._trees import index, prefixed, select, zero_where
 from jaxrl_hier.hierarchy import zero_entries
 from jaxrl_hier.planning import model_score
@@ -52,6 +53,8 @@ class Intent(NamedTuple):
     begun: jax.Array
     curious: jax.Array
     """This episode seeks novelty, and not the task's reward."""
+    course: jax.Array
+    """`[2, D]`: where this segment began, and where the model expected it to end."""
 
 
 class HIROPlan(Hierarchy):
@@ -78,7 +81,8 @@ class HIROPlan(Hierarchy):
         self._planner = Planner(config.planner, {"low": -np.ones(size), "high": np.ones(size)})
 
     def init_memory(self) -> Memory:
-        return super().init_memory()._replace(high=Intent(jnp.array(False), jnp.array(False)))
+        intent = Intent(jnp.array(False), jnp.array(False), jnp.zeros((2, self._goals.size)))
+        return super().init_memory()._replace(high=intent)
 
     def pictures(self, policy: Policy, episode: Step) -> dict[str, np.ndarray]:
         """Draw the paths that the plans were expected to take, beside the one taken."""
@@ -101,18 +105,31 @@ class HIROPlan(Hierarchy):
         motive_key, plan_key, noise_key = jax.random.split(key, 3)
         drawn = jax.random.bernoulli(motive_key, self.config.curious_share)
         curious = False if greedy else jnp.where(memory.high.begun, memory.high.curious, drawn)
-        shape = self._planner.horizon, self._goals.size
+        shape, view = (self._planner.horizon, self._goals.size), self._view(policy, obs)
         plan, path = jax.lax.cond(
             in_any_copy(memory.slot == 0),
-            lambda: self._plan(policy.high, self._view(policy, obs), curious, plan_key),
+            lambda: self._plan(policy.high, view, curious, plan_key),
             lambda: (jnp.zeros(shape), jnp.zeros(shape)),
         )
-        subgoal = plan[0]
+        position = self._model.position(view)
+        stalled = self._is_stalled(policy.high, memory.high.course, position)
+        subgoal = jnp.where(stalled, self._unit.sample(key_for(key, "stall")), plan[0])
         if not greedy:
             subgoal = self._guide.explore(subgoal, self._unit, policy.seen, noise_key)
         imagined = jnp.where(memory.slot == 0, policy.box.scale * path, 0)
-        intent = Intent(jnp.array(True), jnp.asarray(curious))
+        course = jnp.stack([position, jnp.where(stalled, position, path[0])])
+        course = jnp.where(memory.slot == 0, course, memory.high.course)
+        intent = Intent(jnp.array(True), jnp.asarray(curious), course)
         return Decision(policy.box.from_unit(subgoal), intent, {"imagined": imagined})
+
+    def _is_stalled(self, high: HighPolicy, course: jax.Array, position: jax.Array) -> jax.Array:
+        """Tell whether the last segment was to go somewhere, and hardly moved.
+
+        The model is then wrong about this place, and would make the same plan for ever.
+        """
+        (start, expected), norm = course, jnp.linalg.norm
+        planned, stride = norm(expected - start), norm(self._model.stride(high.model))
+        return (planned > stride / 4) & (norm(position - start) < self.config.stall * planned)
 
     def _plan(
         self, high: HighPolicy, view: View, curious: PyTree, key: jax.Array

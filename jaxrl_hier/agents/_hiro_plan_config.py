@@ -67,6 +67,9 @@ class HIROPlanConfig(HierarchyConfig):
     """Share of the low level's rows whose subgoal is swapped for another row's position."""
     hindsight: float = 0.3
     """Share of them, before any swap, whose subgoal becomes the place where their segment ended."""
+    stall: float = 0.25
+    """A segment that covers less than this share of its forecast distance is followed by a random
+    subgoal, in evaluation too."""
     curious_share: float = 0.5
     """Share of the training episodes that seek novelty, and not the reward."""
     novelty: Literal["rarity", "disagreement"] = "rarity"
@@ -84,7 +87,7 @@ class HIROPlanConfig(HierarchyConfig):
 
     def __post_init__(self) -> None:
         HierarchyConfig.__post_init__(self)
-        require_fraction(self, "curious_share", "target_swap", "rare_first")
+        require_fraction(self, "stall", "curious_share", "target_swap", "rare_first")
         require_positive(self, "relabels_per_step", "wave_scale")
         require_non_negative(self, "waves")
         require(not self.planner.warm_start, "each plan starts from the guide's, not a warm_start")

@@ -80,6 +80,10 @@ class SegmentModel:
     def position(self, view: View) -> jax.Array:
         return view.point[..., -self._goal_size :]
 
+    def stride(self, params: ModelParams) -> jax.Array:
+        """Return the typical change of the position over a segment, `[D]`."""
+        return params.stride.rms[-self._goal_size :]
+
     def inputs(self, view: View) -> Inputs:
         """Return the state, with waves of the position and the target as its context."""
         phase = self.position(view) @ self._frequencies

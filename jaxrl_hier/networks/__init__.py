@@ -6,6 +6,7 @@ from jaxrl_hier.networks._images import (
     ImageDecoder,
     ImageEncoder,
     preprocess_pixels,
+    restore_pixels,
 )
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
@@ -21,4 +22,5 @@ __all__ = [
     "VectorEncoder",
     "point_prediction",
     "preprocess_pixels",
+    "restore_pixels",
 ]

@@ -4,6 +4,7 @@ import math
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.networks._conv import Conv
@@ -110,3 +111,8 @@ class DenseImageDecoder(nn.Module):
 def preprocess_pixels(key: jax.Array, pixels: jax.Array, *, bits: int = 5) -> jax.Array:
     """Map uint8 p to (⌊p / 2^(8 - bits)⌋ + u) / 2^bits - ½, with a fresh u ~ U[0, 1) each."""
     return ((pixels >> (8 - bits)) + jax.random.uniform(key, pixels.shape)) / 2**bits - 0.5
+
+
+def restore_pixels(x: jax.Array, *, bits: int = 5) -> jax.Array:
+    """Invert `preprocess_pixels`, to the lowest uint8 of each bin."""
+    return jnp.clip(jnp.floor(2**bits * (x + 0.5)) * 2 ** (8 - bits), 0, 255).astype(jnp.uint8)

@@ -224,8 +224,10 @@ PRESETS = {
             "agent.state_parts": ["observation"],
             "agent.heads": {f"{name}.scale": 30.0 for name in _SIGNALS} | {"value.scale": 0.0},
             "agent.gradient_heads": ["vector", "reward", "continues", *_SIGNALS],
-            "agent.plan_objectives": {"return.scale": 0.0, "driving.scale": 1.0},
-            "agent.planner": {"horizon": 12, "discount": 0.99},
+            # The composite reward makes a young model too wary to try a turn and learn it, and
+            # a longer horizon lets every plan put the turn off.
+            "agent.plan_objectives": {"return.scale": 0.0, "driving.reward": "head"},
+            "agent.planner": {"horizon": 8, "discount": 0.99},
             "agent.warmup_steps": 4_000,
             "agent.updates_per_step": 0.6,
             "agent.random_share": 0.07,

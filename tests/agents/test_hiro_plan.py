@@ -8,9 +8,10 @@ from probes import Counter, Reach, named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier.agents._hiro_plan import HighPolicy
 from jaxrl_hier.agents._imagined_paths import draw_imagined_paths
 from jaxrl_hier.agents._rarity import Rarity
-from jaxrl_hier.agents._segment_model import Forecast, Leap, View
+from jaxrl_hier.agents._segment_model import Forecast, Leap, ModelParams, View
 from jaxrl_hier.core import Bounds, RunningStats
 
 KEY = jax.random.PRNGKey(0)
@@ -66,6 +67,18 @@ def test_a_plan_goes_for_the_reward_or_for_the_unknown(curious, way):
     plan, path = agent._plan(agent.policy(learner).high, View(jnp.zeros(2), ()), curious, KEY)
     assert (way * plan > 0.7).all()
     np.testing.assert_allclose(path, np.cumsum(plan, 0), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("expected", "reached", "stalled"),
+    [(1.0, 0.2, True), (1.0, 0.3, False), (1.0, -1.0, False), (0.2, 0.0, False)],
+)
+def test_a_stall_is_a_real_stride_forecast_and_hardly_begun(expected, reached, stalled):
+    agent = build("hiro-plan", Counter, SMALL)[1].agent
+    unit = RunningStats.init((2,)).update(jnp.ones((1, 2)))
+    high = HighPolicy(ModelParams((), unit), (), (), (), ())
+    course = jnp.array([[5.0], [5 + expected]])
+    assert agent._is_stalled(high, course, jnp.array([5 + reached])) == stalled
 
 
 def test_with_no_iterations_the_guide_s_proposal_stands():

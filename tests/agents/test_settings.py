@@ -70,6 +70,7 @@ OF_PLANNING = {
     "planner": dataclasses.replace(HIROPlanConfig.planner, iterations=0),
     "rare_first": 0.3,
     "relabels_per_step": 0.7,
+    "stall": 0.5,
     "target_swap": 0.3,
     "wave_scale": 0.3,
     "waves": 0,

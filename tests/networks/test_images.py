@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrl_hier import UsageError
-from jaxrl_hier.networks import Conv, ImageDecoder, ImageEncoder, preprocess_pixels
+from jaxrl_hier.networks import Conv, ImageDecoder, ImageEncoder, preprocess_pixels, restore_pixels
 
 KEY = jax.random.PRNGKey(0)
 RNG = np.random.default_rng(0)
@@ -77,3 +77,4 @@ def test_pixels_keep_five_bits_and_get_fresh_noise():
     x = np.asarray(preprocess_pixels(KEY, pixels))
     lowest = np.array([0, 0, 1, 16, 31]) / 32 - 0.5
     np.testing.assert_allclose([x.min(0), x.max(0)], [lowest, lowest + 1 / 32], atol=1e-3)
+    np.testing.assert_array_equal(restore_pixels(x)[0], [0, 0, 8, 128, 248])
