@@ -29,10 +29,8 @@ def bootstrap_loss(
     def one(params: PyTree, keys: jax.Array) -> tuple[jax.Array, Metrics]:
         drawn = jax.random.randint(keys[0], (chunks,), 0, chunks)
         chosen = (chunks * jnp.arange(views)[:, None] + drawn).ravel()
-        own = jax.tree.map(
-            lambda x: jnp.take(x, chosen, 1) if jnp.ndim(x) else x, (batch, embeddings)
-        )
-        return member_loss(params, *own, keys[1])
+        own = jax.tree.map(lambda x: jnp.take(x, chosen, 1) if jnp.ndim(x) else x, batch)
+        return member_loss(params, own, jnp.take(embeddings, chosen, 1), keys[1])
 
     keys = jax.random.split(key, (row_count(members), 2))
     return jax.tree.map(jnp.mean, jax.vmap(one)(members, keys))
