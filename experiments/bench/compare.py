@@ -1,11 +1,11 @@
 """Time jaxrl_hier beside its peers. `make bench` installs them and runs this.
 
-Every trial is a new process with no compilation cache. The contenders take turns, and a figure is
-the median over the rounds. The results go to experiments/results/bench-JAX_VERSION.json.
+Each contender is a process with no compilation cache. They take turns, and a figure is the median
+over the rounds. The results go to experiments/results/bench.json.
 """
 
 import argparse
-import importlib.metadata
+import contextlib
 import itertools
 import json
 import os
@@ -23,7 +23,9 @@ WORK = {
     "product": {"ours": ("ours", "product", {}), "PyTorch": ("torch_planet", "product", {})},
     "td3": {
         "ours": ("ours", "td3", {}),
+        "ours, overlap": ("ours", "td3", {"overlap": True}),
         "Stable-Baselines3": ("baselines", "td3", SB3),
+        "Stable-Baselines3, one thread": ("baselines", "td3", SB3 | {"threads": 1}),
         "SBX": ("baselines", "td3", {"library": "sbx"}),
     },
     "ppo": {
@@ -66,11 +68,36 @@ MULTIPLY_ADDS = {
 }
 
 
-def trial(peers: str, script: str, workload: str, options: dict) -> dict[str, float]:
-    python = sys.executable if script == "ours" else peers
-    command = [python, HERE / f"{script}.py", workload, json.dumps(options)]
+def commands(work: str, peers: str, other: str | None) -> dict[str, list]:
+    """Return each contender's command. Ours also run under the `other` Python."""
+    own, others = {}, {}
+    for name, (script, workload, options) in WORK[work].items():
+        arguments = [HERE / f"{script}.py", workload, json.dumps(options)]
+        own[name] = [sys.executable if script == "ours" else peers, *arguments]
+        if other and script == "ours":
+            others[f"{name} (other Python)"] = [other, *arguments]
+    return own | others
+
+
+def race(contenders: dict[str, list], rounds: int) -> dict[str, dict]:
+    """Start the contenders one by one, and then let them take turns."""
     uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    return json.loads(subprocess.check_output(command, env=uncached).splitlines()[-1])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def answer(name: str) -> dict[str, float]:
+        return json.loads(started[name].stdout.readline() or sys.exit(f"{name} failed."))
+
+    def turn(name: str) -> dict[str, float]:
+        print(file=started[name].stdin, flush=True)
+        return answer(name)
+
+    with contextlib.ExitStack() as stack:
+        started = {}
+        for name, command in contenders.items():
+            started[name] = stack.enter_context(subprocess.Popen(command, env=uncached, **pipes))
+            answer(name)
+        turns = [{name: turn(name) for name in started} for _ in range(rounds)]
+    return {name: summary([x[name] for x in turns]) for name in contenders}
 
 
 def summary(trials: list[dict[str, float]]) -> dict[str, float]:
@@ -97,18 +124,15 @@ def show(results: dict[str, dict]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("peers", help="the Python of the peers' environment")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--other", help="another Python that has jaxrl_hier, to time it there too")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--work", nargs="+", choices=WORK, default=WORK, help="redo only these")
     options = parser.parse_args()
 
-    file = HERE.parent / f"results/bench-{importlib.metadata.version('jax')}.json"
+    file = HERE.parent / "results/bench.json"
     results = json.loads(file.read_text()) if file.exists() else {}
-    for work in dict.fromkeys(["product", *options.work]):
-        rounds = [
-            {name: trial(options.peers, *how) for name, how in WORK[work].items()}
-            for _ in range(options.rounds)
-        ]
-        results[work] = {name: summary([x[name] for x in rounds]) for name in WORK[work]}
+    for work in options.work if "product" in results else dict.fromkeys(["product", *options.work]):
+        results[work] = race(commands(work, options.peers, options.other), options.rounds)
         results["machine"] = {"type": platform.machine(), "cores": os.cpu_count()}
         file.write_text(json.dumps(results, indent=1) + "\n")
         print(work, "is done", flush=True)

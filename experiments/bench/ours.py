@@ -45,8 +45,8 @@ def time_updates(agent: object, learner: object, units: int) -> None:
     report(work, units)
 
 
-def td3(*, updates_only: bool = False) -> None:
-    loop, state = warmed_up("td3", ON_ANT, {"agent": LEVEL})
+def td3(*, updates_only: bool = False, overlap: bool = False) -> None:
+    loop, state = warmed_up("td3", ON_ANT, {"agent": LEVEL, "agent.overlap": overlap})
     if updates_only:
         time_updates(loop.agent, state.learning.learner, loop.cycle_steps)
     else:

@@ -35,6 +35,9 @@ class TaskConfig:
     """Warm up with uniform draws, or with the untrained actors and their noise."""
     update_every: int = 100
     """Steps, over all copies, between two bursts of updates."""
+    overlap: bool = False
+    """Learn while a Gymnasium environment steps. It is faster with a slow simulator and a core to
+    spare, and the policy that acts is one burst older. JAX environments ignore it."""
     state_parts: tuple[str, ...] | None = None
     """The entries of a Dict observation that make up the state. None: all but `desired_goal`."""
     normalize: bool = True
@@ -93,6 +96,7 @@ class Task:
         self.schedule = Schedule(
             rollout_steps=math.ceil(config.update_every / spec.copies),
             warmup_steps=max(config.warmup_steps, min_warmup),
+            overlap=config.overlap,
         )
         self.cycle_steps = self.schedule.rollout_steps * spec.copies
 

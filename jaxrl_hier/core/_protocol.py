@@ -35,6 +35,9 @@ class Schedule:
     """Steps that each environment copy takes between two calls of `record` and `update`."""
     warmup_steps: int = 0
     """Steps, over all copies, after which `update` begins."""
+    overlap: bool = False
+    """With a Gymnasium environment, run `update` in a thread during the next rollout, which then
+    acts with the policy from before it. `update` gets None for its steps."""
 
 
 class Decision(NamedTuple):

@@ -1,16 +1,22 @@
 """Strided convolutions that are fast on a CPU too.
 
 XLA's CPU backend is 10 to 50 times slower than need be on the gradients of strided convolutions,
-and worst inside loops. There they are matrix products over patches instead.
+and worst inside loops. There they are matrix products over patches instead, a few images at a time.
 """
 
 import functools
+import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_hier.core._batches import in_pieces
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
+_CACHED_NUMBERS = 2**19
 
 
 class Conv(nn.Module):
@@ -56,58 +62,70 @@ def _native_transposed(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Arra
 
 
 def _gather(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """Convolve: each output pixel is its patch of whole blocks times the kernel."""
-    rows, columns = ((side - len(kernel)) // stride + 1 for side in x.shape[1:3])
-    kernel = _blocked(kernel, stride)
-    reach = len(kernel)
-    x = _resized(x, (rows + reach - 1) * stride, (columns + reach - 1) * stride)
-    x = _to_blocks(x, stride)
-    shifted = [x[:, i : i + rows, j : j + columns] for i in range(reach) for j in range(reach)]
-    return _product(jnp.concatenate(shifted, -1), kernel)
+    """Convolve: each output pixel is its patch times the kernel."""
+    size, (rows, columns) = len(kernel), ((n - len(kernel)) // stride + 1 for n in x.shape[1:3])
+    matrix = _widened(kernel, stride).reshape(-1, kernel.shape[-1])
+
+    def convolve(x: jax.Array) -> jax.Array:
+        return (_patches(x, size, stride) @ matrix).reshape(len(x), rows, columns, -1)
+
+    return _piecewise(convolve, x, rows * columns * len(matrix), matrix.size)
 
 
 def _spread(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """Convolve transposed: one product for each row of the kernel's blocks, shifted and summed."""
-    rows, columns = ((side - 1) * stride + len(kernel) for side in x.shape[1:3])
+    """Convolve transposed: each input pixel times the kernel is a patch, and the patches add up."""
+    size, (_, rows, columns, channels) = len(kernel), x.shape
     stamp = kernel[::-1, ::-1]  # what one input pixel adds to the output
-    if x.shape[1:3] == (1, 1):
+    if rows == columns == 1:
         return jnp.tensordot(x[:, 0, 0], stamp, (1, 2))
-    stamp = _blocked(stamp.swapaxes(2, 3), stride).swapaxes(2, 3)
-    last = len(stamp) - 1
-    shifted = [jnp.pad(x, [(0, 0), (0, 0), (j, last - j), (0, 0)]) for j in range(last + 1)]
-    strips = jnp.concatenate(shifted, -1)
-    blocks = [
-        jnp.pad(_product(strips, row), [(0, 0), (i, last - i), (0, 0), (0, 0)])
-        for i, row in enumerate(stamp)
+    matrix = jnp.moveaxis(_widened(stamp, stride), 2, 0).reshape(channels, -1)
+    shape = ((rows - 1) * stride + size, (columns - 1) * stride + size, kernel.shape[-1])
+
+    def convolve(x: jax.Array) -> jax.Array:
+        patches = x.reshape(-1, channels) @ matrix
+        images = jax.ShapeDtypeStruct((len(x), *shape), patches.dtype)
+        return jax.linear_transpose(lambda y: _patches(y, size, stride), images)(patches)[0]
+
+    return _piecewise(convolve, x, rows * columns * matrix.shape[1], matrix.size)
+
+
+def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """Return a row for each place of the kernel. Patches are widened to whole strides.
+
+    They are cut from plain slices alone: XLA copies strided or transposed ones number by number.
+    """
+    rows, columns = ((side - size) // stride + 1 for side in x.shape[1:3])
+    reach = math.ceil(size / stride)
+    x = _resized(x, (rows + reach - 1) * stride, (columns + reach - 1) * stride)
+    planes = jnp.unstack(
+        x.reshape(len(x), -1, stride, columns + reach - 1, stride * x.shape[3]), axis=2
+    )
+    runs = [
+        planes[row % stride][:, row // stride : row // stride + rows, j : j + columns]
+        for row, j in np.ndindex(size, reach)
     ]
-    return _resized(_from_blocks(functools.reduce(jnp.add, blocks), stride), rows, columns)
+    return jax.lax.collapse(jnp.concatenate(runs, -1), 0, 3)
 
 
-def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    flat = x.reshape(-1, x.shape[-1]) @ kernel.reshape(x.shape[-1], -1)
-    return flat.reshape(*x.shape[:-1], -1)
+def _piecewise(
+    convolve: Callable[[jax.Array], jax.Array], x: jax.Array, patch_numbers: int, weights: int
+) -> jax.Array:
+    """Take a few images at a time, so that their patches stay in the cache and are never kept.
+
+    The weights' gradient is summed once a piece, so many weights ask for larger pieces.
+    """
+    most = max(_CACHED_NUMBERS, 4 * weights) // patch_numbers
+    if len(x) <= most:
+        return convolve(x)
+    one_piece = jax.checkpoint(convolve, prevent_cse=False)
+    return jax.lax.collapse(jax.lax.map(one_piece, in_pieces(x, most)), 0, 2)
+
+
+def _widened(kernel: jax.Array, stride: int) -> jax.Array:
+    return jnp.pad(kernel, [(0, 0), (0, -len(kernel) % stride), (0, 0), (0, 0)])
 
 
 def _resized(x: jax.Array, rows: int, columns: int) -> jax.Array:
     """Crop, or pad with zeros, at the bottom and the right."""
     growth = (0, rows - x.shape[1], columns - x.shape[2], 0)
     return jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, amount, 0) for amount in growth])
-
-
-def _to_blocks(x: jax.Array, size: int) -> jax.Array:
-    """Move each `size` by `size` block of pixels into the channels."""
-    count, rows, columns, _ = x.shape
-    x = x.reshape(count, rows // size, size, columns // size, -1).swapaxes(2, 3)
-    return x.reshape(*x.shape[:3], -1)
-
-
-def _from_blocks(x: jax.Array, size: int) -> jax.Array:
-    count, rows, columns, _ = x.shape
-    x = x.reshape(count, rows, columns, size, -1).swapaxes(2, 3)
-    return x.reshape(count, rows * size, columns * size, -1)
-
-
-def _blocked(kernel: jax.Array, size: int) -> jax.Array:
-    """Return the kernel that does with stride 1 on blocks what this one does with stride `size`."""
-    side = len(kernel) + -len(kernel) % size
-    return jnp.moveaxis(_to_blocks(_resized(jnp.moveaxis(kernel, -1, 0), side, side), size), 0, -1)

@@ -1,6 +1,7 @@
 """The one training loop: collect a rollout, record it, update. It touches no file."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -39,7 +40,8 @@ class Loop:
         decisions = agent.schedule.rollout_steps * batch.spec.copies
         self.cycle_steps = decisions * batch.spec.action_repeat
         """Simulator steps. A repeat that an episode's end cuts short counts in full."""
-        self.warmup_cycles = agent.schedule.warmup_steps // decisions
+        self._overlaps = agent.schedule.overlap and not self.pure
+        self.warmup_cycles = agent.schedule.warmup_steps // decisions + self._overlaps
         """Cycles that end without an update."""
         self._roller = Roller(agent, batch, agent.schedule.rollout_steps, greedy=False)
         self._batch = batch
@@ -49,6 +51,8 @@ class Loop:
         compiled = functools.partial(jax.jit, static_argnames="update", donate_argnums=0)
         self._learn_compiled = compiled(self._learn)
         self._advance_compiled = compiled(self._advance_pure)
+        self._update_compiled = jax.jit(self._update_alone, donate_argnums=0)
+        self._policy_copy = jax.jit(lambda x: jax.tree.map(jnp.copy, agent.policy(x)))
         self._rollout_key = jax.jit(lambda key, cycle: _keys(key, cycle)[0])
 
     def shapes(self) -> Learning:
@@ -67,10 +71,29 @@ class Loop:
         if self.pure:
             return self._advance_compiled(state, cycles, update=update)
         learning, actors = state
+        if update and self._overlaps:
+            return self._advance_overlapped(learning, actors, cycles)
         for _ in range(cycles):
             actors, steps = self._collect(learning, actors)
             learning = self._learn_compiled(learning, steps, update=update)
         return LoopState(learning, actors)
+
+    def _advance_overlapped(self, learning: Learning, actors: Actors, cycles: int) -> LoopState:
+        # JAX runs one thread's calls in order, so acting would wait behind a queued update.
+        with ThreadPoolExecutor(1) as thread:
+            for _ in range(cycles):
+                key = self._rollout_key(learning.key, learning.cycle)
+                policy = self._policy_copy(learning.learner)
+                updated = thread.submit(self._update_compiled, learning)
+                actors, steps = self._roller.roll(policy, actors, key)
+                learning = self._learn_compiled(updated.result(), steps, update=False)
+        return LoopState(learning, actors)
+
+    def _update_alone(self, learning: Learning) -> Learning:
+        learner, tally, key, cycle = learning
+        learner, losses = self._update(learner, None, _keys(key, cycle)[1])
+        tally = tally.add_metrics(losses, (cycle + 1) * self.cycle_steps)
+        return Learning(learner, tally, key, cycle)
 
     def _advance_pure(self, state: LoopState, cycles: jax.Array, *, update: bool) -> LoopState:
         def cycle(_: jax.Array, state: LoopState) -> LoopState:

@@ -51,6 +51,7 @@ OF_HIRO = {
     "low_relabel": 0.5,
     "normalize": False,
     "normalize_rewards": False,
+    "overlap": True,
     "period": 13,
     "relabel": "fun",
     "relative_goals": False,
@@ -135,7 +136,7 @@ def program(config):
         learner, _ = agent.record(learner, batched_zeros(step, 2, 1))
         return action, agent.update(learner, None, key)
 
-    return traced(cycle)
+    return agent.schedule.overlap, traced(cycle)
 
 
 @functools.cache

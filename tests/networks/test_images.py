@@ -38,6 +38,20 @@ def test_the_fast_convolution_equals_flaxs_in_values_and_gradients(
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+def test_many_images_go_in_pieces_which_changes_only_the_memory(transposed):
+    layer, x = Conv(8, 7, 1, transposed), normal((96, 20, 20, 8))
+    params = {"params": {"kernel": normal((7, 7, 8, 8)) / 50, "bias": normal(8)}}
+    gradient = jax.jit(jax.grad(lambda params, x: (layer.apply(params, x) ** 2).sum(), (0, 1)))
+    whole = gradient.lower(params, x).compile()
+    each = [gradient(params, image[None]) for image in x]
+    summed = jax.tree.map(lambda *parts: np.sum(parts, 0), *(of_params for of_params, _ in each))
+    expected = summed, np.concatenate([of_image for _, of_image in each])
+    chex.assert_trees_all_close(whole(params, x), expected, rtol=1e-3, atol=0.1)
+    places = 20**2 if transposed else 14**2
+    assert whole.memory_analysis().temp_size_in_bytes < 4 * (96 * places * 7 * 7 * 8) / 2
+
+
+@pytest.mark.parametrize("transposed", [False, True])
 def test_other_devices_get_the_native_convolution(transposed, monkeypatch):
     layer, x = Conv(5, 5, 2, transposed), normal((2, 9, 9, 3))
     params = {"params": {"kernel": normal((5, 5, 3, 5)), "bias": normal(5)}}

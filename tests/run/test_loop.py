@@ -1,12 +1,15 @@
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import build, collect
-from probes import Counter, Dial, HostCounter, named
+from probes import Counter, Dial, HostCounter, Recorder, named
 
+from jaxrl_hier.core import Decision, Schedule
 from jaxrl_hier.core._trees import index
 from jaxrl_hier.run._evaluation import Evaluator
+from jaxrl_hier.run._loop import Loop
 
 
 @pytest.mark.parametrize("env", [Counter, HostCounter])
@@ -64,3 +67,48 @@ def test_evaluation_judges_the_last_step_of_whole_episodes(ends_at, success):
     assert len(list(evaluator.play((), key, {}))) == 13
     expected = {"return_mean": ends_at, "return_std": 0, "success": success, "length": ends_at}
     assert evaluator((), key, 0) == expected
+
+
+class Versioned(Recorder):
+    """Acts with the number of its updates, and notes how many steps each update could see."""
+
+    def __init__(self, spec, overlap):
+        super().__init__(spec)
+        self.schedule = Schedule(rollout_steps=2, overlap=overlap)
+
+    def init(self, key):
+        return super().init(key), jnp.zeros((), int), jnp.zeros(4, int)
+
+    def policy(self, learner):
+        return learner[1]
+
+    def act(self, policy, memory, obs, key, *, greedy):
+        return Decision(jnp.full(1, policy / 10), memory, memory)
+
+    def record(self, learner, steps):
+        return (learner[0].add(steps), *learner[1:]), {}
+
+    def update(self, learner, steps, key):
+        replay, updates, visible = learner
+        return (replay, updates + 1, visible.at[updates].set(replay.size)), {"my/loss": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("env", "overlap", "versions", "visible"),
+    [
+        (HostCounter, False, [0, 1, 2, 3], [2, 4, 6, 8]),
+        (HostCounter, True, [0, 0, 1, 2], [2, 4, 6, 0]),
+        (Counter, True, [0, 1, 2, 3], [2, 4, 6, 8]),
+    ],
+)
+def test_overlap_gives_the_same_updates_and_a_policy_one_burst_older(
+    env, overlap, versions, visible
+):
+    batch = build(named("Recorder"), env, {"env.time_limit": 9})[1]._batch
+    loop = Loop(Versioned(batch.spec, overlap), batch)
+    state = loop.advance(loop.init(jax.random.PRNGKey(0)), loop.warmup_cycles, update=False)
+    learning = loop.advance(state, 4 - loop.warmup_cycles, update=True).learning
+    replay, _, seen = learning.learner
+    np.testing.assert_allclose(10 * replay.items.action[:8, 0, 0], np.repeat(versions, 2), 1e-6)
+    np.testing.assert_array_equal(seen, visible)
+    np.testing.assert_array_equal(learning.tally.totals["my/loss"], [np.count_nonzero(visible)] * 2)
