@@ -92,12 +92,14 @@ class JaxBatch(Batch):
 
     def step(self, state: JaxState, action: PyTree, key: jax.Array) -> tuple[JaxState, Outcome]:
         def again(i: jax.Array, so_far: tuple[JaxState, Outcome]) -> tuple[JaxState, Outcome]:
-            state, last = so_far
-            state, outcome = self._step_once(state, action, jax.random.fold_in(key, i))
+            old, last = so_far
+            new, outcome = self._step_once(old, action, jax.random.fold_in(key, i))
             now, before = dict(outcome.info or {}), last.info or {}
             sums = {name: before[name] + now[name] for name in self.spec.signals}
             outcome = outcome._replace(reward=last.reward + outcome.reward, info=now | sums)
-            return select(last.terminated | last.truncated, so_far, (state, outcome))
+            done = last.terminated | last.truncated
+            env, time, outcome = select(done, (*old[:2], last), (*new[:2], outcome))
+            return old._replace(env=env, time=time), outcome
 
         result, repeat = self._step_once(state, action, key), self.spec.action_repeat
         return result if repeat == 1 else jax.lax.fori_loop(1, repeat, again, result)

@@ -43,6 +43,15 @@ def test_a_wrapped_jax_environment_keeps_its_time_limit():
     assert time_limit(make_env(EnvConfig(id=f"{__file__}:wrapped_dial"))) == 7
 
 
+def test_a_repeat_keeps_the_options_of_the_reset():
+    batch = make_batch(EnvConfig(id="jaxrl_hier/PointMaze-v0", action_repeat=3), 5)
+    key, target = jax.random.PRNGKey(0), np.array([8.0, 0.0])
+    state, _ = batch.reset(key, {"target": target})
+    state, outcome = batch.step(state, np.zeros((5, 2)), key)
+    _, obs = batch.restart(state, outcome.obs, np.ones(5, bool), key)
+    np.testing.assert_array_equal(obs["desired_goal"], [target] * 5)
+
+
 def test_a_loaded_policy_holds_its_action_for_the_repeat():
     spec = EnvSpec(box(1), box(1, 1), action_repeat=3)
     policy = Policy(Recorder(spec), (), spec)
