@@ -18,6 +18,8 @@ from jaxrl_hier.run._loop import Loop
 KEY = jax.random.PRNGKey(0)
 LEVEL = {"hidden": [300, 300], "batch_size": 100, "capacity": 200_000, "huber_delta": None}
 ON_ANT = {"env": {"id": "Ant-v5", "kwargs": ANT, "copies": 10}, "agent.warmup_steps": 1_000}
+BURST = 10
+"""PlaNet's updates in one call, which maps its working memory anew. `planet-paper` takes 100."""
 
 
 def warmed_up(preset: str, *settings: dict) -> tuple[Loop, object]:
@@ -64,8 +66,8 @@ def ppo() -> None:
 
 
 def paper_planet(observations: gymnasium.Space, settings: dict) -> tuple[object, object]:
-    """Return PlaNet at the paper's sizes, for 6 actions, and a learner with one update a burst."""
-    small = {"agent": {"capacity": 2_000, "update_every": 10}, "env.action_repeat": 1}
+    """Return PlaNet at the paper's sizes, for 6 actions, and a learner."""
+    small = {"agent": {"capacity": 2_000, "update_every": 10 * BURST}, "env.action_repeat": 1}
     config = check(merge(preset_settings("planet-paper"), small, {"agent": settings}))
     agent = make_agent(config, EnvSpec(observations, gymnasium.spaces.Box(-1, 1, (6,))))
     return agent, jax.jit(agent.init)(KEY)
@@ -84,7 +86,7 @@ def pixels(**settings: object) -> None:
     rows = jax.tree.map(lambda x: jnp.zeros((500, 1, *x.shape), x.dtype), blank)
     rows = rows._replace(obs=jax.random.bits(KEY, rows.obs.shape, jnp.uint8))
     replay = learner.replay.add(rows, rows, jnp.arange(500)[:, None] == 0)
-    time_updates(agent, learner._replace(replay=replay), 1)
+    time_updates(agent, learner._replace(replay=replay), BURST)
 
 
 def product() -> None:
