@@ -62,10 +62,16 @@ def resized_space(space: Space, size: Callable[[int, int], tuple[int, int]]) -> 
             0, 255, (count,) * (count > 1) + (*size(height, width), channels), np.uint8
         )
 
+    return nest_spaces(space, [resized(x) if is_image(x) else x for x in leaf_spaces(space)])
+
+
+def nest_spaces(space: Space, leaves: list[Space]) -> Space:
+    """Return a space that is nested like `space`, with other `leaves`."""
+
     def joined(parts: Any) -> Space:
         return spaces.Tuple(parts) if isinstance(parts, tuple) else spaces.Dict(**parts)
 
-    return nest(space, [resized(x) if is_image(x) else x for x in leaf_spaces(space)], joined)
+    return nest(space, leaves, joined)
 
 
 def shrunk_size(height: int, width: int, *, side: int) -> tuple[int, int]:

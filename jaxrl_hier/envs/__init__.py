@@ -1,7 +1,7 @@
 """The pure-JAX environment interface, its Gymnasium adapter, and the built-in tasks."""
 
 from jaxrl_hier.envs._adapters.to_gymnasium import ToGymnasium
-from jaxrl_hier.envs._adapters.wrappers import Pixels
+from jaxrl_hier.envs._adapters.wrappers import FrameStack, Pixels
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 from jaxrl_hier.envs._tasks.ant_maze import AntMaze
 from jaxrl_hier.envs._tasks.intersection import Intersection
@@ -12,6 +12,7 @@ from jaxrl_hier.envs._tasks.scenery.layout import MazeLayout
 
 __all__ = [
     "AntMaze",
+    "FrameStack",
     "Intersection",
     "JaxEnv",
     "MazeLayout",

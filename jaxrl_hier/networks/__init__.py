@@ -11,6 +11,7 @@ from jaxrl_hier.networks._images import (
 )
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
+from jaxrl_hier.networks._patches import PatchDecoder, PatchEncoder
 
 __all__ = [
     "MLP",
@@ -20,6 +21,8 @@ __all__ = [
     "ImageDecoder",
     "ImageEncoder",
     "ObservationEncoder",
+    "PatchDecoder",
+    "PatchEncoder",
     "VectorEncoder",
     "fourier_features",
     "fourier_frequencies",

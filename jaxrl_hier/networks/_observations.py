@@ -10,6 +10,7 @@ from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.networks._conv import Conv
 from jaxrl_hier.networks._images import scaled
 from jaxrl_hier.networks._mlp import Activation, hidden_layers, leaky_relu, unit_dense
+from jaxrl_hier.networks._patches import ImageLayers, PatchEncoder
 
 # (channels, kernel, stride). The Atari layers need a side of 36, and the small ones of 16.
 _ATARI = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
@@ -19,13 +20,14 @@ _SMALL = [(32, 4, 2), (64, 3, 2), (64, 3, 1)]
 class ObservationEncoder(nn.Module):
     """Maps an observation to `[..., embedding]`, with leaky ReLUs of slope 0.2 and a linear end.
 
-    An image of any size passes three convolutions, whose channels `width` multiplies. The vector
-    passes the `hidden` layers.
+    An image of any size passes three convolutions, whose channels `width` multiplies: those of DQN,
+    or with `image_layers` "patches" a `PatchEncoder`. The vector passes the `hidden` layers.
     """
 
     embedding: int
     hidden: tuple[int, ...] = (64,)
     width: float = 1.0
+    image_layers: ImageLayers = "standard"
 
     @nn.compact
     def __call__(self, parts: Mapping[str, jax.Array]) -> jax.Array:
@@ -33,12 +35,16 @@ class ObservationEncoder(nn.Module):
             self._vector(x) if name == "vector" else self._image(x)
             for name, x in sorted(parts.items())
         ]
+        if self.image_layers == "patches" and list(parts) == ["image"]:
+            return codes[0]
         return unit_dense(self.embedding)(jnp.concatenate(codes, -1))
 
     def _vector(self, x: jax.Array) -> jax.Array:
         return hidden_layers(x, self.hidden, leaky_relu, layer=unit_dense)
 
     def _image(self, x: jax.Array) -> jax.Array:
+        if self.image_layers == "patches":
+            return PatchEncoder(self.embedding, self.width)(x)
         for channels, kernel, stride in _ATARI if min(x.shape[-3:-1]) >= 36 else _SMALL:
             x = leaky_relu(Conv(scaled(channels, self.width), kernel, stride)(x))
         return x.reshape(*x.shape[:-3], -1)
@@ -60,6 +66,7 @@ class ActorCritic(nn.Module, metaclass=KeepsOldFields):
         encoder: a module `parts -> [..., features]`, in place of the vector and the embedding.
         actor: a module `features -> [..., outputs]`, in place of the policy's layers.
         critic: a module `features -> [..., values]`, in place of the values' layers.
+        image_layers: the kind of the images' convolutions.
     """
 
     outputs: int
@@ -74,6 +81,7 @@ class ActorCritic(nn.Module, metaclass=KeepsOldFields):
     encoder: nn.Module | None = None
     actor: nn.Module | None = None
     critic: nn.Module | None = None
+    image_layers: ImageLayers = "standard"
 
     @nn.compact
     def __call__(self, parts: Mapping[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -97,7 +105,8 @@ class ActorCritic(nn.Module, metaclass=KeepsOldFields):
     def _features(self, parts: Mapping[str, jax.Array]) -> jax.Array:
         inputs = [parts["vector"]] if "vector" in parts else []
         if images := {name: x for name, x in parts.items() if name != "vector"}:
-            inputs.append(ObservationEncoder(self.embedding, width=self.width)(images))
+            encoder = ObservationEncoder(self.embedding, (), self.width, self.image_layers)
+            inputs.append(encoder(images))
         return jnp.concatenate(inputs, -1)
 
 
@@ -106,13 +115,13 @@ class ImageFeatures(nn.Module):
 
     embedding: int
     width: float = 1.0
+    image_layers: ImageLayers = "standard"
 
     @nn.compact
     def __call__(self, parts: Mapping[str, jax.Array]) -> jax.Array:
         images = {name: x for name, x in parts.items() if name != "vector"}
-        code = jnp.tanh(
-            nn.LayerNorm()(ObservationEncoder(self.embedding, width=self.width)(images))
-        )
+        encoder = ObservationEncoder(self.embedding, (), self.width, self.image_layers)
+        code = jnp.tanh(nn.LayerNorm()(encoder(images)))
         return jnp.concatenate([parts["vector"], code], -1) if "vector" in parts else code
 
 

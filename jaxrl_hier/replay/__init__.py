@@ -3,6 +3,7 @@
 from jaxrl_hier.core import Segment
 from jaxrl_hier.replay._buffer import ReplayBuffer
 from jaxrl_hier.replay._episodes import EpisodeIndex
+from jaxrl_hier.replay._frames import FrameBuffer
 from jaxrl_hier.replay._mixing import sample_mixed
 from jaxrl_hier.replay._priorities import sample_by_priority
 from jaxrl_hier.replay._segments import SegmentBuffer
@@ -13,6 +14,7 @@ Ring, SegmentRing, SequenceRing = ReplayBuffer, SegmentBuffer, SequenceBuffer  #
 __all__ = [
     "Chunk",
     "EpisodeIndex",
+    "FrameBuffer",
     "ReplayBuffer",
     "Ring",
     "Segment",

@@ -41,6 +41,10 @@ class ReplayBuffer(NamedTuple):
             jnp.minimum(self.size + added, capacity),
         )
 
+    def take(self, positions: jax.Array) -> PyTree:
+        """Return the items at `positions [...]`."""
+        return index(self.items, positions)
+
     def contents(self) -> PyTree:
         """Return the stored items as NumPy arrays, oldest first. This does not work under `jit`."""
         size, position = int(self.size), int(self.position)
@@ -48,7 +52,7 @@ class ReplayBuffer(NamedTuple):
 
     def sample(self, key: jax.Array, count: int) -> PyTree:
         """Draw items `[count, ...]`. An empty buffer gives zeros."""
-        return index(self.items, self.sample_positions(key, count))
+        return self.take(self.sample_positions(key, count))
 
     def sample_positions(self, key: jax.Array, count: int) -> jax.Array:
         """Draw `count` indices into `items`."""

@@ -1,13 +1,14 @@
 """Moving frames by a few pixels, as RAD (Laskin et al. 2020) and DrQ (Kostrikov et al. 2020) do."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
 
-AugmentKind = Literal["translate", "shift"]
+AugmentKind = Literal["translate", "shift", "edge"]
+_PADDINGS = {"shift": "symmetric", "edge": "edge"}
 
 
 def draw_offsets(
@@ -22,16 +23,17 @@ def augment(frames: jax.Array, offsets: jax.Array, *, kind: AugmentKind, pad: in
     """Move `frames [..., H, W, C]` by `offsets [..., 2]`, as x and y. (pad, pad) is the centre.
 
     "translate" pastes all but a border of `pad` pixels at the offset, on black. "shift" mirrors
-    `pad` pixels onto each edge, and cuts a window at the offset.
+    `pad` pixels onto each edge, and cuts a window at the offset. "edge" repeats the outermost
+    pixels instead, as DrQ does. A stack along the channels moves as one frame.
     """
     require(2 * pad < min(frames.shape[-3:-1]), f"pad must be under half the side, got {pad}.")
-    require(kind in ("translate", "shift"), f"kind must be translate or shift, got {kind!r}.")
+    require(kind in get_args(AugmentKind), f"kind must be translate, shift or edge, got {kind!r}.")
 
     def move(frame: jax.Array, offset: jax.Array) -> jax.Array:
         corner = (offset[1], offset[0], jnp.zeros_like(offset[0]))
-        if kind == "shift":
-            mirrored = jnp.pad(frame, [(pad, pad), (pad, pad), (0, 0)], "symmetric")
-            return jax.lax.dynamic_slice(mirrored, corner, frame.shape)
+        if kind in _PADDINGS:
+            padded = jnp.pad(frame, [(pad, pad), (pad, pad), (0, 0)], _PADDINGS[kind])
+            return jax.lax.dynamic_slice(padded, corner, frame.shape)
         middle = frame[pad : frame.shape[0] - pad, pad : frame.shape[1] - pad]
         return jax.lax.dynamic_update_slice(jnp.zeros_like(frame), middle, corner)
 

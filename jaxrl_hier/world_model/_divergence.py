@@ -4,8 +4,9 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from jaxrl_hier._errors import require_non_negative
+from jaxrl_hier._errors import require_fraction, require_non_negative
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._trees import select, zero_where
 from jaxrl_hier.world_model._latent import Latent
@@ -24,13 +25,23 @@ def standard_where_padded(state: Latent, mask: jax.Array) -> Latent:
 
 
 def kl_loss(
-    posteriors: Latent, priors: Latent, mask: jax.Array, *, free_nats: float = 3.0
+    posteriors: Latent,
+    priors: Latent,
+    mask: jax.Array,
+    *,
+    free_nats: float = 3.0,
+    balance: float = 0.5,
 ) -> tuple[jax.Array, jax.Array]:
     """Return the mean of max(KL(posterior ‖ prior) - free_nats, 0), and the mean KL.
 
-    This is the complexity term of PlaNet's equation 3, with free nats.
+    This is the complexity term of PlaNet's equation 3, with free nats. KL balancing (DreamerV2,
+    Hafner et al. 2021, arXiv:2010.02193) leaves the value as it is. It multiplies the prior's
+    gradient by 2 · balance, and the posterior's by 2 · (1 - balance).
     """
-    kl = gaussian_kl(standard_where_padded(posteriors, mask), standard_where_padded(priors, mask))
+    q, p = standard_where_padded(posteriors, mask), standard_where_padded(priors, mask)
+    if balance != 0.5:
+        q, p = optax.scale_gradient(q, 2 * (1 - balance)), optax.scale_gradient(p, 2 * balance)
+    kl = gaussian_kl(q, p)
     return masked_mean(jax.nn.relu(kl - free_nats), mask), masked_mean(kl, mask)
 
 
@@ -52,13 +63,20 @@ class Divergence(Objective):
 
     free_nats: float = 3.0
     """A KL below this many nats has no loss, and the prior then does not learn."""
+    balance: float = 0.5
+    """This share of the KL's gradient trains the prior, and the rest the posterior."""
 
     def __post_init__(self) -> None:
         require_non_negative(self, "free_nats")
+        require_fraction(self, "balance")
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         loss, kl = kl_loss(
-            filtered.posteriors, filtered.priors, filtered.batch.mask, free_nats=self.free_nats
+            filtered.posteriors,
+            filtered.priors,
+            filtered.batch.mask,
+            free_nats=self.free_nats,
+            balance=self.balance,
         )
         return loss, {"kl": kl}
 

@@ -121,6 +121,7 @@ CHANGES = {
     "shared": True,
     "embedding": 5,
     "width": 0.1,
+    "image_layers": "patches",
     "policy_init_scale": 0.3,
     "initial_std": 0.3,
     "squash": True,
@@ -135,11 +136,12 @@ CHANGES = {
     "surprised_by_resets": True,
     "curiosity": None,
 }
+VISUAL = ("embedding", "width", "image_layers")
 
 
 @functools.cache
 def program(name=None):
-    is_visual = name in ("embedding", "width", "image")
+    is_visual = name in (*VISUAL, "image")
     seen = spaces.Box(0, 255, (16, 16), np.uint8) if is_visual else box(2)
     changed = {name: CHANGES[name]} if name in CHANGES else {}
     base = {
@@ -163,7 +165,7 @@ def program(name=None):
 def test_every_setting_matters():
     assert set(CHANGES) == set(vars(PPOConfig())) and program() == program.__wrapped__()
     for name in CHANGES:
-        assert program(name) != program("image" if name in ("embedding", "width") else None), name
+        assert program(name) != program("image" if name in VISUAL else None), name
 
 
 @pytest.mark.parametrize(

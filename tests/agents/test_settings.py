@@ -210,6 +210,7 @@ def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
         "encoder",
         "embedding",
         "width",
+        "image_layers",
         *vars(HookConfig()),
     } == set(vars(LEVEL))
     assert {*OF_A_REPRESENTATION, "frozen"} == set(vars(BASE.representation))

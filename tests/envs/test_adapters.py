@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 
+from jaxrl_hier.envs import FrameStack
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._engine.make_env import make_env, time_limit
 
@@ -94,3 +96,49 @@ def test_deepmind_control_renders_from_the_camera_that_follows_the_body(tmp_path
 
 def test_mujoco_frames_do_not_depend_on_other_environments(tmp_path):
     assert render_in_a_new_process(OTHER_CONTEXTS, tmp_path) == 0
+
+
+FAST_RENDERING = """
+from jaxrl_hier.run._config.schema import EnvConfig
+from jaxrl_hier.run._engine.make_env import make_env
+
+for name, kwargs in [("dm_control/walker-walk-v0", {}), ("Hopper-v5", {"width": 64, "height": 64})]:
+    frames = []
+    for fast in (False, True):
+        with make_env(EnvConfig(id=name, kwargs=kwargs, pixels=64, fast_rendering=fast)) as env:
+            frames.append(env.reset(seed=0)[0].astype(float))
+    assert 0.1 < abs(frames[0] - frames[1]).mean() < frames[1].std(), name
+"""
+
+
+def test_fast_rendering_draws_the_same_scene_more_plainly(tmp_path):
+    pytest.importorskip("dm_control")
+    assert render_in_a_new_process(FAST_RENDERING, tmp_path) == 0
+
+
+class Counter(gymnasium.Env):
+    """Its grey view is one array, which it overwrites with the count of steps."""
+
+    action_space = gymnasium.spaces.Discrete(1)
+    observation_space = gymnasium.spaces.Dict(
+        view=gymnasium.spaces.Box(0, 255, (16, 18), np.uint8),
+        stack=gymnasium.spaces.Box(0, 255, (2, 16, 16), np.uint8),
+        speed=gymnasium.spaces.Box(0, 1, (2,)),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        self.obs = {k: np.ones(x.shape, x.dtype) for k, x in self.observation_space.items()}
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs["view"] += 1
+        return self.obs, 0.0, False, False, {}
+
+
+def test_a_stack_holds_the_latest_frames_of_one_episode():
+    env = FrameStack(Counter(), 3)
+    seen = [env.reset()[0], *(env.step(0)[0] for _ in range(3)), env.reset()[0]]
+    assert all(obs in env.observation_space for obs in seen)
+    counts = [obs["view"][:, 5, 5, 0].tolist() for obs in seen]
+    assert counts == [[1, 1, 1], [1, 1, 2], [1, 2, 3], [2, 3, 4], [1, 1, 1]]
+    assert (seen[2]["stack"].shape, seen[2]["speed"].shape) == ((2, 16, 16), (2,))

@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 
 from jaxrl_hier import UsageError
-from jaxrl_hier.networks import Conv, ImageDecoder, ImageEncoder, preprocess_pixels, restore_pixels
+from jaxrl_hier.networks import (
+    Conv,
+    ImageDecoder,
+    ImageEncoder,
+    PatchDecoder,
+    PatchEncoder,
+    preprocess_pixels,
+    restore_pixels,
+)
 
 KEY = jax.random.PRNGKey(0)
 RNG = np.random.default_rng(0)
@@ -92,3 +100,32 @@ def test_pixels_keep_five_bits_and_get_fresh_noise():
     lowest = np.array([0, 0, 1, 16, 31]) / 32 - 0.5
     np.testing.assert_allclose([x.min(0), x.max(0)], [lowest, lowest + 1 / 32], atol=1e-3)
     np.testing.assert_array_equal(restore_pixels(x)[0], [0, 0, 8, 128, 248])
+
+
+@pytest.mark.parametrize("size", [(64, 64), (17, 38)])
+def test_the_patch_encoder_equals_flaxs_convolutions(size):
+    encoder, x = PatchEncoder(5, width=0.1), normal((2, *size, 6))
+    params = jax.tree.map(lambda x: normal(x.shape), jax.eval_shape(encoder.init, KEY, x))["params"]
+    expected = x
+    for i, (channels, kernel, stride) in enumerate([(3, 4, 4), (6, 3, 2), (6, 3, 2)]):
+        layer = nn.Conv(channels, (kernel, kernel), stride)
+        expected = nn.relu(layer.apply({"params": params[f"Conv_{i}"]}, expected))
+    expected = nn.Dense(5).apply({"params": params["Dense_0"]}, expected.reshape(2, -1))
+    np.testing.assert_allclose(jax.jit(encoder.apply)({"params": params}, x), expected, rtol=1e-3)
+
+
+def test_the_patch_decoder_equals_a_plain_loop_over_pixels():
+    decoder, features = PatchDecoder((18, 35, 2), width=0.1), normal(4)
+    params = jax.tree.map(lambda x: normal(x.shape), jax.eval_shape(decoder.init, KEY, features))
+    image = jax.jit(decoder.apply)(params, features[None, None])[0, 0]
+    layers = [params["params"][f"Dense_{i}"] for i in range(4)]
+    assert image.shape == (18, 35, 2)
+    for row, column in RNG.integers((18, 35), size=(40, 2)):
+        x = features
+        for layer, side, grid in zip(
+            layers, (16, 8, 4, 1), [(2, 3), (2, 2), (2, 2), (4, 4)], strict=True
+        ):
+            cells = (x @ layer["kernel"] + layer["bias"]).reshape(*grid, -1)
+            pixel = cells[row // side % grid[0], column // side % grid[1]]
+            x = np.maximum(pixel, 0)
+        np.testing.assert_allclose(image[row, column], pixel, rtol=1e-3, atol=1e-3)

@@ -41,7 +41,7 @@ def test_the_embeddings_norm():
     assert reached(gradients) == {"embeddings"} and not gradients["embeddings"][~MASK].any()
 
 
-@pytest.mark.parametrize("kind", ["translate", "shift"])
+@pytest.mark.parametrize("kind", ["translate", "shift", "edge"])
 def test_an_augmentation_equals_a_plain_loop(kind):
     frames = np.random.default_rng(0).integers(1, 256, (25, 7, 9, 2), np.uint8)
     offsets = np.array(list(np.ndindex(5, 5)))
@@ -52,6 +52,9 @@ def test_an_augmentation_equals_a_plain_loop(kind):
         if kind == "shift":
             rows, columns = [1, 0, *range(7), 6, 5], [1, 0, *range(9), 8, 7]
             expected = frame[rows[y : y + 7]][:, columns[x : x + 9]]
+        if kind == "edge":
+            rows, columns = np.arange(7) + y - 2, np.arange(9) + x - 2
+            expected = frame[rows.clip(0, 6)][:, columns.clip(0, 8)]
         np.testing.assert_array_equal(got, expected)
 
 
@@ -85,3 +88,18 @@ def test_free_nats_apply_to_each_member_before_the_mean():
 
     loss, _ = bootstrap_loss(KEY, member_loss, jnp.array([0.0, 4]), INPUTS.batch, INPUTS.embeddings)
     assert loss == pytest.approx((0 + (8 - 5)) / 2)
+
+
+@pytest.mark.parametrize("balance", [0.5, 0.8])
+def test_kl_balancing_shares_out_the_gradient_and_keeps_the_value(balance):
+    """Between unit Gaussians whose means are 3 apart, the KL is 4.5 and its slope 3."""
+    one = jnp.ones((1, 1, 1))
+
+    def loss(means):
+        q, p = (
+            index(INPUTS.priors, (slice(1),) * 3)._replace(mean=x * one, std=one) for x in means
+        )
+        return kl_loss(q, p, one[..., 0] > 0, free_nats=1, balance=balance)[0]
+
+    value, slopes = jax.value_and_grad(loss)((3.0, 0.0))
+    assert (value, *slopes) == pytest.approx((3.5, 6 * (1 - balance), -6 * balance))

@@ -69,7 +69,12 @@ class Bonus:
     def reward(self, state: BonusState, transitions: Transition) -> jax.Array:
         """Return the bonus of transitions with any leading axes."""
         raw = self.curiosity.reward(state.curiosity, *self._arguments(transitions))
-        return raw if state.scale is None else self.config.weight * raw / (state.scale.rms + 1e-12)
+        return raw if state.scale is None else self._normalized(state.scale, raw)
+
+    def mean(self, state: BonusState) -> jax.Array:
+        """Return the recent mean of a bonus that is normalised."""
+        assert state.scale is not None
+        return self._normalized(state.scale, state.scale.mean)
 
     def update(
         self, state: BonusState, transitions: Transition, key: jax.Array
@@ -81,6 +86,9 @@ class Bonus:
         if scale is not None:
             scale = scale.recent(self.curiosity.reward(curiosity, *arguments), batches=20)
         return BonusState(curiosity, scale), prefixed("curiosity", metrics)
+
+    def _normalized(self, scale: RunningStats, raw: jax.Array) -> jax.Array:
+        return self.config.weight * raw / (scale.rms + 1e-12)
 
     def _arguments(self, transitions: Transition) -> tuple[PyTree, PyTree, PyTree]:
         obs, action, _, next_obs, _ = self._view(transitions)

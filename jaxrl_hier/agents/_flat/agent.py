@@ -33,7 +33,7 @@ from jaxrl_hier.core import (
     Transition,
     prefixed,
 )
-from jaxrl_hier.replay import EpisodeIndex, ReplayBuffer
+from jaxrl_hier.replay import EpisodeIndex, FrameBuffer, ReplayBuffer
 
 
 class TD3PolicyParams(NamedTuple):
@@ -44,7 +44,7 @@ class TD3PolicyParams(NamedTuple):
 class TD3AgentState(NamedTuple):
     actor_critic: PyTree
     stats: NormStats
-    replay: ReplayBuffer
+    replay: ReplayBuffer | FrameBuffer
     bonus: BonusState | None
     episodes: EpisodeIndex | None = None
     signals: ReplayBuffer | None = None
@@ -114,7 +114,8 @@ class FlatAgent(Agent):
         """Draw windows of `n_step` transitions, relabel some, and join each into one transition."""
         window, mask = self.experience.sample_windows(learner, key, count, self.config.n_step, data)
         batch = n_step_transition(window, mask, discount=self.config.discount)
-        return batch.map_obs(lambda obs: self.experience.inputs(learner.stats, obs)), {}
+        batch = batch.map_obs(functools.partial(self.experience.inputs, learner.stats))
+        return self.experience.shifted(batch, key), {}
 
     def q_values(self, learner: TD3AgentState, obs: PyTree, action: PyTree = None) -> jax.Array:
         """Return each critic's value `[..., critics]` of an action, or of the actor's own."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxrl_hier._errors import require_fraction, require_non_negative, require_positive
+from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.agents._common.bonus import BonusConfig
 from jaxrl_hier.agents._off_policy.config import LearnerConfig, OffPolicyConfig
 from jaxrl_hier.agents._off_policy.preprocessing import PreprocessingConfig
@@ -53,6 +53,10 @@ class TD3Config(FlatConfig):
     motion_rebate: float = 0.0
     """With hindsight, this fraction of a negative reward is waived in a step in which the achieved
     goal moves. That draws the agent to an object."""
+    random_shift: int = 0
+    """With `convolutions`, each image of a batch is moved at random by up to this many pixels."""
+    store_frames_once: bool = False
+    """The replay is a `FrameBuffer`, if the observation has images. It needs far less memory."""
     curiosity: BonusConfig | None = None
     """Add a curiosity bonus to the task's reward. Giving any of its settings, such as
     curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
@@ -60,6 +64,8 @@ class TD3Config(FlatConfig):
     def __post_init__(self) -> None:
         FlatConfig.__post_init__(self)
         require_fraction(self, "motion_rebate")
+        require_non_negative(self, "random_shift")
+        require(self.convolutions or not self.random_shift, "random_shift needs convolutions")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,3 +85,5 @@ class SACConfig(TD3Config):
     that the policy draws."""
     huber_delta: float | None = None
     """The critic's loss turns from square to linear at this error. None keeps it square."""
+    store_frames_once: bool = True
+    """The replay is a `FrameBuffer`, if the observation has images. It needs far less memory."""

@@ -13,6 +13,7 @@ from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs, NormStats
 from jaxrl_hier.agents._off_policy.replay_steps import episodes_in_order
 from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
 from jaxrl_hier.core import EnvSpec, Metrics, PyTree, Step, Transition, key_for
+from jaxrl_hier.world_model import augment, draw_offsets
 
 
 class Experience:
@@ -22,7 +23,7 @@ class Experience:
     """
 
     def __init__(self, spec: EnvSpec, config: TD3Config, *, keeps_episodes: bool = False) -> None:
-        self.spec = spec
+        self.spec, self._shift = spec, config.random_shift
         self.preprocessor = Preprocessor(spec, config)
         self.hindsight = None
         if config.hindsight:
@@ -37,6 +38,7 @@ class Experience:
             functools.partial(self.preprocessor.part, name="achieved_goal"),
             keeps_signals=bool(config.hindsight),
             keeps_episodes=keeps_episodes,
+            frames_once=config.store_frames_once,
         )
         self.bonus = replay_bonus(config.curiosity, spec, self.preprocessor, self.updates)
 
@@ -52,7 +54,14 @@ class Experience:
         }
 
     def sample_windows(
-        self, learner: PyTree, key: jax.Array, count: int, length: int, data: Stored | None = None
+        self,
+        learner: PyTree,
+        key: jax.Array,
+        count: int,
+        length: int,
+        data: Stored | None = None,
+        *,
+        with_bonus: bool = True,
     ) -> tuple[Transition, jax.Array]:
         """Draw consecutive transitions `[length, count]`, and the mask of the real ones.
 
@@ -61,7 +70,7 @@ class Experience:
         window = self.replay.sample(_stored(learner), data, key, count, length)
         steps = self.hindsight.relabel(window) if self.hindsight else window.items
         reward = self.preprocessor.normalize_reward(learner.stats, steps.reward)
-        if self.bonus and learner.bonus:
+        if with_bonus and self.bonus and learner.bonus:
             reward += self.bonus.reward(learner.bonus, steps)
         return steps._replace(reward=reward), window.mask
 
@@ -95,6 +104,23 @@ class Experience:
         if not self.hindsight:
             return inputs
         return inputs._replace(context=self.hindsight.goal_inputs(stats, obs))
+
+    def shifted(self, steps: Transition, key: jax.Array, *, together: bool = False) -> Transition:
+        """Move the images of transitions between `inputs` by any `random_shift`.
+
+        Each stack has its own offset, unless the steps of a window `[n, B]` move `together`.
+        """
+        if not self._shift:
+            return steps
+
+        def moved(inputs: NetworkInputs, key: jax.Array) -> NetworkInputs:
+            offsets = draw_offsets(key, steps.reward.shape, pad=self._shift, per_frame=not together)
+            move = functools.partial(augment, offsets=offsets, kind="edge", pad=self._shift)
+            return inputs._replace(images=jax.tree.map(move, inputs.images))
+
+        first = key_for(key, "shift")
+        second = first if together else key_for(key, "next shift")
+        return steps._replace(obs=moved(steps.obs, first), next_obs=moved(steps.next_obs, second))
 
     def _update_stats(self, stats: NormStats, steps: Step) -> NormStats:
         stats = self.preprocessor.update_stats(stats, steps)

@@ -6,11 +6,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from gymnasium import Space
 
 from jaxrl_hier.agents._flat.config import FlatConfig
 from jaxrl_hier.core import EnvSpec, PyTree, Step, Transition, index, key_for, merge_time
+from jaxrl_hier.core._images import is_image
+from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.hierarchy import motion_priorities, sample_goals
-from jaxrl_hier.replay import EpisodeIndex, ReplayBuffer, sample_by_priority, sample_mixed
+from jaxrl_hier.replay import (
+    EpisodeIndex,
+    FrameBuffer,
+    ReplayBuffer,
+    sample_by_priority,
+    sample_mixed,
+)
 
 _POOL_FACTOR = 8
 
@@ -18,15 +27,15 @@ _POOL_FACTOR = 8
 class Stored(NamedTuple):
     """An agent's own replay, or a dataset. An item is a transition, or a tuple that starts so."""
 
-    items: ReplayBuffer
+    items: PyTree
+    """This is a `ReplayBuffer`, or a `FrameBuffer` of transitions."""
     episodes: EpisodeIndex | None = None
     """This is kept for windows of several steps, and for hindsight."""
     signals: ReplayBuffer | None = None
     """These are kept for a task's `compute_reward`, which may read them from its `info`."""
 
-    @property
-    def transitions(self) -> Transition:
-        items = self.items.items
+    def transitions(self, positions: jax.Array) -> Transition:
+        items = self.items.take(positions)
         return items if isinstance(items, Transition) else items[0]
 
 
@@ -58,22 +67,28 @@ class FlatReplay:
         *,
         keeps_signals: bool = False,
         keeps_episodes: bool = False,
+        frames_once: bool = False,
     ) -> None:
         self._config, self._num_envs, self._achieved = config, spec.num_envs, achieved
+        has_images = any(map(is_image, leaf_spaces(spec.observation_space)))
+        self._frame_space = spec.observation_space if frames_once and has_images else None
         self._signals = spec.signals if keeps_signals else ()
         self._keeps_episodes = keeps_episodes or config.n_step > 1 or bool(config.hindsight)
 
     def init(self, example: PyTree) -> Stored:
         """Return an empty replay for items like the example."""
-        return self._empty(example, self._num_envs, self._config.capacity)
+        return self._empty(example, self._num_envs, self._config.capacity, self._frame_space)
 
     def add(
         self, stored: Stored, items: PyTree, steps: Step, keep: jax.Array | None = None
     ) -> Stored:
         """Append an item for each of `steps [T, num_envs]`, or for those to `keep`."""
         signals = merge_time({name: steps.info[name] for name in self._signals})
+        buffer = stored.items
         return Stored(
-            stored.items.add(*merge_time((items, keep))),
+            buffer.add(items)
+            if isinstance(buffer, FrameBuffer)
+            else buffer.add(*merge_time((items, keep))),
             stored.episodes and stored.episodes.add(steps.first),
             stored.signals and stored.signals.add(signals),
         )
@@ -101,14 +116,14 @@ class FlatReplay:
         positions, mask = start[None], jnp.ones((1, count), bool)
         if episodes:
             positions, mask = episodes.window(start, length)
-        items, info = index((buffer.items, signals.items if signals else {}), positions.T)
+        items, info = buffer.take(positions.T), signals.take(positions.T) if signals else {}
         if not (config.hindsight and episodes):
             return Window(items, mask.T, info)
 
         goal_key, choice_key = jax.random.split(key_for(key, "hindsight"))
         reached = sample_goals(
             goal_key,
-            lambda offsets: index(stored.transitions.next_obs, episodes.later(start, offsets)),
+            lambda offsets: stored.transitions(episodes.later(start, offsets)).next_obs,
             episodes.remaining(start),
             strategy=config.hindsight_goals,
             horizon=config.hindsight_horizon,
@@ -118,13 +133,13 @@ class FlatReplay:
 
     def _sample_starts(self, stored: Stored, key: jax.Array, count: int) -> jax.Array:
         """Draw positions uniformly, or by `motion_priorities` from a larger uniform draw."""
-        config, episodes, transitions = self._config, stored.episodes, stored.transitions
+        config, episodes = self._config, stored.episodes
         if not (config.hindsight and config.motion_boost and episodes):
             return stored.items.sample_positions(key, count)
         pool_key, choice_key = jax.random.split(key)
         pool = stored.items.sample_positions(pool_key, _POOL_FACTOR * count)
         ends = episodes.later(pool, episodes.remaining(pool, at_most=config.hindsight_horizon))
-        now, later = index(transitions.obs, pool), index(transitions.next_obs, ends)
+        now, later = stored.transitions(pool).obs, stored.transitions(ends).next_obs
         priorities = motion_priorities(
             *map(self._achieved, (now, later)), boost=config.motion_boost
         )
@@ -132,10 +147,14 @@ class FlatReplay:
             choice_key, pool, count, log_priorities=jnp.log(priorities), exponent=1
         )
 
-    def _empty(self, example: PyTree, num_envs: int, capacity: int) -> Stored:
+    def _empty(
+        self, example: PyTree, num_envs: int, capacity: int, frame_space: Space | None = None
+    ) -> Stored:
         signals = dict.fromkeys(self._signals, jnp.zeros(()))
         return Stored(
-            ReplayBuffer.init(example, capacity=capacity),
+            ReplayBuffer.init(example, capacity=capacity)
+            if frame_space is None
+            else FrameBuffer.init(example, frame_space, num_envs=num_envs, capacity=capacity),
             EpisodeIndex.init(num_envs=num_envs, capacity=capacity)
             if self._keeps_episodes
             else None,

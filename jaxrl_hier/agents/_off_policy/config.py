@@ -14,6 +14,7 @@ from jaxrl_hier.core import Reference, resolve
 from jaxrl_hier.core._references import is_reference
 from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.networks._mlp import Activation
+from jaxrl_hier.networks._patches import ImageLayers
 
 _ALGORITHMS: dict[Reference, Reference] = {"td3": td3, "sac": sac}
 
@@ -38,6 +39,9 @@ class LearnerConfig(TD3UpdateConfig, SACUpdateConfig, metaclass=KeepsOldFields):
     """With `convolutions`, each network embeds the images in this many features."""
     width: float = 0.5
     """With `convolutions`, their channels are multiplied by this factor."""
+    image_layers: ImageLayers = "standard"
+    """With `convolutions`, they are DQN's `standard` ones, or cheaper ones that start with
+    `patches`."""
     actor: Reference | None = None
     """This Flax module `x -> [..., outputs]` replaces the actor. A tanh follows it. For SAC its
     outputs are the means, and then as many numbers that set the standard deviations."""

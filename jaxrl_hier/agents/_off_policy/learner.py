@@ -219,7 +219,8 @@ def make_encoder(
     if config.encoder:
         return own_network(f"{prefix}encoder", config.encoder, {"parts": example_parts(shapes)})
     if shapes.keys() - {"vector"}:
-        return ImageFeatures(config.embedding, config.width), size + config.embedding
+        encoder = ImageFeatures(config.embedding, config.width, config.image_layers)
+        return encoder, size + config.embedding
     return None, size
 
 

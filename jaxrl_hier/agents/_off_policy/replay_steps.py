@@ -24,10 +24,11 @@ def episodes_in_order(
     first[1:] |= continues[:-1] == 0
     for after, before in zip(jax.tree.leaves(obs), jax.tree.leaves(next_obs), strict=True):
         first[1:] |= (after[1:] != before[:-1]).any(tuple(range(1, after.ndim)))
+    from_end = order - len(order)  # A `FrameBuffer` may hold fewer steps than their index does.
     if episodes:
-        first |= episodes.episode_steps.contents()[order] == 0
+        first |= episodes.episode_steps.contents()[from_end] == 0
     action, terminated = action.reshape(-1, *spec.action_space.shape or ()), continues == 0
     truncated = np.roll(first, -1) & ~terminated
     return Step(
-        obs, action, reward, next_obs, terminated, truncated, first, index(signals or {}, order)
+        obs, action, reward, next_obs, terminated, truncated, first, index(signals or {}, from_end)
     )

@@ -117,6 +117,7 @@ class PPO(Agent):
             shared=config.shared,
             embedding=config.embedding,
             width=config.width,
+            image_layers=config.image_layers,
             policy_init_scale=config.policy_init_scale,
             layer_norm=config.layer_norm,
             **self._own_networks(),

@@ -8,6 +8,7 @@ from jaxrl_hier.agents._common.bonus import BonusConfig
 from jaxrl_hier.core import Reference
 from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.networks._mlp import Activation
+from jaxrl_hier.networks._patches import ImageLayers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,8 @@ class PPOConfig(PPOUpdateConfig, metaclass=KeepsOldFields):
     """Images are embedded in this many features."""
     width: float = 0.5
     """The channels of every convolution are multiplied by this factor."""
+    image_layers: ImageLayers = "standard"
+    """Images pass DQN's `standard` convolutions, or the cheaper ones that start with `patches`."""
     policy_init_scale: float = 0.01
     """The weights of each policy output start with this norm. A small one starts near uniform."""
     initial_std: float = 0.6

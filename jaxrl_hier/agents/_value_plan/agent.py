@@ -39,13 +39,16 @@ from jaxrl_hier.core import (
     key_for,
     prefixed,
 )
+from jaxrl_hier.core._batches import map_chunks
 from jaxrl_hier.planning import CEMInfo, ScoreFn, cem, model_score
-from jaxrl_hier.replay import EpisodeIndex, ReplayBuffer, sample_mixed
+from jaxrl_hier.replay import EpisodeIndex, FrameBuffer, ReplayBuffer, sample_mixed
 from jaxrl_hier.world_model import imagine_policy
 
 _FEATURES = ("model.encoder", "stats.state", "stats.goal")
 _INPUTS = ("state_parts", "normalize", "masked_dims")
 _OUTPUTS = ("normalize_rewards", "model.activation", "model.limit")
+_IMAGES_AT_ONCE = 8
+"""So many images stay in a CPU's cache from their normalisation to their features."""
 
 
 class ValuePlanPolicyParams(NamedTuple):
@@ -60,7 +63,7 @@ class ValuePlanState(NamedTuple):
     model: ModelState
     model_optimizer: optax.OptState
     stats: NormStats
-    replay: ReplayBuffer
+    replay: ReplayBuffer | FrameBuffer
     bonus: BonusState | None
     episodes: EpisodeIndex
     signals: ReplayBuffer | None
@@ -156,11 +159,19 @@ class ValuePlan(Agent):
     ) -> tuple[ValuePlanState, Metrics]:
         bonus, metrics = update_bonus(self.bonus, learner.bonus, learner.replay.sample, key)
         learner = learner._replace(bonus=bonus)
+
+        def windows(key: jax.Array, count: int, length: int) -> tuple[Transition, jax.Array]:
+            window, mask = self.experience.sample_windows(
+                learner, key, count, length, data, with_bonus=False
+            )
+            window = self._prepared(learner.stats, window)
+            return self.experience.shifted(window, key, together=True), mask
+
         if "world_model" not in self.spec.frozen:
             model, opt_state, losses = self.model.update(
                 learner.model,
                 learner.model_optimizer,
-                functools.partial(self._windows, learner, data=data),
+                windows,
                 key_for(key, "model"),
                 trains_encoder=not {"encoder", "actor", "critic"} & set(self.spec.frozen),
             )
@@ -184,14 +195,22 @@ class ValuePlan(Agent):
         """Draw the critics' transitions between features, of which some are imagined."""
         config, policy = self.config, self.policy(learner)
 
-        def real(key: jax.Array, count: int) -> Transition:
-            window, mask = self._windows(learner, key, count, config.n_step, data)
-            batch = n_step_transition(window, mask, discount=config.discount)
+        def encoded(rows: tuple[Transition, jax.Array]) -> Transition:
+            batch, keys = rows
+            batch = self.experience.shifted(self._prepared(learner.stats, batch), keys[0])
             return batch.map_obs(functools.partial(self.model.encode, learner.model))
+
+        def real(key: jax.Array, count: int) -> Transition:
+            window, mask = self.experience.sample_windows(learner, key, count, config.n_step, data)
+            batch = n_step_transition(window, mask, discount=config.discount)
+            at_once = _IMAGES_AT_ONCE if self.preprocessor.has_images else count
+            return map_chunks(encoded, (batch, jax.random.split(key, count)), at_once)
 
         def imagined(key: jax.Array, count: int) -> Transition:
             start_key, rollout_key = jax.random.split(key)
             window = self.rollout(policy, real(start_key, count).obs, rollout_key, config.n_step)
+            if self.bonus and learner.bonus:  # The model predicts the task's reward alone.
+                window = window._replace(reward=window.reward + self.bonus.mean(learner.bonus))
             mask = jnp.ones(window.reward.shape, bool)
             return n_step_transition(window, mask, discount=config.discount)
 
@@ -331,17 +350,6 @@ class ValuePlan(Agent):
 
     def diagnose(self, row: Mapping[str, float]) -> list[str]:
         return self.experience.diagnose(row)
-
-    def _windows(
-        self,
-        learner: ValuePlanState,
-        key: jax.Array,
-        count: int,
-        length: int,
-        data: Stored | None = None,
-    ) -> tuple[Transition, jax.Array]:
-        window, mask = self.experience.sample_windows(learner, key, count, length, data)
-        return self._prepared(learner.stats, window), mask
 
     def _prepared(self, stats: NormStats, steps: Transition) -> Transition:
         """Return transitions between the networks' inputs, with actions within ±1."""

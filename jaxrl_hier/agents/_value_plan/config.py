@@ -35,6 +35,9 @@ class LatentModelConfig:
     """The reward's loss has this weight, where that of the next features has 1."""
     continues_weight: float = 1.0
     """The loss of predicting an end has this weight."""
+    decoder_weight: float = 0.0
+    """With `convolutions`, a decoder redraws the images from their features, and its mean squared
+    error has this weight. With 0 there is no decoder."""
     bins: int = 41
     """The reward is predicted as a two-hot value on this many bins."""
     limit: float = 5.0
@@ -45,6 +48,7 @@ class LatentModelConfig:
         require_positive(self, "hidden", "horizon", "batch_size", "updates_per_step", "lr")
         require_positive(self, "reward_weight", "continues_weight", "limit")
         require_fraction(self, "decay")
+        require_non_negative(self, "decoder_weight")
         require(self.bins >= 2, f"bins must be 2 or more, got {self.bins}")
 
 
@@ -90,3 +94,7 @@ class ValuePlanConfig(SACConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_fraction(self, "imagined_fraction")
+        require(
+            self.convolutions or not self.model.decoder_weight,
+            "model.decoder_weight needs convolutions",
+        )

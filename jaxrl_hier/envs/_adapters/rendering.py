@@ -1,6 +1,6 @@
-"""The OpenGL contexts of Gymnasium's MuJoCo environments.
+"""How MuJoCo environments draw: their quality, and their OpenGL contexts.
 
-Each such environment has a context, but draws into whichever one is current.
+Each of Gymnasium's has a context, but draws into whichever one is current.
 """
 
 from typing import Any
@@ -61,3 +61,12 @@ def with_own_context(env: gymnasium.Env) -> gymnasium.Env:
         if isinstance(owner, gymnasium.Env) and getattr(owner, "mujoco_renderer", None):
             return OwnContext(env, owner.mujoco_renderer)  # type: ignore[attr-defined]
     return env
+
+
+def simplify_rendering(env: Any) -> None:
+    """Turn off the shadows, reflections and multisampling of a MuJoCo model not yet drawn."""
+    owner = env.physics if type(env).__name__ == "DmControlCompatibilityV0" else env
+    model = getattr(owner, "model", None)
+    if model is not None and hasattr(model, "light_castshadow"):
+        model.light_castshadow[:], model.mat_reflectance[:] = 0, 0
+        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0

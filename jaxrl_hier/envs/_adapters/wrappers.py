@@ -1,4 +1,4 @@
-"""Gymnasium wrappers: checking results, holding an action, and seeing only pixels."""
+"""Gymnasium wrappers: checking results, holding an action, and seeing pixels."""
 
 import copy
 import inspect
@@ -13,7 +13,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.core._images import frames_shape, is_image, resized_space
+from jaxrl_hier.core._images import frames_shape, is_image, nest_spaces, resized_space
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.envs._adapters.rendering import with_own_context
 from jaxrl_hier.envs._checks import (
@@ -164,12 +164,7 @@ class Pixels(gymnasium.ObservationWrapper):
         if self._rendered:
             return self._resized(as_frame(self.env.render())[None])
         space = self.env.observation_space
-        try:
-            parts = leaf_values(space, observation)
-        except (LookupError, TypeError) as error:
-            raise UsageError(
-                f"An observation lacks a part of its observation_space, {space}: {error!r}."
-            ) from None
+        parts = _parts(space, observation)
         for i, read in self._images.items():
             parts[i] = self._resized(read(parts[i]).reshape(frames_shape(self._parts[i])))
         return nest(space, parts)
@@ -183,3 +178,53 @@ class Pixels(gymnasium.ObservationWrapper):
         ]
         resized = np.moveaxis(np.array(planes), 1, -1)
         return resized if len(resized) > 1 else resized[0]
+
+
+class FrameStack(gymnasium.Wrapper):
+    """Turns each single image in an observation into its latest frames `[count, H, W, C]`.
+
+    The newest is last, and an episode starts with copies of its first frame. Stacks and all other
+    parts of the observation stay as they are.
+    """
+
+    def __init__(self, env: gymnasium.Env, count: int) -> None:
+        super().__init__(env)
+        parts = leaf_spaces(env.observation_space)
+        require(
+            any(map(is_image, parts)),
+            "frame_stack needs a uint8 image of 16 pixels or more in the observation. "
+            "Try --env.pixels.",
+        )
+        self._readers, self._stacks = {}, {}
+        for i, part in enumerate(parts):
+            if is_image(part) and frames_shape(part)[0] == 1:
+                self._readers[i] = array_field(part, "An image in the observation")
+                self._stacks[i] = np.zeros((count, *frames_shape(part)[1:]), np.uint8)
+                parts[i] = spaces.Box(0, 255, self._stacks[i].shape, np.uint8)
+        self.observation_space = nest_spaces(env.observation_space, parts)
+
+    def reset(self, **kwargs: Any) -> Any:
+        obs, info = self.env.reset(**kwargs)
+        return self._stacked(obs, is_first=True), info
+
+    def step(self, action: Any) -> Any:
+        obs, *rest = self.env.step(action)
+        return self._stacked(obs, is_first=False), *rest
+
+    def _stacked(self, obs: Any, *, is_first: bool) -> Any:
+        parts = _parts(self.env.observation_space, obs)
+        for i, stack in self._stacks.items():
+            frame = self._readers[i](parts[i]).reshape(1, *stack.shape[1:])
+            older = frame.repeat(len(stack) - 1, 0) if is_first else stack[1:]
+            self._stacks[i] = np.concatenate([older, frame])
+            parts[i] = self._stacks[i].copy()
+        return nest(self.env.observation_space, parts)
+
+
+def _parts(space: gymnasium.Space, obs: Any) -> list[Any]:
+    try:
+        return leaf_values(space, obs)
+    except (LookupError, TypeError) as error:
+        raise UsageError(
+            f"An observation lacks a part of its observation_space, {space}: {error!r}."
+        ) from None

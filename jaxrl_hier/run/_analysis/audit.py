@@ -64,7 +64,7 @@ def audit(
     require(0 < probability <= 1, f"probability must be above 0 and at most 1, got {probability}.")
     require(0 <= seed < 2**32, f"seed must be in 0..2**32-1, got {seed}.")
     models = {"model": _load(run)} | ({"rival": _load(rival)} if rival else {})
-    for name in ("id", "kwargs", "action_repeat", "pixels"):
+    for name in ("id", "kwargs", "action_repeat", "pixels", "frame_stack", "fast_rendering"):
         values = [getattr(model.config.env, name) for model in models.values()]
         require(values[0] == values[-1], f"The two runs differ in env.{name}: {values}.")
     folder = Path(out or run).expanduser()

@@ -25,7 +25,7 @@ LIMITS = {
         10_000: "horizon period chunk_length action_repeat iterations epochs",
         4_096: "pixels image_side",
         1_000: "members updates_per_step relabels_per_step offsets distance n_step",
-        _MAX_LAYERS: "blocks critic_blocks num_critics",
+        _MAX_LAYERS: "blocks critic_blocks num_critics frame_stack",
     }.items()
     for name in names.split()
 } | {"episodes": MAX_EPISODES}

@@ -31,6 +31,7 @@ _SAC_CONTROL = _SAC | {
     "agent.critic_optimizer.weight_decay": 0.1,
     "env": {"id": "Pendulum-v1", "num_envs": 5, "action_repeat": 2},
 }
+_VALUE_PLAN = _SAC_CONTROL | {"agent.id": "jaxrl_hier.agents:ValuePlan"}
 _PLANET = {
     "agent.id": "jaxrl_hier.agents:PlaNet",
     "env.action_repeat": "auto",
@@ -213,7 +214,24 @@ PRESETS = {
     ),
     "value-plan": Preset(
         "SAC with a learned model, and a short search from its actor to its critics (Pendulum-v1)",
-        _SAC_CONTROL | {"agent.id": "jaxrl_hier.agents:ValuePlan"},
+        _VALUE_PLAN,
+    ),
+    "value-plan-pixels": Preset(
+        "The same from rendered frames, behind a small encoder (the pixel pendulum)",
+        _VALUE_PLAN
+        | {
+            "agent.convolutions": True,
+            "agent.image_layers": "patches",
+            "agent.embedding": 64,
+            "agent.random_shift": 2,
+            "agent.capacity": 50_000,
+            "agent.warmup_steps": 1_000,
+            "agent.model": {"batch_size": 32, "decoder_weight": 1.0},
+            "env": {"id": "jaxrl_hier/PixelPendulum-v0", "num_envs": 5, "action_repeat": 4},
+            "env.pixels": "auto",
+            "env.frame_stack": 3,
+            "env.fast_rendering": True,
+        },
     ),
     "planet": Preset(
         "A learned world model and CEM planning, for vector observations (Pendulum-v1)",

@@ -41,6 +41,12 @@ class EnvConfig:
     pixels: int | Literal["auto"] | None = None
     """The observation's images are resized to this side. If it has none, the agent observes
     rendered frames. With auto, images stay as they are, and frames are rendered at 64."""
+    frame_stack: int = 1
+    """Each image becomes a stack of this many of its latest frames, which shows motion to an agent
+    without memory. An image that is a stack already stays as it is."""
+    fast_rendering: bool = False
+    """A MuJoCo environment draws without shadows, reflections and multisampling, which is several
+    times as fast in software. Other environments ignore this."""
     signals: tuple[str, ...] = ()
     """These numbers in each step's `info` are passed on to the agent. PlaNet learns a head for
     each. Like rewards, they are summed over an action's repeats."""
@@ -54,7 +60,7 @@ class EnvConfig:
     def __post_init__(self) -> None:
         if self.action_repeat == "auto":
             object.__setattr__(self, "action_repeat", published_repeat(self.id) or 2)
-        require_positive(self, "time_limit", "num_envs", "action_repeat")
+        require_positive(self, "time_limit", "num_envs", "action_repeat", "frame_stack")
         require(self.pixels in (None, "auto") or self.pixels >= 16, "pixels must be 16 or more")  # type: ignore[operator]
 
 

@@ -123,7 +123,8 @@ def _fields(episode: Step, spec: EnvSpec) -> dict[str, Any]:
 def _registered_spec(config: EnvConfig) -> gymnasium.envs.registration.EnvSpec | None:
     """Return what `recover_environment` needs, if Gymnasium alone can make the same environment."""
     spec = gymnasium.registry.get(config.id.rpartition(":")[2])
-    is_plain = config.action_repeat == 1 and not (config.pixels or config.simulator)
+    is_plain = config.action_repeat == config.frame_stack == 1
+    is_plain &= not (config.pixels or config.simulator)
     if not (spec and is_plain and isinstance(spec.entry_point, str)):
         return None
     limit = config.time_limit or spec.max_episode_steps

@@ -14,9 +14,9 @@ from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._references import import_source, is_reference, resolve
 from jaxrl_hier.core._spaces import leaf_spaces
-from jaxrl_hier.envs import JaxEnv, Pixels, ToGymnasium
+from jaxrl_hier.envs import FrameStack, JaxEnv, Pixels, ToGymnasium
 from jaxrl_hier.envs._adapters.dm_control import batched_reward
-from jaxrl_hier.envs._adapters.rendering import with_own_context
+from jaxrl_hier.envs._adapters.rendering import simplify_rendering, with_own_context
 from jaxrl_hier.envs._adapters.table import ADAPTERS, adapter_for
 from jaxrl_hier.envs._adapters.wrappers import OLD_API, ActionRepeat, Borrowed, Checked, layers
 from jaxrl_hier.envs._checks import as_frame
@@ -53,6 +53,8 @@ def make_env(
         env = ActionRepeat(env, int(config.action_repeat), config.signals)
     if side := _pixel_side(config, env):
         env = Pixels(env, side)
+    if config.frame_stack > 1:
+        env = FrameStack(env, config.frame_stack)
     return WithState(env, _simulator(config)) if config.simulator else env
 
 
@@ -74,6 +76,8 @@ def open_env(
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(env.close)
         env = Checked(_with_time_limit(env, config.time_limit), config.signals)
+        if config.fast_rendering:
+            simplify_rendering(env.unwrapped)
         if env.render_mode:
             env = with_own_context(env)
         _warn_of_running_statistics(env)
