@@ -27,6 +27,7 @@ QUICK = {
     "agent.planner": {"candidates": 24, "policy_candidates": 8, "elites": 4},
     "agent.warmup_steps": 200,
     "agent.updates_per_step": 1,
+    "agent.n_step": 1,
     "env.action_repeat": 1,
 }
 
@@ -74,6 +75,16 @@ def test_imagined_transitions_follow_the_true_dynamics_and_are_not_in_the_replay
     before, after = (stats.mean + stats.std * x.state for x in (batch.obs, batch.next_obs))
     errors = np.abs(after - (1.15 * before + 0.2 * batch.action))
     assert errors.mean() < 0.01 and (errors > 1e-5).mean() == pytest.approx(0.25, abs=0.01)
+
+
+def test_imagined_transitions_earn_the_mean_curiosity_bonus(ledge):
+    """Every step pays 1, and the model predicts that alone."""
+    agent, learner, _ = ledge
+    settings = dataclasses.replace(agent.config, imagined_fraction=1.0)
+    batch, _ = jax.jit(ValuePlan(agent.spec, settings).sample, static_argnums=2)(learner, KEY, 400)
+    scale = learner.bonus.scale
+    expected = float(0.2 * scale.mean / scale.rms)
+    assert float(batch.reward.mean()) - 1 == pytest.approx(expected, rel=0.3)
 
 
 class Squashing(nn.Module):

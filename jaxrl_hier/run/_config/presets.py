@@ -31,7 +31,12 @@ _SAC_CONTROL = _SAC | {
     "agent.critic_optimizer.weight_decay": 0.1,
     "env": {"id": "Pendulum-v1", "num_envs": 5, "action_repeat": 2},
 }
-_VALUE_PLAN = _SAC_CONTROL | {"agent.id": "jaxrl_hier.agents:ValuePlan"}
+_VALUE_PLAN = _SAC_CONTROL | {
+    "agent.id": "jaxrl_hier.agents:ValuePlan",
+    # With one step, the critics overestimate severalfold on the planner's data.
+    "agent.n_step": 3,
+    "agent.imagined_fraction": 0.1,
+}
 _PLANET = {
     "agent.id": "jaxrl_hier.agents:PlaNet",
     "env.action_repeat": "auto",
@@ -214,7 +219,7 @@ PRESETS = {
     ),
     "value-plan": Preset(
         "SAC with a learned model, and a short search from its actor to its critics (Pendulum-v1)",
-        _VALUE_PLAN,
+        _VALUE_PLAN | {"agent.curiosity.weight": 0.2},
     ),
     "value-plan-pixels": Preset(
         "The same from rendered frames, behind a small encoder (the pixel pendulum)",
