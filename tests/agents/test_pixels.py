@@ -14,6 +14,9 @@ from jaxrl_hier.agents import SAC, SACConfig
 from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
 from jaxrl_hier.core import EnvSpec, Transition
 from jaxrl_hier.core._trees import named_leaves
+from jaxrl_hier.run._config.schema import check, preset_settings
+from jaxrl_hier.run._engine.build import make_camera
+from jaxrl_hier.run._engine.make_env import make_env
 
 KEY = jax.random.key(0)
 PENDULUM = "jaxrl_hier/PixelPendulum-v0"
@@ -57,6 +60,16 @@ def test_a_stack_moves_as_one_and_a_window_may_too(together):
     assert (places[..., 0] == places[..., 1]).all()
     assert set(places.ravel() // 16) == set(places.ravel() % 16) == {6, 7, 8, 9, 10}
     assert (places == places[0]).all() == together == (places[:3] == places[3:]).all()
+
+
+def test_a_video_s_policy_sees_the_stacks_that_it_was_trained_on():
+    config = check(preset_settings("value-plan-pixels"))
+    trained, filmed, push = make_env(config.env), make_camera(config), np.ones(1, np.float32)
+    np.testing.assert_array_equal(trained.reset(seed=0)[0], filmed.reset(seed=0)[0])
+    for _ in range(3):
+        stacks = [filmed.step(push)[0] for _ in range(config.env.action_repeat)]
+        np.testing.assert_array_equal(trained.step(push)[0], stacks[-1])
+    assert (stacks[-1][0] != stacks[-1][1]).any()
 
 
 def test_storing_frames_once_changes_no_episode():

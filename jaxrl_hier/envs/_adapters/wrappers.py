@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 import traceback
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -185,22 +186,28 @@ class FrameStack(gymnasium.Wrapper):
 
     The newest is last, and an episode starts with copies of its first frame. Stacks and all other
     parts of the observation stay as they are.
+
+    The frames are `stride` steps apart. A loaded policy holds its actions itself, so its stride
+    is the run's `action_repeat`.
     """
 
-    def __init__(self, env: gymnasium.Env, count: int) -> None:
+    def __init__(self, env: gymnasium.Env, count: int, *, stride: int = 1) -> None:
         super().__init__(env)
+        require(min(count, stride) >= 1, f"count and stride must be 1 or more: {count}, {stride}.")
         parts = leaf_spaces(env.observation_space)
         require(
             any(map(is_image, parts)),
             "frame_stack needs a uint8 image of 16 pixels or more in the observation. "
             "Try --env.pixels.",
         )
-        self._readers, self._stacks = {}, {}
+        self._stride, self._readers = stride, {}
+        self._recent: dict[int, deque[np.ndarray]] = {}
         for i, part in enumerate(parts):
             if is_image(part) and frames_shape(part)[0] == 1:
                 self._readers[i] = array_field(part, "An image in the observation")
-                self._stacks[i] = np.zeros((count, *frames_shape(part)[1:]), np.uint8)
-                parts[i] = spaces.Box(0, 255, self._stacks[i].shape, np.uint8)
+                self._recent[i] = deque(maxlen=(count - 1) * stride + 1)
+                parts[i] = spaces.Box(0, 255, (count, *frames_shape(part)[1:]), np.uint8)
+        self._shapes = [part.shape or () for part in parts]
         self.observation_space = nest_spaces(env.observation_space, parts)
 
     def reset(self, **kwargs: Any) -> Any:
@@ -213,11 +220,10 @@ class FrameStack(gymnasium.Wrapper):
 
     def _stacked(self, obs: Any, *, is_first: bool) -> Any:
         parts = _parts(self.env.observation_space, obs)
-        for i, stack in self._stacks.items():
-            frame = self._readers[i](parts[i]).reshape(1, *stack.shape[1:])
-            older = frame.repeat(len(stack) - 1, 0) if is_first else stack[1:]
-            self._stacks[i] = np.concatenate([older, frame])
-            parts[i] = self._stacks[i].copy()
+        for i, recent in self._recent.items():
+            frame = np.array(self._readers[i](parts[i])).reshape(self._shapes[i][1:])
+            recent.extend([frame] * (recent.maxlen if is_first and recent.maxlen else 1))
+            parts[i] = np.stack(list(recent)[:: self._stride])
         return nest(self.env.observation_space, parts)
 
 

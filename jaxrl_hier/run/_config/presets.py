@@ -222,7 +222,7 @@ PRESETS = {
         _VALUE_PLAN | {"agent.curiosity.weight": 0.2},
     ),
     "value-plan-pixels": Preset(
-        "The same from rendered frames, behind a small encoder (the pixel pendulum)",
+        "That agent behind a small image encoder, without curiosity (the pixel pendulum)",
         _VALUE_PLAN
         | {
             "agent.convolutions": True,

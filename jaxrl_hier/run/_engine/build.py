@@ -105,7 +105,8 @@ def open_shared_env(config: RunConfig) -> contextlib.AbstractContextManager[gymn
 def make_camera(config: RunConfig, shared: gymnasium.Env | None = None) -> gymnasium.Env:
     """Return an environment that renders every simulator step, or say why there can be no video."""
     single = dataclasses.replace(config.env, action_repeat=1)
-    return make_env(single, config.eval.max_steps, filmed=True, shared=shared)
+    stride = int(config.env.action_repeat)
+    return make_env(single, config.eval.max_steps, filmed=True, shared=shared, stack_stride=stride)
 
 
 def read_spec(config: RunConfig) -> EnvSpec:

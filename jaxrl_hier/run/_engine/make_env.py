@@ -40,11 +40,13 @@ def make_env(
     *,
     filmed: bool = False,
     shared: gymnasium.Env | None = None,
+    stack_stride: int = 1,
 ) -> gymnasium.Env:
     """Return one environment as the agent sees it: repeating actions, and as pixels if asked.
 
     Its time limit is the user's, else its own, else the fallback. If it is `filmed`, it renders.
     A `shared` environment from `open_env` is used in place of a new one, and is left open.
+    The frames of any stack are `stack_stride` of its steps apart.
     """
     env = open_env(config, filmed=filmed) if shared is None else Borrowed(shared)
     if fallback_limit and not time_limit(env):
@@ -54,7 +56,7 @@ def make_env(
     if side := _pixel_side(config, env):
         env = Pixels(env, side)
     if config.frame_stack > 1:
-        env = FrameStack(env, config.frame_stack)
+        env = FrameStack(env, config.frame_stack, stride=stack_stride)
     return WithState(env, _simulator(config)) if config.simulator else env
 
 

@@ -73,7 +73,8 @@ def _described(array: PyTree) -> str:
 
 def _warn_of_other_meaning(name: str, part: Part, source: RunConfig, config: RunConfig) -> None:
     old, new = (dict(flatten(dataclasses.asdict(x))) for x in (source, config))
-    for key in dict.fromkeys([*(f"agent.{x}" for x in part.settings), "env.action_repeat"]):
+    of_agent = (f"agent.{x}" for x in part.settings)
+    for key in dict.fromkeys([*of_agent, "env.action_repeat", "env.fast_rendering"]):
         if key in old and key in new and old[key] != new[key]:
             warnings.warn(
                 f"init_from: {name} was trained with {key} {old[key]}, but here it is {new[key]}.",
