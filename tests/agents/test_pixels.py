@@ -14,7 +14,6 @@ from jaxrl_hier.agents import SAC, SACConfig
 from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
 from jaxrl_hier.core import EnvSpec, Transition
 from jaxrl_hier.core._trees import named_leaves
-from jaxrl_hier.run._config.schema import check, preset_settings
 from jaxrl_hier.run._engine.build import make_camera
 from jaxrl_hier.run._engine.make_env import make_env
 
@@ -63,7 +62,7 @@ def test_a_stack_moves_as_one_and_a_window_may_too(together):
 
 
 def test_a_video_s_policy_sees_the_stacks_that_it_was_trained_on():
-    config = check(preset_settings("value-plan-pixels"))
+    config, _ = build("value-plan-pixels", PENDULUM)
     trained, filmed, push = make_env(config.env), make_camera(config), np.ones(1, np.float32)
     np.testing.assert_array_equal(trained.reset(seed=0)[0], filmed.reset(seed=0)[0])
     for _ in range(3):

@@ -198,7 +198,10 @@ def test_a_bias_on_choices_is_added_to_their_logits():
 def test_naming_an_objective_turns_it_on_beside_the_divergence():
     from_file = planet(objectives={"global_prior": {}}).config
     from_python = PlaNet.Config(objectives={"global_prior": {}})
-    expected = {"divergence": {"scale": 1, "free_nats": 1}, "global_prior": {"scale": 1}}
+    expected = {
+        "divergence": {"scale": 1, "free_nats": 1, "balance": 0.5},
+        "global_prior": {"scale": 1},
+    }
     assert from_file.objectives == from_python.objectives == expected
 
 
@@ -222,6 +225,7 @@ CHANGES = {
     "gradient_heads": ["reward"],
     "objectives.divergence.scale": 0.3,
     "objectives.divergence.free_nats": 0.3,
+    "objectives.divergence.balance": 0.3,
     "model.dynamics": "deterministic",
     "model.stochastic": 5,
     "model.belief": 17,
