@@ -55,7 +55,7 @@ hiro-matched-dense: &matched
   steps: 150_000
   eval.every: 5_000
   agent: {low.updates_per_step: 1.16, high.updates_per_step: 0.24}
-hiro-plan-long:
+hiro-plan-long: &long
   <<: *dense
   env.time_limit: 1_000
   env.kwargs:
@@ -98,3 +98,30 @@ hiro-plan-ant:
     relabels_per_step: 0.05
     planner.discount: 0.98
     high: {hidden: [64, 64], tau: 0.05, critic_lr: 0.001}
+
+hiro-explore-long: &explore {<<: *long, preset: hiro-explore, seeds: [61, 62, 63, 64, 65], episodes: 100}
+hiro-explore-large: &large
+  {preset: hiro-explore, env: "gymnasium_robotics:PointMaze_Large-v3", steps: 300_000, eval.every: 50_000, seeds: [61, 62, 63], episodes: 100}
+sac-her-large: {<<: *large, preset: sac-her}
+hiro-explore-ant-maze: &walker
+  {preset: hiro-explore-ant, env.kwargs.threads: 1, steps: 1_000_000, eval.every: 100_000, seeds: [61, 62], episodes: 100}
+hiro-explore-ant-complex:
+  <<: *walker
+  steps: 3_000_000
+  eval.every: 500_000
+  env.time_limit: 2_000
+  env.kwargs:
+    layout: .#.#.../.....#./.#.#.##/.###..#/...##.#/##.#.../S..#...
+    targets: [[40, 8], [16, 48], [40, 48], [16, 32]]
+hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [61, 62, 63, 64]}
+hiro-explore-ant-fall: {<<: *block, env: jaxrl_hier/AntFall-v0}
+
+ppo-explore-doorkey-8: &grid
+  {preset: ppo-explore, env: "minigrid:MiniGrid-DoorKey-8x8-v0", steps: 300_000, eval.every: 0, eval.episodes: 1, seeds: [61, 62, 63], episodes: 100}
+ppo-explore-doorkey-16: {<<: *grid, env: "minigrid:MiniGrid-DoorKey-16x16-v0", steps: 3_000_000}
+ppo-explore-multiroom: {<<: *grid, env: "minigrid:MiniGrid-MultiRoom-N6-v0", steps: 4_000_000}
+ppo-explore-keycorridor: {<<: *grid, env: "minigrid:MiniGrid-KeyCorridorS3R3-v0", steps: 4_000_000}
+ppo-recurrent-repeat: &repeat {<<: *grid, preset: ppo-recurrent, env: "popgym:popgym-RepeatPreviousEasy-v0", steps: 3_000_000, log_every: 100_000}
+ppo-recurrent-cartpole: &position {<<: *repeat, env: "popgym:popgym-PositionOnlyCartPoleEasy-v0"}
+ppo-repeat: {<<: *repeat, preset: ppo}
+ppo-position-cartpole: {<<: *position, preset: ppo}

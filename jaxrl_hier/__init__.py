@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from jaxrl_hier._errors import NonFiniteError, UsageError
+from jaxrl_hier._errors import NonFiniteError, UsageError, WorkerError
 
 if TYPE_CHECKING:
     from jaxrl_hier.run import (
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Training,
         audit,
         check_agent,
+        check_env,
         evaluate,
         export,
         load_policy,
@@ -38,8 +39,10 @@ __all__ = [
     "Policy",
     "Training",
     "UsageError",
+    "WorkerError",
     "audit",
     "check_agent",
+    "check_env",
     "evaluate",
     "export",
     "load_policy",

@@ -15,6 +15,10 @@ class NonFiniteError(FloatingPointError):
     """A NaN or an infinity appeared. The message names the quantity and the step."""
 
 
+class WorkerError(RuntimeError):
+    """A subprocess that steps environments has raised, died or hung."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)

@@ -12,6 +12,7 @@ import optax
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive
 from jaxrl_hier.core import Metrics, OptimizerConfig, PyTree, fit_epochs, make_optimizer
+from jaxrl_hier.core._batches import for_device
 
 PPOModel: TypeAlias = Callable[[PyTree, PyTree], tuple[distrax.Distribution, jax.Array]]
 """`(params, obs [B, ...]) -> (policy, values)`. Values are `[B]`, or `[B, K]` for K streams."""
@@ -36,7 +37,8 @@ class PPOUpdateConfig:
     batch_size: int = 256
     """A minibatch has about this many transitions, adjusted to split the rollout evenly."""
     chunk_size: int = 256
-    """At most this many transitions pass through a network at once, which bounds the memory."""
+    """At most this many transitions pass through a network at once, which bounds the memory. An
+    accelerator takes 32 times as many."""
     lr: float = 1e-3
     """The networks are trained with this learning rate."""
     optimizer: OptimizerConfig = OptimizerConfig()
@@ -53,7 +55,7 @@ class PPOUpdateConfig:
 
 
 class PPOBatch(NamedTuple):
-    """Transitions of a rollout, `[B, ...]`."""
+    """Transitions of a rollout `[B, ...]`, or for a recurrent model sequences `[B, T, ...]`."""
 
     obs: PyTree
     action: PyTree
@@ -104,7 +106,7 @@ def ppo_loss(
     chex.assert_equal_shape([values, batch.target])
     log_ratio = policy.log_prob(batch.action) - batch.log_prob
     policy_loss = clipped_surrogate(log_ratio, batch.advantage, clip=config.clip)
-    value_loss = ((values - batch.target) ** 2).sum() / len(values)
+    value_loss = ((values - batch.target) ** 2).sum() / log_ratio.size
     entropy = policy.entropy().mean()
     excess = jnp.expm1(jnp.minimum(log_ratio, 20))
     loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
@@ -155,7 +157,7 @@ def ppo_update(
         (rollout, old_outputs),
         epochs=config.epochs,
         batch_size=config.batch_size,
-        chunk_size=config.chunk_size,
+        chunk_size=for_device(config.chunk_size),
     )
     return PPOState(params, optimizer), metrics
 

@@ -8,10 +8,12 @@ from jaxrl_hier.agents._flat.uvf import UVF, UVFConfig
 from jaxrl_hier.agents._hiro.agent import HIRO
 from jaxrl_hier.agents._hiro.config import (
     HIROConfig,
+    HIROExploreConfig,
     HIROPlanConfig,
     RepresentationConfig,
     SegmentModelConfig,
 )
+from jaxrl_hier.agents._hiro.exploring_agent import HIROExplore
 from jaxrl_hier.agents._hiro.planning_agent import HIROPlan
 from jaxrl_hier.agents._off_policy.config import OffPolicyConfig
 from jaxrl_hier.agents._planet.agent import PlaNet
@@ -39,6 +41,8 @@ __all__ = [
     "AugmentConfig",
     "BonusConfig",
     "HIROConfig",
+    "HIROExplore",
+    "HIROExploreConfig",
     "HIROPlan",
     "HIROPlanConfig",
     "HeadConfig",

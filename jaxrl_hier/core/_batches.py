@@ -10,6 +10,11 @@ from jaxrl_hier.core._protocol import Metrics, PyTree
 from jaxrl_hier.core._trees import index, merge_time
 
 
+def for_device(size: int) -> int:
+    """Return a number of rows that suits a CPU's cache, or 32 times that on an accelerator."""
+    return size if jax.default_backend() == "cpu" else 32 * size
+
+
 def row_count(rows: PyTree) -> int:
     return len(jax.tree.leaves(rows)[0])
 

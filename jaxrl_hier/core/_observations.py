@@ -76,6 +76,8 @@ class Normalizer:
                 return (x - stats.mean) / self.image_std(stats)
             if not self._robust:
                 return stats.standardize(x)
+            if self._gain.all():
+                return x * self._gain
             varies = stats.std > 1e-5 * jnp.abs(stats.mean) + 1e-8
             standard = jnp.clip((x - stats.mean) / jnp.where(varies, stats.std, 1), -_LIMIT, _LIMIT)
             return jnp.where(self._gain > 0, self._gain * x, standard)

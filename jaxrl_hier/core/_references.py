@@ -48,7 +48,12 @@ def import_source(where: str) -> ModuleType:
 
 def require_not_importing(function: str) -> None:
     """Refuse a call that runs as part of importing the `file.py` of a reference."""
-    frames = (info.frame for info in inspect.stack(0) if info.function == "<module>")
+    frames = [info.frame for info in inspect.stack(0) if info.function == "<module>"]
+    require(
+        all(frame.f_globals.get("__name__") != "__mp_main__" for frame in frames),
+        f"Each worker imports the script, which calls {function}() again. "
+        'Put that call under `if __name__ == "__main__":`.',
+    )
     files = (
         f.f_code.co_filename for f in frames if f.f_globals.get("__name__", "").startswith("_user_")
     )

@@ -13,6 +13,7 @@ from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core._protocol import PyTree
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_FEW_CHOICES = 8
 
 
 class Bounds(NamedTuple):
@@ -116,9 +117,18 @@ def encode(space: Space, x: PyTree) -> jax.Array:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         index = flat - np.ravel(space.start)
+        if len(sizes) > _FEW_CHOICES:
+            return _one_hot_grid(index, sizes)
         return jnp.concatenate([jax.nn.one_hot(index[..., i], n) for i, n in enumerate(sizes)], -1)
     flat = flat.astype(jnp.float32)
     return flat / 255 if space.dtype == np.uint8 else flat
+
+
+def _one_hot_grid(index: jax.Array, sizes: np.ndarray) -> jax.Array:
+    """Join the one-hot codes of many choices `[..., N]`, in one operation and not in N."""
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    values = np.concatenate([np.arange(size) for size in sizes])
+    return (index[..., owners] == values).astype(jnp.float32)
 
 
 def encoded_size(space: Space) -> int:

@@ -1,35 +1,23 @@
-"""A curiosity bonus for any training loop, with its init, reward and update."""
+"""Bonuses for surprise in a feature space (Burda et al. 2018, arXiv:1808.04355)."""
 
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import Space
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import Metrics, PyTree, make_optimizer, zeros
-from jaxrl_hier.core._batches import map_chunks
-from jaxrl_hier.core._descent import fit_epochs
-from jaxrl_hier.core._observations import Moments, Normalizer
-from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
-from jaxrl_hier.core._trees import batched_zeros
-from jaxrl_hier.curiosity._config import CuriosityConfig
-from jaxrl_hier.curiosity._features import Features, Normalized
+from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._batches import for_device, map_chunks
+from jaxrl_hier.core._observations import Moments
+from jaxrl_hier.curiosity._config import FORWARD_KINDS, CuriosityConfig
+from jaxrl_hier.curiosity._features import Features
+from jaxrl_hier.curiosity._learned import DEFAULTS, CuriosityState, LearnedBonus
 from jaxrl_hier.curiosity._losses import action_code, disagreement, forward_error
 from jaxrl_hier.curiosity._networks import ResidualMLP, UNet
 from jaxrl_hier.networks import ObservationEncoder
 from jaxrl_hier.networks._mlp import leaky_relu
-
-_DEFAULTS = CuriosityConfig()
-
-
-class CuriosityState(NamedTuple):
-    params: dict[str, PyTree]
-    """The parameters of the "features", and a list with those of each "forward" model."""
-    moments: Moments
-    optimizer: optax.OptState
 
 
 class _Encoded(NamedTuple):
@@ -40,8 +28,8 @@ class _Encoded(NamedTuple):
     target: jax.Array
 
 
-class Curiosity:
-    """Rewards the transitions that a forward model predicts badly, or on which several disagree.
+class Curiosity(LearnedBonus):
+    """A `Bonus` for transitions that a forward model predicts badly, or on which several disagree.
 
     All methods are pure. They take observations and actions as the environment has them, with any
     leading axes. `next_obs` is the observation before any reset.
@@ -51,28 +39,27 @@ class Curiosity:
     """
 
     def __init__(
-        self, observation_space: Space, action_space: Space, config: CuriosityConfig = _DEFAULTS
+        self, observation_space: Space, action_space: Space, config: CuriosityConfig = DEFAULTS
     ) -> None:
-        self.config, self._spaces = config, (observation_space, action_space, observation_space)
-        self._normalizer = Normalizer(observation_space)
+        require(
+            config.bonus in FORWARD_KINDS and not config.times,
+            f"Curiosity's bonus is one of {FORWARD_KINDS}, with no times. Use make_bonus.",
+        )
+        super().__init__(observation_space, action_space, config)
         is_one_image = [*self._normalizer.shapes] == ["image"]
         self.predicts_images = config.features == "pixels" and is_one_image
         self._features = Features(config, action_space)
         self._forward = _Forward(config, self.predicts_images)
-        learns = make_optimizer(
-            config.optimizer, config.lr, max_norm=config.max_gradient_norm, flatten=True
-        )
         self._fixed_features = config.features in ("random", "pixels")
-        each = {
-            "features": optax.set_to_zero() if self._fixed_features else learns,
-            "forward": learns,
-        }
-        self._optimizer = optax.partition(each, {name: name for name in each})
+        if self._fixed_features:
+            self._freeze(fixed=("features",), learned=("forward",))
+        else:
+            self._freeze(fixed=(), learned=("features", "forward"))
 
     def init(self, key: jax.Array) -> CuriosityState:
         members = self.config.members if self.config.bonus == "disagreement" else 1
         key, *member_keys = jax.random.split(key, 1 + members)
-        moments, rows = self._normalizer.init(), batched_zeros(tuple(map(zeros, self._spaces)), 1)
+        moments, rows = self._normalizer.init(), self._example_rows()
         params = {"features": self._features.init(key, self._normalized(moments, rows), key)}
         encoded, _ = self._encode(params, moments, key, rows)
         params["forward"] = [self._forward.init(key, encoded) for key in member_keys]  # type: ignore[assignment]
@@ -93,18 +80,7 @@ class Curiosity:
         rows, leading = self._rows(obs, action, next_obs)
         if self.config.bonus == "constant":
             return jnp.ones(leading)
-        return map_chunks(bonus, rows, self.config.chunk_size).reshape(leading)
-
-    def observe(self, state: CuriosityState, obs: PyTree) -> CuriosityState:
-        """Update the normalisation, until it has seen `moment_steps`. `update` does this too."""
-        (obs,), _ = self._rows(obs)
-        unfinished = next(iter(state.moments.values())).count < self.config.moment_steps
-        moments = jax.lax.cond(
-            unfinished,
-            lambda: self._normalizer.update_in_pieces(state.moments, obs),
-            lambda: state.moments,
-        )
-        return state._replace(moments=moments)
+        return map_chunks(bonus, rows, for_device(self.config.chunk_size)).reshape(leading)
 
     def update(
         self, state: CuriosityState, obs: PyTree, action: PyTree, next_obs: PyTree, key: jax.Array
@@ -117,7 +93,9 @@ class Curiosity:
             return self._encode(params, state.moments, key, rows)
 
         if once := config.features == "random" and not config.own_encoder:
-            rows = map_chunks(lambda x: encode(state.params, key, x), rows, config.chunk_size)
+            rows = map_chunks(
+                lambda x: encode(state.params, key, x), rows, for_device(config.chunk_size)
+            )
 
         def loss(params: PyTree, key: jax.Array, rows: PyTree) -> tuple[jax.Array, Metrics]:
             encoded, auxiliary = rows if once else encode(params, key, rows)
@@ -129,18 +107,7 @@ class Curiosity:
                 metrics["feature_loss"] = auxiliary.mean()
             return errors.mean() + auxiliary.mean(), metrics
 
-        params, optimizer, metrics = fit_epochs(
-            loss,
-            state.params,
-            state.optimizer,
-            self._optimizer,
-            key,
-            rows,
-            epochs=config.epochs,
-            batch_size=config.batch_size,
-            chunk_size=config.chunk_size,
-        )
-        return CuriosityState(params, state.moments, optimizer), metrics
+        return self._fit(state, loss, rows, key)
 
     def predict(self, state: CuriosityState, obs: PyTree, action: PyTree) -> jax.Array:
         """Return the U-Net's next image as uint8 `[..., H, W, C]`, with a stack's newest last."""
@@ -151,21 +118,6 @@ class Curiosity:
         image = self._predictions(state.params, encoded).mean(0).reshape(leading + stats.mean.shape)
         grey_levels = image * self._normalizer.image_std(stats) + stats.mean
         return jnp.uint8(jnp.clip(grey_levels + 0.5, 0, 255))
-
-    def _rows(self, *members: PyTree) -> tuple[PyTree, tuple[int, ...]]:
-        """Flatten the leading axes to `[N, ...]`, and return them too. Observations come first."""
-        space, x = leaf_spaces(self._spaces[0])[0], leaf_values(self._spaces[0], members[0])[0]
-        leading = jnp.shape(x)[: jnp.ndim(x) - len(space.shape or ())]
-        return jax.tree.map(
-            lambda x: jnp.reshape(x, (-1, *jnp.shape(x)[len(leading) :])), members
-        ), leading
-
-    def _normalized(self, moments: Moments, rows: PyTree) -> Normalized:
-        obs, action, next_obs = rows
-        levels = {k: 1 / self._normalizer.image_std(x) for k, x in moments.items() if k != "vector"}
-        return Normalized(
-            self._normalizer(moments, obs), action, self._normalizer(moments, next_obs), levels
-        )
 
     def _encode(
         self, params: PyTree, moments: Moments, key: jax.Array, rows: PyTree

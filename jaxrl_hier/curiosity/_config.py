@@ -1,21 +1,34 @@
 """Settings of curiosity."""
 
 import dataclasses
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive, require_unused
-from jaxrl_hier.core import OptimizerConfig
+from jaxrl_hier.core import OptimizerConfig, Reference
+from jaxrl_hier.core._references import is_reference
 
 FeatureKind = Literal["random", "inverse", "vae", "vae_nonspherical", "pixels"]
-BonusKind = Literal["error", "disagreement", "constant"]
+FORWARD_KINDS = ("error", "disagreement", "constant")
+_KINDS = (*FORWARD_KINDS, "rnd", "noveld", "e3b", "first_visit")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CuriosityConfig:
     """Settings of a curiosity bonus."""
 
-    bonus: BonusKind = "error"
-    """The bonus is the forward model's error, the disagreement of several, or 1 as a control."""
+    bonus: Reference = "error"
+    """The bonus is a forward model's `error`, the `disagreement` of several, `constant` as a
+    control, `rnd`, `noveld`, `e3b`, `first_visit`, or a class of your own as file.py:name."""
+    times: Reference | None = None
+    """The bonus is multiplied by this second one, as in `e3b` times `rnd`."""
+    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    """A bonus of your own is built with the two spaces and these keyword arguments."""
+    ridge: float = 0.1
+    """This is E3B's λ. The smaller it is, the less two features must differ to count as new."""
+    noveld_scale: float = 0.5
+    """NovelD subtracts this multiple of the last observation's novelty from the next one's."""
+    remembered: int = 1024
+    """A test for first visits remembers this many distinct observations of an episode."""
     members: int = 5
     """The disagreement is measured among this many forward models."""
     features: FeatureKind = "random"
@@ -40,23 +53,40 @@ class CuriosityConfig:
     batch_size: int = 256
     """A minibatch has about this many transitions, adjusted to split an update's evenly."""
     chunk_size: int = 256
-    """At most this many transitions pass through a network at once, which bounds the memory."""
+    """At most this many transitions pass through a network at once, which bounds the memory. An
+    accelerator takes 32 times as many."""
     lr: float = 1e-3
-    """The features and the forward model are trained with this learning rate."""
+    """The bonus's networks are trained with this learning rate."""
     optimizer: OptimizerConfig = OptimizerConfig()
-    """This optimiser trains the features and the forward model."""
+    """This optimiser trains the bonus's networks."""
     max_gradient_norm: float | None = 10.0
-    """The features' gradient and the forward model's are each scaled down to this norm."""
+    """Each network's gradient is scaled down to this norm."""
 
     def __post_init__(self) -> None:
         require_positive(self, "size", "hidden_size", "width", "epochs", "batch_size", "chunk_size")
         require_positive(self, "lr", "max_gradient_norm")
         require_non_negative(self, "blocks", "moment_steps")
-        for name, kinds in (("features", get_args(FeatureKind)), ("bonus", get_args(BonusKind))):
-            given = getattr(self, name)
-            require(given in kinds, f"{name} must be one of {kinds}, got {given!r}")
+        require_positive(self, "ridge", "remembered")
+        require_non_negative(self, "noveld_scale")
+        features = get_args(FeatureKind)
+        require(
+            self.features in features, f"features must be one of {features}, got {self.features!r}"
+        )
+        kinds = {"bonus": self.bonus} | ({} if self.times is None else {"times": self.times})
+        for name, kind in kinds.items():
+            require(
+                kind in _KINDS or callable(kind) or is_reference(kind),
+                f"{name} must be one of {_KINDS} or file.py:name, got {kind!r}",
+            )
+        is_own = any(kind not in _KINDS for kind in kinds.values())
+        require(is_own or not self.kwargs, "kwargs has no effect without a bonus of your own")
+        has_model = any(kind in FORWARD_KINDS for kind in kinds.values())
+        of_model = "features", "layer_norm", "own_encoder", "blocks"
+        require_unused(self, *of_model, unless=has_model, needs="a forward model's bonus")
         require(self.members >= 2, f"members must be 2 or more, got {self.members}")
-        require_unused(self, "members", unless=self.bonus == "disagreement", needs="disagreement")
+        require_unused(
+            self, "members", unless="disagreement" in kinds.values(), needs="disagreement"
+        )
         require(
             not self.layer_norm or self.features in ("random", "inverse"),
             f"layer_norm is for random or inverse features, not {self.features}",

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.networks import fourier_features, fourier_frequencies
 
 _FREQUENCIES, _RIDGE, _DECAY = 48, 1e-4, 0.7
@@ -29,7 +30,8 @@ class FeatureCovariance(NamedTuple):
     def update(self, features: jax.Array) -> "FeatureCovariance":
         """Move C to 0.7 C + 0.3 mean φφᵀ, for `features [B, F]`."""
         chex.assert_shape(features, (None, len(self.moment)))
-        moment = _DECAY * self.moment + (1 - _DECAY) * features.T @ features / len(features)
+        products = jnp.matmul(features.T, features, precision="highest")
+        moment = _DECAY * self.moment + (1 - _DECAY) * products / len(features)
         return FeatureCovariance(moment, jnp.linalg.inv(moment + _RIDGE * jnp.eye(len(moment))))
 
 
@@ -40,7 +42,9 @@ def elliptical_bonus(covariance: FeatureCovariance, features: jax.Array) -> jax.
     fraction of visits whose features are like φ.
     """
     chex.assert_axis_dimension(features, -1, len(covariance.precision))
-    return jnp.log(jnp.maximum((features @ covariance.precision * features).sum(-1), 1))
+    # The terms reach 1e4 and nearly cancel, which an accelerator's default rounding would spoil.
+    direction = jnp.matmul(features, covariance.precision, precision="highest")
+    return jnp.log(jnp.maximum((direction * features).sum(-1), 1))
 
 
 class EllipticalBonus(NamedTuple):
@@ -65,3 +69,31 @@ class EllipticalBonus(NamedTuple):
 
     def _features(self, positions: jax.Array) -> jax.Array:
         return fourier_features(positions, self.frequencies) / np.sqrt(_FREQUENCIES)
+
+
+class Rarity:
+    """The `EllipticalBonus` of the next position, as a `Bonus`. It is `hiro-plan`'s novelty.
+
+    Observations are positions `[..., size]`, and an update's should be drawn from all so far.
+    """
+
+    def __init__(self, size: int, *, scale: float) -> None:
+        self._size, self._scale = size, scale
+
+    def init(self, key: jax.Array) -> EllipticalBonus:
+        return EllipticalBonus.init(self._size, scale=self._scale)
+
+    def reward(
+        self, state: EllipticalBonus, obs: jax.Array, action: PyTree, next_obs: jax.Array
+    ) -> jax.Array:
+        return state(next_obs)
+
+    def update(
+        self,
+        state: EllipticalBonus,
+        obs: jax.Array,
+        action: PyTree,
+        next_obs: jax.Array,
+        key: jax.Array,
+    ) -> tuple[EllipticalBonus, Metrics]:
+        return state.update(next_obs.reshape(-1, self._size)), {}

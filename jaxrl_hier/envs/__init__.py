@@ -3,6 +3,9 @@
 from jaxrl_hier.envs._adapters.to_gymnasium import ToGymnasium
 from jaxrl_hier.envs._adapters.wrappers import FrameStack, Pixels
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
+from jaxrl_hier.envs._libraries.brax import Brax
+from jaxrl_hier.envs._libraries.gymnax import Gymnax
+from jaxrl_hier.envs._libraries.xland import XLand
 from jaxrl_hier.envs._tasks.ant_maze import AntMaze
 from jaxrl_hier.envs._tasks.intersection import Intersection
 from jaxrl_hier.envs._tasks.pixel_pendulum import PixelPendulum
@@ -12,7 +15,9 @@ from jaxrl_hier.envs._tasks.scenery.layout import MazeLayout
 
 __all__ = [
     "AntMaze",
+    "Brax",
     "FrameStack",
+    "Gymnax",
     "Intersection",
     "JaxEnv",
     "MazeLayout",
@@ -22,4 +27,5 @@ __all__ = [
     "PointMaze",
     "Push",
     "ToGymnasium",
+    "XLand",
 ]

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import EnvSpec, PyTree
+from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import (
     REWARD,
@@ -137,9 +138,17 @@ class JaxVectorEnv(VectorEnv):
     def restart(
         self, state: JaxState, obs: PyTree, done: jax.Array, key: jax.Array
     ) -> tuple[JaxState, PyTree]:
-        fresh, fresh_obs = self.reset(key, state.options)
-        done = done & (state.time >= 0)
-        env, time, obs = select(done, (*fresh[:2], fresh_obs), (*state[:2], obs))
+        old, done = (*state[:2], obs), done & (state.time >= 0)
+
+        def restarted() -> PyTree:
+            fresh, fresh_obs = self.reset(key, state.options)
+            return select(done, (*fresh[:2], fresh_obs), old)
+
+        # A reset can cost far more than a step, and at most steps no copy needs one.
+        kept = jax.tree.map(
+            lambda x, new: jnp.asarray(x, new.dtype), old, jax.eval_shape(restarted)
+        )
+        env, time, obs = jax.lax.cond(any_over_batch(done.any()), restarted, lambda: kept)
         return state._replace(env=env, time=time), obs
 
     def check(self, state: JaxState) -> None:
@@ -170,7 +179,7 @@ class HostVectorEnv(VectorEnv):
         self._envs, self._reader = envs, ObservationReader(spec.observation_space)
 
     def reset(self, key: jax.Array, options: Options) -> tuple[Options, PyTree]:
-        seeds = np.random.default_rng(np.asarray(key)).integers(2**31, size=len(self._envs))
+        seeds = np.random.default_rng(np.asarray(key)).integers(2**31, size=self.spec.num_envs)
         return options, self._reset(dict(enumerate(seeds.tolist())), options)
 
     def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:

@@ -30,6 +30,7 @@ from jaxrl_hier.hierarchy._hindsight import (
     relabel_goal,
     sample_goals,
 )
+from jaxrl_hier.hierarchy._position_entries import CoMovement
 from jaxrl_hier.hierarchy._relabel import (
     hindsight_transitions,
     relabel_fraction,
@@ -47,6 +48,7 @@ from jaxrl_hier.hierarchy._representation import (
 from jaxrl_hier.hierarchy._subgoal_range import GoalSpaceStats, subgoal_bounds
 
 __all__ = [
+    "CoMovement",
     "Context",
     "EmbeddingBank",
     "GoalSpace",

@@ -12,8 +12,10 @@ from jaxrl_hier.networks._images import (
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
 from jaxrl_hier.networks._patches import PatchDecoder, PatchEncoder
+from jaxrl_hier.networks._recurrent import GRU
 
 __all__ = [
+    "GRU",
     "MLP",
     "ActorCritic",
     "Conv",

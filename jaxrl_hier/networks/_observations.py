@@ -11,6 +11,7 @@ from jaxrl_hier.networks._conv import Conv
 from jaxrl_hier.networks._images import scaled
 from jaxrl_hier.networks._mlp import Activation, hidden_layers, leaky_relu, unit_dense
 from jaxrl_hier.networks._patches import ImageLayers, PatchEncoder
+from jaxrl_hier.networks._recurrent import GRU
 
 # (channels, kernel, stride). The Atari layers need a side of 36, and the small ones of 16.
 _ATARI = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
@@ -67,6 +68,7 @@ class ActorCritic(nn.Module, metaclass=KeepsOldFields):
         actor: a module `features -> [..., outputs]`, in place of the policy's layers.
         critic: a module `features -> [..., values]`, in place of the values' layers.
         image_layers: the kind of the images' convolutions.
+        memory: the size of a `GRU` before the layers, which `remembering` runs.
     """
 
     outputs: int
@@ -82,11 +84,34 @@ class ActorCritic(nn.Module, metaclass=KeepsOldFields):
     actor: nn.Module | None = None
     critic: nn.Module | None = None
     image_layers: ImageLayers = "standard"
+    memory: int = 0
 
     @nn.compact
     def __call__(self, parts: Mapping[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        features = self.encoder(parts) if self.encoder else self._features(parts)
+        return self._heads(self._features(parts))
 
+    @nn.compact
+    def remembering(
+        self,
+        parts: Mapping[str, jax.Array],
+        last_action: jax.Array,
+        first: jax.Array,
+        hidden: jax.Array,
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Map sequences `[T, ...]` to the policy's parameters, the values and the hidden states.
+
+        `last_action [T, ..., A]` is the code of the action that led to each observation, and
+        `hidden [..., memory]` precedes the first step. Both count as 0 where `first` is true. One
+        layer joins the observation and that action, and the heads read it and the GRU's state.
+        """
+        x = jnp.concatenate(
+            [self._features(parts), jnp.where(first[..., None], 0, last_action)], -1
+        )
+        x = hidden_layers(x, (self.memory,), self.activation, layer=unit_dense)
+        states = GRU(self.memory)(hidden, x, first)
+        return *self._heads(jnp.concatenate([x, states], -1)), states
+
+    def _heads(self, features: jax.Array) -> tuple[jax.Array, jax.Array]:
         def tower() -> jax.Array:
             return hidden_layers(
                 features, self.hidden, self.activation, layer=unit_dense, layer_norm=self.layer_norm
@@ -103,6 +128,8 @@ class ActorCritic(nn.Module, metaclass=KeepsOldFields):
         return policy, unit_dense(self.values, name="value")(tower() if shared is None else shared)
 
     def _features(self, parts: Mapping[str, jax.Array]) -> jax.Array:
+        if self.encoder:
+            return self.encoder(parts)
         inputs = [parts["vector"]] if "vector" in parts else []
         if images := {name: x for name, x in parts.items() if name != "vector"}:
             encoder = ObservationEncoder(self.embedding, (), self.width, self.image_layers)

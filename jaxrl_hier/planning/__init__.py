@@ -9,7 +9,17 @@ from jaxrl_hier.planning._driving import (
     driving_reward,
     heading_penalty,
 )
+from jaxrl_hier.planning._graph import CellGraph, edge_costs, shortest_paths, trace_path
+from jaxrl_hier.planning._journeys import (
+    Journey,
+    JourneyConfig,
+    exploration_weights,
+    follow_journey,
+    node_toward,
+    plan_path,
+)
 from jaxrl_hier.planning._objectives import Disagreement, Imagined, PlanObjective, Return
+from jaxrl_hier.planning._routes import RouteBook
 from jaxrl_hier.planning._scoring import ScoreFn, discounted_return, model_score
 from jaxrl_hier.planning._subgoals import (
     Prediction,
@@ -25,13 +35,17 @@ __all__ = [
     "CEMInfo",
     "CEMState",
     "CEMTrace",
+    "CellGraph",
     "Command",
     "Disagreement",
     "Driving",
     "Imagined",
+    "Journey",
+    "JourneyConfig",
     "PlanObjective",
     "Prediction",
     "Return",
+    "RouteBook",
     "ScoreFn",
     "agreement",
     "audit",
@@ -39,9 +53,16 @@ __all__ = [
     "command_bonus",
     "discounted_return",
     "driving_reward",
+    "edge_costs",
+    "exploration_weights",
+    "follow_journey",
     "heading_penalty",
     "imagine_subgoals",
     "is_stalled",
     "model_score",
+    "node_toward",
+    "plan_path",
+    "shortest_paths",
     "subgoal_plan_score",
+    "trace_path",
 ]

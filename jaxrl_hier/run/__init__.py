@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl_hier.run._analysis.audit import audit
     from jaxrl_hier.run._analysis.load import LoadedRun, evaluate, load_policy, load_run
-    from jaxrl_hier.run._analysis.report import report
+    from jaxrl_hier.run._analysis.survey import check_env
     from jaxrl_hier.run._config.presets import presets
     from jaxrl_hier.run._datasets.write import export
     from jaxrl_hier.run._engine.policy import Policy
+    from jaxrl_hier.run._reports.report import report
     from jaxrl_hier.run._sweeps.sweep import sweep
     from jaxrl_hier.run._training.conformance import check_agent
     from jaxrl_hier.run._training.in_memory import Training
@@ -23,6 +24,7 @@ __all__ = [
     "Training",
     "audit",
     "check_agent",
+    "check_env",
     "evaluate",
     "export",
     "load_policy",
@@ -40,12 +42,13 @@ _MODULES = {
     "Training": "_training.in_memory",
     "audit": "_analysis.audit",
     "check_agent": "_training.conformance",
+    "check_env": "_analysis.survey",
     "evaluate": "_analysis.load",
     "export": "_datasets.write",
     "load_policy": "_analysis.load",
     "load_run": "_analysis.load",
     "presets": "_config.presets",
-    "report": "_analysis.report",
+    "report": "_reports.report",
     "sweep": "_sweeps.sweep",
     "train": "_training.train",
 }

@@ -11,14 +11,21 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import platformdirs
 import tyro
 
 import jaxrl_hier
-from jaxrl_hier._errors import NonFiniteError, UsageError, require
+from jaxrl_hier._errors import NonFiniteError, UsageError, WorkerError, require
 from jaxrl_hier.run._config.presets import PRESETS
+
+_Repeats = tyro.conf.UseAppendAction
+_REPEATED_FLAGS = ("--label", "--title", "--range")
+
+
+def _none() -> Any:
+    return dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +36,32 @@ class Presets:
         _refuse(flags)
         for name, summary in jaxrl_hier.presets().items():
             print(f"{name:<{max(map(len, PRESETS))}}  {summary}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """Play random episodes, describe the environment, and suggest presets.
+
+    Any setting under env is a flag too, such as --env.kwargs.size 9.
+    """
+
+    env: Annotated[str, tyro.conf.arg(metavar="ID")]
+    """Name a Gymnasium id, or a class or factory as file.py:name or module:name."""
+    episodes: int = 10
+    """Play this many episodes, or as many as 30 seconds allow."""
+    seed: int = 0
+    """The seed decides the episodes."""
+    json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Print one JSON object."""
+
+    def run(self, flags: Sequence[str]) -> None:
+        from jaxrl_hier.run._analysis.survey import describe_check
+
+        with contextlib.redirect_stdout(sys.stderr):
+            result = jaxrl_hier.check_env(
+                self.env, episodes=self.episodes, seed=self.seed, settings=_settings(flags)
+            )
+        print(json.dumps(result) if self.json else describe_check(result))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,11 +231,35 @@ class Report:
     """This arm is subtracted from the others. The default is the first."""
     metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     """Compare this metric. The default is the greedy success, or else the greedy return."""
+    format: Literal["png", "pdf", "svg"] = "png"
+    """With pdf or svg, each panel is also written by itself, at a column's width."""
+    label: Annotated[list[tuple[str, str]], _Repeats, tyro.conf.arg(metavar="ARM TEXT")] = _none()
+    """Call this arm so. Repeat the flag for others."""
+    title: Annotated[list[tuple[str, str]], _Repeats, tyro.conf.arg(metavar="ENV TEXT")] = _none()
+    """Call this environment so. Repeat the flag for others."""
+    order: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME...")] = ()
+    """These arms, and these environments, come first and in this order."""
+    ylabel: Annotated[str | None, tyro.conf.arg(metavar="TEXT")] = None
+    """Call the metric so."""
+    range: Annotated[
+        list[tuple[str, float, float]], _Repeats, tyro.conf.arg(metavar="ENV LOW HIGH")
+    ] = _none()
+    """In the aggregate over tasks, these scores count as 0 and as 1. Repeat the flag for others."""
 
     def run(self, flags: Sequence[str]) -> None:
         _refuse(flags)
         jaxrl_hier.report(
-            self.folders, self.out, by=self.by, baseline=self.baseline, metric=self.metric
+            self.folders,
+            self.out,
+            by=self.by,
+            baseline=self.baseline,
+            metric=self.metric,
+            format=self.format,
+            labels=dict(self.label),
+            titles=dict(self.title),
+            order=self.order,
+            ylabel=self.ylabel,
+            ranges={env: (low, high) for env, low, high in self.range},
         )
 
 
@@ -240,7 +297,7 @@ def main(args: Sequence[str] | None = None) -> int:
             print(describe_settings(args[1]))
             return 0
         command, flags = tyro.cli(
-            Presets | Train | Eval | Sweep | Report | Audit | Export,
+            Presets | Check | Train | Eval | Sweep | Report | Audit | Export,
             prog="jaxrl-hier",
             description="Long-horizon reinforcement learning in JAX.",
             args=args,
@@ -255,6 +312,8 @@ def main(args: Sequence[str] | None = None) -> int:
         return _fail(2, f"error: {error}")
     except NonFiniteError as error:
         return _fail(1, f"error: {error} Existing checkpoints are untouched.")
+    except WorkerError as error:
+        return _fail(1, f"error: {error}\nThe same command goes on from the last checkpoint.")
     except OSError as error:
         return _fail(1, f"error: {error}\nExisting checkpoints are untouched.")
     except KeyboardInterrupt:
@@ -317,5 +376,5 @@ def _check_repeats(args: Sequence[str]) -> None:
             count == 1 or name not in ("--config", "--seeds"),
             f"{name} is given {count} times. Give it once, with everything that it should hold.",
         )
-        if count > 1:
+        if count > 1 and name not in _REPEATED_FLAGS:
             warnings.warn(f"{name} is given {count} times, and the last counts.", stacklevel=1)

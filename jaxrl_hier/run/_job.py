@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxrl_hier
-from jaxrl_hier._errors import NonFiniteError, UsageError
+from jaxrl_hier._errors import NonFiniteError, UsageError, WorkerError
 
 _LONGEST_NAME = 240
 
@@ -62,7 +62,7 @@ class Job:
                 settings=self.settings,
                 callback=self.callback,
             )
-        except (UsageError, NonFiniteError) as error:
+        except (UsageError, NonFiniteError, WorkerError) as error:
             print(f"\nerror: {error}", file=sys.stderr)
         except Exception:
             traceback.print_exc()

@@ -135,6 +135,9 @@ CHANGES = {
     "mix_rewards": True,
     "surprised_by_resets": True,
     "curiosity": None,
+    "memory": 3,
+    "sequence_length": 2,
+    "samples_when_greedy": True,
 }
 VISUAL = ("embedding", "width", "image_layers")
 

@@ -24,6 +24,7 @@ SMALL = {
     "UVF": LEVEL | PACE,
     "HIRO": TWO_LEVELS,
     "HIROPlan": TWO_LEVELS | PLANNER,
+    "HIROExplore": PACE | {"low": LEVEL, "high.capacity": 40, "practice_steps": 0, "nodes": 16},
     "PlaNet": PLANET | PACE | PLANNER,
     "PPO": {"rollout_steps": 4, "warmup_steps": 8, "epochs": 1},
     "SimulatorPlanner": PLANNER,

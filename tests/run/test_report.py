@@ -11,10 +11,12 @@ from PIL import Image
 
 import jaxrl_hier
 from jaxrl_hier.core._settings import merge
-from jaxrl_hier.run._analysis.comparison import Comparison, estimate, interquartile_mean
 from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings
+from jaxrl_hier.run._reports.aggregate import stratified_estimate
+from jaxrl_hier.run._reports.comparison import estimate, interquartile_mean
+from jaxrl_hier.run._reports.figures import Wording
 
 
 def fake_run(path, score, *, seed=0, reached=200, lr=0.1, env="Toy-v0", more=(), code=()):
@@ -97,7 +99,7 @@ def test_loose_runs_fall_into_arms_by_what_differs_and_environments_stay_apart(t
 @pytest.fixture
 def arms(tmp_path, monkeypatch):
     """Return each arm's name, number of finished runs and IQM, without the time to draw them."""
-    monkeypatch.setattr(Comparison, "draw", lambda self, path: path.touch())
+    monkeypatch.setattr("jaxrl_hier.run._reports.report.draw_overview", lambda *x: x[-1].touch())
 
     def report(**options):
         rows = jaxrl_hier.report(tmp_path, tmp_path / "r", progress=False, **options)
@@ -242,3 +244,72 @@ def test_a_new_setting_of_an_optional_section_counts_at_its_default(tmp_path, ar
     fake_run(tmp_path / "new", 1, lr=None, more=old | {"agent.curiosity.optimizer.weight_decay": 0})
     fake_run(tmp_path / "old", 3, seed=1, lr=None, more=old)
     assert arms() == [("td3", 2, 2)]
+
+
+@pytest.fixture
+def two_tasks(tmp_path):
+    """Scaled to the ranges below, `low` scores 0.1 to 0.4 and `high` 0.6 to 0.9 on each task."""
+    for env, scale in (("Toy-v0", 1), ("A_b%-v0", 100)):
+        for arm, lr, start in (("low", 0.1, 1), ("high", 0.2, 6)):
+            scores = [scale * (start + i) for i in range(4)]
+            fake_arm(tmp_path / "runs" / env / arm, arm, scores, env=env, lr=lr)
+    return tmp_path / "runs"
+
+
+def test_a_paper_gets_panels_their_numbers_and_a_table(tmp_path, two_tasks):
+    words = ["--format", "pdf", "--order", "low", "Toy-v0", "--label", "low", r"50% $x_1$ \input"]
+    words += ["--label", "high", "[ours]", "--range", "Toy-v0", "0", "10"]
+    words += ["--range", "A_b%-v0", "0", "1000", "--title", "Toy-v0", "R&D"]
+    out = tmp_path / "out"
+    assert main(["report", str(two_tasks), "--out", str(out), *words]) == 0
+
+    panel = (out / "curves-2-seconds.pdf").read_bytes()
+    assert b"/FontFile2" in panel and b"/MediaBox [ 0 0 234 " in panel  # 3.25 inches
+    first = read_csv(out / "curves.csv")[0]
+    assert [first[x] for x in ("env", "arm", "axis", "x", "iqm")] == [
+        "Toy-v0",
+        "low",
+        "step",
+        "100.0",
+        "1.25",
+    ]
+    overall = read_csv(out / "aggregate.csv")
+    assert [float(row["iqm"]) for row in overall] == pytest.approx([0.25, 0.75])
+    assert (out / "aggregate.pdf").exists()
+    lines = (out / "table.tex").read_text().splitlines()
+    assert lines[2] == r"Task & 50\% \$x\_1\$ \textbackslash{}input & {[}ours{]} \\"
+    assert lines[4].startswith(r"R\&D & $2.5~[") and lines[5].startswith(r"A\_b\%-v0 & $250~[")
+
+
+def test_seeds_are_resampled_within_their_tasks_and_tasks_weigh_the_same():
+    assert stratified_estimate([np.zeros(3), np.ones(3)]) == (0.5, 0.5, 0.5)
+    assert stratified_estimate([np.zeros(9), np.ones(2)]) == pytest.approx((0.5, 0.5, 0.5))
+    tasks = np.random.default_rng(0).normal([[0], [1]], size=(2, 20))
+
+    def pooled(a, b, axis):
+        return scipy.stats.trim_mean(np.concatenate([a, b], axis), 0.25, axis)
+
+    expected = scipy.stats.bootstrap(tasks, pooled, method="percentile", rng=0).confidence_interval
+    assert stratified_estimate(tasks)[1:] == pytest.approx(tuple(expected), abs=0.05)
+
+
+def test_the_first_colours_differ_in_grey():
+    arms = list("abcd")
+    colours = [Wording(arms, {}, {}, None).style(arm)["color"] for arm in arms]
+    greys = sorted(Image.new("RGB", (1, 1), x).convert("L").getpixel((0, 0)) for x in colours)
+    assert np.diff(greys).min() > 30
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"labels": {"hihg": "x"}}, "no arm hihg"),
+        ({"titles": {"Toy": "x"}}, "no environment Toy"),
+        ({"ranges": {"Toy-v0": (1, 1)}}, "two different numbers"),
+        ({"format": "eps"}, "format must be one of"),
+    ],
+)
+def test_a_mistake_in_a_figure_s_wording_is_named(tmp_path, two_tasks, settings, cause):
+    with pytest.raises(jaxrl_hier.UsageError, match=cause):
+        jaxrl_hier.report(two_tasks, tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()

@@ -15,7 +15,7 @@ from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.folder import RunFolder
-from jaxrl_hier.run._sweeps.local import gpu_share
+from jaxrl_hier.run._sweeps.local import gpu_share, rendering_card
 from jaxrl_hier.run._sweeps.slurm import slurm_parameters
 from jaxrl_hier.run._sweeps.spec import parse_sweep
 
@@ -206,3 +206,15 @@ def test_a_job_goes_through_submitit_and_can_be_queued_again(tmp_path, monkeypat
     assert {"#SBATCH --partition=short", "#SBATCH --time=240"} <= lines
     job = Job("folder", [0], "td3", {}, None)
     assert job.checkpoint().function == job
+
+
+def test_an_agent_that_does_not_suit_its_environment_stops_the_sweep_at_once(tmp_path):
+    with pytest.raises(UsageError, match=r"In arm sac, on CartPole-v1: .* continuous actions"):
+        jaxrl_hier.sweep({"env": "CartPole-v1", "grid": {"preset": ["ppo", "sac"]}}, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_worker_renders_on_its_own_card(monkeypatch):
+    monkeypatch.delenv("MUJOCO_EGL_DEVICE_ID", raising=False)
+    assert rendering_card(gpu_share(["2", "3", "5"], 1, 2)) == {"MUJOCO_EGL_DEVICE_ID": "3"}
+    assert rendering_card({}) == rendering_card({"CUDA_VISIBLE_DEVICES": "GPU-1f"}) == {}

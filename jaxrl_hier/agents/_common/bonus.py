@@ -10,10 +10,20 @@ from gymnasium import Space
 
 from jaxrl_hier._errors import require, require_non_negative
 from jaxrl_hier.agents._common.inspection import map_items
-from jaxrl_hier.core import EnvSpec, Metrics, Part, PyTree, RunningStats, Transition, prefixed
+from jaxrl_hier.core import (
+    EnvSpec,
+    Metrics,
+    Part,
+    PyTree,
+    RunningStats,
+    Transition,
+    batched_zeros,
+    prefixed,
+    zeros,
+)
 from jaxrl_hier.core._descent import minibatches_per_epoch
 from jaxrl_hier.core._optimizers import in_gradient_steps
-from jaxrl_hier.curiosity import Curiosity, CuriosityConfig, CuriosityState
+from jaxrl_hier.curiosity import CuriosityConfig, episodic_factors, is_episodic, make_bonus
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,14 +38,23 @@ class BonusConfig(CuriosityConfig):
         require_non_negative(self, "weight")
 
 
+_SCALE_STEPS = 10_000
+EPISODIC_FACTOR = "episodic factor"
+"""A replay keeps each step's factor of an episodic bonus under this name, beside the signals."""
+
+
 class BonusState(NamedTuple):
-    curiosity: CuriosityState
+    curiosity: PyTree
     scale: RunningStats | None
     """These are the raw bonus's statistics over the last few updates, if it is normalised here."""
+    memory: PyTree = None
+    """An episodic bonus has this memory `[num_envs, ...]` of the running episodes."""
+    factor_scale: RunningStats | None = None
+    """These are the statistics of its recent factors, if it is normalised here."""
 
 
 class Bonus:
-    """A `Curiosity` that learns from an agent's transitions, and scores them.
+    """A `curiosity.Bonus` that learns from an agent's transitions, and scores them.
 
     Replay agents score a transition when it is sampled, so that its novelty wears off. `view` turns
     transitions into members of the two spaces. With `normalize`, the bonus is weighted and divided
@@ -49,6 +68,7 @@ class Bonus:
         observation_space: Space,
         action_space: Space,
         *,
+        num_envs: int,
         samples: int,
         simulator_steps: int,
         frozen: bool = False,
@@ -60,14 +80,34 @@ class Bonus:
         updates = config.epochs * minibatches_per_epoch(samples, config.batch_size)
         optimizer = in_gradient_steps(config.optimizer, updates / simulator_steps)
         config = dataclasses.replace(config, optimizer=optimizer)
-        self.curiosity = Curiosity(observation_space, action_space, config)
+        self.curiosity: PyTree = make_bonus(observation_space, action_space, config)
+        self.is_episodic = is_episodic(self.curiosity)
+        self._example_obs, self._num_envs = zeros(observation_space), num_envs
 
     def init(self, key: jax.Array) -> BonusState:
         scale = RunningStats.init() if self._normalize else None
-        return BonusState(self.curiosity.init(key), scale)
+        state = self.curiosity.init(key)
+        if not self.is_episodic:
+            return BonusState(state, scale)
+        memory = batched_zeros(self.curiosity.begin(state, self._example_obs), self._num_envs)
+        return BonusState(state, scale, memory, jax.tree.map(jnp.copy, scale))
+
+    def visit(
+        self, state: BonusState, transitions: Transition, first: jax.Array
+    ) -> tuple[BonusState, jax.Array]:
+        """Follow a new rollout `[T, num_envs]`, and return the factors of an episodic bonus."""
+        arguments = self._arguments(transitions)
+        curiosity = self.curiosity.observe(state.curiosity, arguments[0])
+        memory, factors = episodic_factors(
+            self.curiosity, curiosity, state.memory, *arguments, first=first
+        )
+        if (scale := state.factor_scale) is None:
+            return state._replace(memory=memory), factors
+        scale = scale.recent(factors.ravel(), batches=max(_SCALE_STEPS // factors.size, 1))
+        return state._replace(memory=memory, factor_scale=scale), factors / (scale.rms + 1e-12)
 
     def reward(self, state: BonusState, transitions: Transition) -> jax.Array:
-        """Return the bonus of transitions with any leading axes."""
+        """Return the bonus of transitions with any leading axes, without any episodic factor."""
         raw = self.curiosity.reward(state.curiosity, *self._arguments(transitions))
         return raw if state.scale is None else self._normalized(state.scale, raw)
 
@@ -85,7 +125,7 @@ class Bonus:
         curiosity, metrics = self.curiosity.update(state.curiosity, *arguments, key)
         if scale is not None:
             scale = scale.recent(self.curiosity.reward(curiosity, *arguments), batches=20)
-        return BonusState(curiosity, scale), prefixed("curiosity", metrics)
+        return state._replace(curiosity=curiosity, scale=scale), prefixed("curiosity", metrics)
 
     def _normalized(self, scale: RunningStats, raw: jax.Array) -> jax.Array:
         return self.config.weight * raw / (scale.rms + 1e-12)
@@ -96,14 +136,15 @@ class Bonus:
 
 
 def curiosity_part(field: str) -> Part:
-    """Return the part that is the `BonusState` under this name, without its optimiser."""
-    return Part((f"{field}.curiosity.params", f"{field}.curiosity.moments", f"{field}.scale"))
+    """Return the part that is the `BonusState` under this name, without its episodes' memory."""
+    names = "curiosity.params", "curiosity.moments", "curiosity.states", "scale"
+    return Part(tuple(f"{field}.{name}" for name in names))
 
 
 def inspect_bonus(
     bonus: Bonus | None, state: BonusState | None, spec: EnvSpec, *transition: PyTree
 ) -> jax.Array:
-    """Return the raw bonus `[...]` of the environment's observations, actions and next ones."""
+    """Return the raw lifelong bonus `[...]` of observations, actions and next observations."""
     require(bonus and state, "This agent has no curiosity. Train it with curiosity.weight above 0.")
     assert bonus and state
 

@@ -31,7 +31,7 @@ def draw_predictions(pairs: dict[str, Pair], context: int) -> dict[str, np.ndarr
     for strip, pair in zip(strips, images.values(), strict=True):
         _draw_frames(strip, pair, context)
     _draw_curves(rest, curves, context)
-    return {"predictions": _pixels(figure), "prediction_error": _draw_errors(pairs, context)}
+    return {"predictions": as_pixels(figure), "prediction_error": _draw_errors(pairs, context)}
 
 
 def draw_next_frames(rows: dict[str, np.ndarray], times: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def draw_next_frames(rows: dict[str, np.ndarray], times: np.ndarray) -> np.ndarr
             axes.imshow(x[..., -1] if x.shape[-1] % 3 else x[..., -3:], "gray", vmin=0, vmax=255)
     for axes, t in zip(grid[0], times, strict=True):
         axes.set_title(f"step {t}", fontsize=9)
-    return _pixels(figure)
+    return as_pixels(figure)
 
 
 def draw_imagined_paths(positions: np.ndarray, imagined: np.ndarray, period: int) -> np.ndarray:
@@ -70,7 +70,7 @@ def draw_imagined_paths(positions: np.ndarray, imagined: np.ndarray, period: int
     axes.plot(*plans[:, 0].T[:2], "k.", label="where each was planned")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize="small")
-    return _pixels(figure)
+    return as_pixels(figure)
 
 
 def draw_values(values: np.ndarray, returns: np.ndarray) -> np.ndarray:
@@ -81,10 +81,10 @@ def draw_values(values: np.ndarray, returns: np.ndarray) -> np.ndarray:
     axes.plot(values, label="the critics' value")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    return _pixels(figure)
+    return as_pixels(figure)
 
 
-def _pixels(figure: Figure) -> np.ndarray:
+def as_pixels(figure: Figure) -> np.ndarray:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
@@ -137,4 +137,4 @@ def _draw_errors(pairs: dict[str, Pair], context: int) -> np.ndarray:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].legend(frameon=False)
-    return _pixels(figure)
+    return as_pixels(figure)

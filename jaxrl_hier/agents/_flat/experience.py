@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 import jax
 
+from jaxrl_hier.agents._common.bonus import EPISODIC_FACTOR
 from jaxrl_hier.agents._flat.config import TD3Config
 from jaxrl_hier.agents._flat.hindsight import Hindsight
 from jaxrl_hier.agents._flat.replay import FlatReplay, Stored
-from jaxrl_hier.agents._off_policy.bonus import replay_bonus
+from jaxrl_hier.agents._off_policy.bonus import replay_bonus, with_episodic_factors
 from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs, NormStats, Preprocessor
 from jaxrl_hier.agents._off_policy.replay_steps import episodes_in_order
 from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
@@ -32,15 +33,18 @@ class Experience:
             )
         self.context_sizes = self.preprocessor.goal_sizes * (2 if self.hindsight else 1)
         self.updates = UpdateSchedule(config, spec)
+        self.bonus = replay_bonus(config.curiosity, spec, self.preprocessor, self.updates)
+        signals = spec.signals if config.hindsight else ()
         self.replay = FlatReplay(
             config,
             spec,
             functools.partial(self.preprocessor.part, name="achieved_goal"),
-            keeps_signals=bool(config.hindsight),
+            signals=(*signals, EPISODIC_FACTOR)
+            if self.bonus and self.bonus.is_episodic
+            else signals,
             keeps_episodes=keeps_episodes,
             frames_once=config.store_frames_once,
         )
-        self.bonus = replay_bonus(config.curiosity, spec, self.preprocessor, self.updates)
 
     def init(self, key: jax.Array) -> dict[str, PyTree]:
         """Return a new learner's empty replay, its statistics and any curiosity bonus."""
@@ -68,21 +72,25 @@ class Experience:
         Some are relabelled in hindsight. Rewards are normalised, and include any curiosity bonus.
         """
         window = self.replay.sample(_stored(learner), data, key, count, length)
+        factor = window.signals.pop(EPISODIC_FACTOR, 1.0)
         steps = self.hindsight.relabel(window) if self.hindsight else window.items
         reward = self.preprocessor.normalize_reward(learner.stats, steps.reward)
         if with_bonus and self.bonus and learner.bonus:
-            reward += self.bonus.reward(learner.bonus, steps)
+            reward += factor * self.bonus.reward(learner.bonus, steps)
         return steps._replace(reward=reward), window.mask
 
     def record(self, learner: PyTree, steps: Step) -> tuple[PyTree, Metrics]:
         transitions = self.preprocessor.transitions(steps)
-        replay, episodes, signals = self.replay.add(_stored(learner), transitions, steps)
+        bonus, scored = with_episodic_factors(self.bonus, learner.bonus, steps, transitions)
+        learner = learner._replace(bonus=bonus)
+        replay, episodes, signals = self.replay.add(_stored(learner), transitions, scored)
         stats = self._update_stats(learner.stats, steps)
         learner = learner._replace(stats=stats, replay=replay, episodes=episodes, signals=signals)
         return learner, self.hindsight.metrics(steps) if self.hindsight else {}
 
     def prepare_data(self, steps: Step) -> Stored:
-        """Return a dataset in the form of the replay."""
+        """Return a dataset in the form of the replay. Its steps earn no episodic bonus."""
+        steps = steps._replace(info=steps.info | {EPISODIC_FACTOR: 0 * steps.reward})
         return self.replay.holding(self.preprocessor.transitions(steps), steps)
 
     def measure_data(self, learner: PyTree, steps: Step) -> PyTree:
@@ -93,6 +101,7 @@ class Experience:
     def replay_steps(self, learner: PyTree) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         signals = learner.signals.contents() if learner.signals else {}
+        signals.pop(EPISODIC_FACTOR, None)
         return episodes_in_order(learner.replay.contents(), self.spec, learner.episodes, signals)
 
     def diagnose(self, row: Mapping[str, float]) -> list[str]:

@@ -32,7 +32,8 @@ class Stored(NamedTuple):
     episodes: EpisodeIndex | None = None
     """This is kept for windows of several steps, and for hindsight."""
     signals: ReplayBuffer | None = None
-    """These are kept for a task's `compute_reward`, which may read them from its `info`."""
+    """These are kept for a task's `compute_reward`, which may read them from its `info`. An
+    episodic bonus keeps its factors here too."""
 
     def transitions(self, positions: jax.Array) -> Transition:
         items = self.items.take(positions)
@@ -65,14 +66,14 @@ class FlatReplay:
         spec: EnvSpec,
         achieved: Callable[[PyTree], jax.Array],
         *,
-        keeps_signals: bool = False,
+        signals: tuple[str, ...] = (),
         keeps_episodes: bool = False,
         frames_once: bool = False,
     ) -> None:
         self._config, self._num_envs, self._achieved = config, spec.num_envs, achieved
         has_images = any(map(is_image, leaf_spaces(spec.observation_space)))
         self._frame_space = spec.observation_space if frames_once and has_images else None
-        self._signals = spec.signals if keeps_signals else ()
+        self._signals = signals
         self._keeps_episodes = keeps_episodes or config.n_step > 1 or bool(config.hindsight)
 
     def init(self, example: PyTree) -> Stored:

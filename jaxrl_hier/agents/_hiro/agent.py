@@ -33,7 +33,7 @@ from jaxrl_hier.agents._hiro.state import (
     HIROState,
     level_part,
 )
-from jaxrl_hier.agents._off_policy.bonus import replay_bonus, update_bonus
+from jaxrl_hier.agents._off_policy.bonus import replay_bonus, update_bonus, with_episodic_factors
 from jaxrl_hier.agents._off_policy.goals import GoalConfig, Goals, diagnose_goal_space
 from jaxrl_hier.agents._off_policy.hooks import Samplers
 from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner
@@ -54,6 +54,7 @@ from jaxrl_hier.core import (
     select,
 )
 from jaxrl_hier.hierarchy import Context, high_level_batch, relabel_subgoals
+from jaxrl_hier.replay import SegmentBuffer
 
 
 class HighLevelState(NamedTuple):
@@ -119,7 +120,12 @@ class HIRO(Agent):
         context = self.samplers.example if self._draws_context else ()
         context_stats = tuple(RunningStats.init(part.shape) for part in context)
         high = HighLevelState(self.high.init(high_key), bonus, context_stats)
-        return self.low.init(low_key, space_key, high, context)
+        learner = self.low.init(low_key, space_key, high, context)
+        if not (self.bonus and self.bonus.is_episodic):
+            return learner
+        sizes = {"length": self.config.period, "capacity": self.config.high.capacity}
+        factors = SegmentBuffer.init(jnp.zeros(()), (), num_envs=self.spec.num_envs, **sizes)
+        return learner._replace(replay=learner.replay._replace(factors=factors))
 
     def policy(self, learner: HIROState) -> HIROPolicyParams:
         actor, context_stats = learner.high.actor_critic.actor, learner.high.context_stats
@@ -154,8 +160,10 @@ class HIRO(Agent):
         """Store transitions for the low level and segments for the high level, in `low.record`."""
         context = steps.extras.get("context", ())
         context_stats = tuple(map(RunningStats.update, learner.high.context_stats, context))
-        learner = learner._replace(high=learner.high._replace(context_stats=context_stats))
-        return self.low.record(learner, steps)
+        transitions = self.preprocessor.transitions(steps)
+        bonus, steps = with_episodic_factors(self.bonus, learner.high.bonus, steps, transitions)
+        high = learner.high._replace(bonus=bonus, context_stats=context_stats)
+        return self.low.record(learner._replace(high=high), steps)
 
     def update(self, learner: HIROState, steps: Step, key: jax.Array) -> tuple[HIROState, Metrics]:
         low_key, high_key, space_key = jax.random.split(key, 3)
@@ -202,12 +210,23 @@ class HIRO(Agent):
         )
         batch = high_level_batch(segments, subgoals)
         relabelled = (subgoals != segments.steps.subgoal[0]).any(-1).mean()
-        return self._preprocess(learner, batch, segments, key), {"relabelled": relabelled}
+        factors, paid = learner.replay.factors, segments.mask
+        if factors:  # The same key draws the same rows.
+            paid *= factors.sample(segment_key, count).steps
+        return self._preprocess(learner, batch, segments, paid, key), {"relabelled": relabelled}
 
     def _preprocess(
-        self, learner: HIROState, batch: Transition, segments: Segment, key: jax.Array
+        self,
+        learner: HIROState,
+        batch: Transition,
+        segments: Segment,
+        paid: jax.Array,
+        key: jax.Array,
     ) -> Transition:
-        """Normalise a high-level batch and give it its context, any `high_reward` and any bonus."""
+        """Normalise a high-level batch and give it its context, any `high_reward` and any bonus.
+
+        Each step's bonus is multiplied by `paid [T, B]`.
+        """
         preprocessor, policy = self.preprocessor, self.policy(learner)
         goal_space = self.low.goal_space(policy)
 
@@ -228,7 +247,7 @@ class HIRO(Agent):
         )
         if self.bonus:
             each_step = self.bonus.reward(learner.high.bonus, step_transitions(segments))
-            reward += (segments.mask * each_step).sum(0)
+            reward += (paid * each_step).sum(0)
         return Transition(
             obs=self.high_level_inputs(policy, batch.obs, context),
             action=batch.action,

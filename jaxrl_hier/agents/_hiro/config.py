@@ -6,7 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier._errors import (
+    require,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+    require_unused,
+)
 from jaxrl_hier.agents._common.bonus import BonusConfig
 from jaxrl_hier.agents._common.planner import PlannerConfig
 from jaxrl_hier.agents._off_policy.config import LearnerConfig, OffPolicyConfig
@@ -18,6 +24,7 @@ from jaxrl_hier.core import OptimizerConfig, Reference
 from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.hierarchy._hindsight import Strategy
 from jaxrl_hier.networks._mlp import Activation
+from jaxrl_hier.planning import JourneyConfig
 
 _LEVEL = OffPolicyConfig(hidden=(64, 64), batch_size=128, actor_lr=3e-4, huber_delta=None)
 
@@ -266,4 +273,58 @@ class HIROPlanConfig(HierarchyConfig, metaclass=KeepsOldFields):
         require(
             self.model.members > 1 or self.novelty == "rarity",
             "one member cannot disagree: raise model.members, or set novelty to rarity",
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HIROExploreConfig(HierarchyConfig):
+    """Settings of the agent that walks a graph of cells."""
+
+    low: OffPolicyConfig = dataclasses.replace(
+        HierarchyConfig.low, discount=0.95, tau=0.02, actor_lr=1e-3, updates_per_step=0.2
+    )
+    """The low level walks toward a subgoal, blind to its position."""
+    high: OffPolicyConfig = dataclasses.replace(HierarchyConfig.high, capacity=20_000)
+    """No high level learns. Only `capacity`, the number of segments kept for hindsight, applies."""
+    journey: JourneyConfig = JourneyConfig()
+    """These settings say how targets are chosen and paths followed."""
+    warmup_steps: int = 2_000
+    """This many steps, and at least a segment in each environment, precede the first update."""
+    practice_steps: int = 10_000
+    """After the warm-up, the walker follows random subgoals for this many steps."""
+    cell_size: float | tuple[float, ...] | None = None
+    """A cell has this side in each dimension. A quarter to a half of the narrowest corridor is
+    good. None measures it during the practice."""
+    cell_steps: float = 10.0
+    """A measured cell is as wide as this many of the walker's longest steps."""
+    nodes: int = 2_048
+    """The graph has room for this many cells, visited ones and their neighbours."""
+    routes: int = 16
+    """If the start and the goal never change, this many ways to the goal are kept and compared.
+    With 1, it always takes the direct way."""
+    half_life_steps: int = 100_000
+    """The edges' successes and failures are halved in this many steps."""
+    explore_fraction: float = 0.5
+    """This fraction of the training episodes explore from the start. The others do so once they
+    have reached the goal."""
+    low_relabel: float = 0.5
+    """This fraction of low-level samples get a subgoal that leads to another sample's position."""
+    hindsight: float = 0.3
+    """This fraction of low-level samples get the subgoal that leads to where their segment ended,
+    as in hindsight experience replay. `low_relabel` applies afterwards."""
+
+    def __post_init__(self) -> None:
+        HierarchyConfig.__post_init__(self)
+        require_positive(self, "cell_size", "cell_steps", "nodes", "routes", "half_life_steps")
+        require_non_negative(self, "practice_steps")
+        require_fraction(self, "explore_fraction")
+        unused = "relabel", "candidates", "candidate_std", "representation", "subgoal_center"
+        require_unused(self, *unused, unless=False, needs="a high level that learns. Use hiro")
+        require(
+            dataclasses.replace(self.high, capacity=20_000) == HIROExploreConfig.high,
+            "no high level learns, so only high.capacity can be set",
+        )
+        require(
+            self.relative_goals and self.goal_space != "learned",
+            "the graph needs relative_goals, and a goal_space that is not learned",
         )

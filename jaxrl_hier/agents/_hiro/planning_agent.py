@@ -49,7 +49,7 @@ from jaxrl_hier.core import (
     zero_where,
 )
 from jaxrl_hier.core._axes import any_over_batch
-from jaxrl_hier.curiosity import EllipticalBonus
+from jaxrl_hier.curiosity import EllipticalBonus, Rarity
 from jaxrl_hier.hierarchy import high_level_batch, relabel_fraction, relabel_subgoals, zero_entries
 from jaxrl_hier.planning import Prediction, imagine_subgoals, is_stalled, subgoal_plan_score
 from jaxrl_hier.replay import sample_by_priority
@@ -123,6 +123,7 @@ class HIROPlan(Agent):
         example = HighLevelObs(state, tuple(map(jnp.zeros, goal_sizes)))
         self.model = SegmentModel(config, example, size, self.low.updates)
         self.planner = Planner(config.planner, {"low": -np.ones(size), "high": np.ones(size)})
+        self.rarity = Rarity(size, scale=config.fourier_scale)
         self._unit_box = Bounds(jnp.zeros(size), jnp.ones(size))
         self._is_explorer = np.array([False, True] if config.explore_fraction else [False])
         self.low.check_conditions(self)
@@ -136,7 +137,7 @@ class HIROPlan(Agent):
         high = PlannerState(
             model=model,
             optimizer=self.model.optimizer.init(model.networks),
-            rarity=EllipticalBonus.init(self.low.goals.size, scale=self.config.fourier_scale),
+            rarity=self.rarity.init(key_for(key, "rarity")),
             novelty=RunningStats.init(),
             actor_critics=jax.vmap(self.high.init)(keys[1:]),
         )
@@ -209,11 +210,11 @@ class HIROPlan(Agent):
 
         # Segments that end in rarely visited places are replayed more often.
         pool = self.sample_segments(learner, pool_key, _POOL)
-        ends = self.model.position(pool.next_obs)
+        moves = self.model.position(pool.obs), pool.action, self.model.position(pool.next_obs)
         high, learns_novelty = learner.high, "curiosity" not in self.spec.frozen
         if learns_novelty:
-            high = high._replace(rarity=high.rarity.update(ends))
-        rarity, exponent = high.rarity(ends), self.config.priority_exponent
+            high = high._replace(rarity=self.rarity.update(high.rarity, *moves, pool_key)[0])
+        rarity, exponent = self.rarity.reward(high.rarity, *moves), self.config.priority_exponent
 
         def sample(key: jax.Array, count: int) -> Transition:
             return sample_by_priority(key, pool, count, log_priorities=rarity, exponent=exponent)
@@ -321,7 +322,11 @@ class HIROPlan(Agent):
         )
         items = segments.finished.items
         relabelled = (subgoals != items.steps.subgoal[chosen, 0]).any(-1)
-        steps = items.steps._replace(subgoal=items.steps.subgoal.at[chosen, 0].set(subgoals))
+        # A row that is drawn twice keeps its last draw. An accelerator would write in any order.
+        is_drawn_again = jnp.triu(chosen[:, None] == chosen, 1).any(1)
+        rows = jnp.where(is_drawn_again, len(items.mask), chosen)
+        written = items.steps.subgoal.at[rows, 0].set(subgoals, mode="drop")
+        steps = items.steps._replace(subgoal=written)
         finished = segments.finished._replace(items=items._replace(steps=steps))
         replay = learner.replay._replace(segments=segments._replace(finished=finished))
         return learner._replace(replay=replay), {"high/relabelled": relabelled.mean()}

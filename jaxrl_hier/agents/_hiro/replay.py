@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_hier.agents._common.bonus import EPISODIC_FACTOR
 from jaxrl_hier.agents._hiro.config import HierarchyConfig
 from jaxrl_hier.agents._off_policy.replay_steps import episodes_in_order
 from jaxrl_hier.core import (
@@ -29,6 +30,8 @@ class HIROReplay(NamedTuple):
     segments: SegmentBuffer
     stores_last_step: jax.Array | None = None
     """With `low.store_when`, this is its verdict on each waiting step."""
+    factors: SegmentBuffer | None = None
+    """With an episodic bonus, these are its factors for the steps of the same segments."""
 
     @classmethod
     def init(cls, step: SegmentStep, config: HierarchyConfig, num_envs: int) -> Self:
@@ -60,11 +63,9 @@ class HIROReplay(NamedTuple):
         steps = SegmentStep(rollout.obs, subgoal, action, rollout.reward, context)
         ends = SegmentEnd(rollout.next_obs, rollout.terminated)
 
-        segments, _ = jax.lax.scan(
-            lambda segments, x: (segments.add(*x), None),
-            self.segments,
-            (steps, ends, segment_step, stores_segment),
-        )
+        def extended(segments: SegmentBuffer, steps: PyTree, ends: PyTree) -> SegmentBuffer:
+            inputs = steps, ends, segment_step, stores_segment
+            return jax.lax.scan(lambda segments, x: (segments.add(*x), None), segments, inputs)[0]
 
         # Each step completes the transition of the one before it, by supplying its next subgoal.
         step, end = jax.tree.map(
@@ -77,7 +78,8 @@ class HIROReplay(NamedTuple):
         return HIROReplay(
             transitions=self.transitions.add(*merge_time((transitions, stored))),
             last_step=index((steps, ends), -1),
-            segments=segments,
+            segments=extended(self.segments, steps, ends),
+            factors=self.factors and extended(self.factors, rollout.info[EPISODIC_FACTOR], ()),
             stores_last_step=None if self.stores_last_step is None else stores_step[-1],
         )
 

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_hier.agents._common.bonus import Bonus, BonusConfig, BonusState
+from jaxrl_hier.agents._common.bonus import EPISODIC_FACTOR, Bonus, BonusConfig, BonusState
 from jaxrl_hier.agents._off_policy.preprocessing import Preprocessor
 from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
-from jaxrl_hier.core import EnvSpec, Metrics, Transition, key_for
+from jaxrl_hier.core import EnvSpec, Metrics, Step, Transition, key_for
 
 
 def replay_bonus(
@@ -30,11 +30,22 @@ def replay_bonus(
         config,
         states,
         spaces.Box(-1, 1, (preprocessor.actions.size,)),
+        num_envs=spec.num_envs,
         samples=max(schedule.steps_per_rollout, config.batch_size),
         simulator_steps=schedule.simulator_steps,
         frozen="curiosity" in spec.frozen,
         view=view,
     )
+
+
+def with_episodic_factors(
+    bonus: Bonus | None, state: BonusState | None, steps: Step, transitions: Transition
+) -> tuple[BonusState | None, Step]:
+    """Add the factors of any episodic bonus to a new rollout's `info`, for the replay to keep."""
+    if not (bonus and state and bonus.is_episodic):
+        return state, steps
+    state, factors = bonus.visit(state, transitions, steps.first)
+    return state, steps._replace(info=steps.info | {EPISODIC_FACTOR: factors})
 
 
 def update_bonus(

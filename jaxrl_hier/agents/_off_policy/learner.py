@@ -18,7 +18,7 @@ from jaxrl_hier.agents._off_policy.config import LearnerConfig, make_algorithm
 from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
 from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
 from jaxrl_hier.core import Bounds, Metrics, Part, PyTree, Transition, index, key_for
-from jaxrl_hier.core._batches import scan_prefetched
+from jaxrl_hier.core._batches import for_device, scan_prefetched
 from jaxrl_hier.hierarchy import merge_context, zero_entries
 from jaxrl_hier.networks import MLP
 from jaxrl_hier.networks._observations import Encoded, ImageFeatures
@@ -208,7 +208,7 @@ class OffPolicyLearner:
 
 def prefetched_rows(row_size: int, most: int = 4096) -> int:
     """Return how many transitions to draw at once, if a state has so many numbers."""
-    return min(most, 2**18 // row_size)
+    return for_device(min(most, 2**18 // row_size))
 
 
 def make_encoder(

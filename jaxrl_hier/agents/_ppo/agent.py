@@ -1,17 +1,15 @@
-"""PPO (Schulman et al. 2017) for any action space, with an optional curiosity bonus."""
+"""PPO (Schulman et al. 2017) for any action space, with an optional bonus and memory."""
 
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete, Space
 
-from jaxrl_hier._errors import require
 from jaxrl_hier.actor_critic import (
     PPOBatch,
     PPOState,
@@ -23,9 +21,15 @@ from jaxrl_hier.actor_critic import (
 )
 from jaxrl_hier.agents._common.bonus import Bonus, BonusState, curiosity_part, inspect_bonus
 from jaxrl_hier.agents._common.inspection import as_arrays
-from jaxrl_hier.agents._common.networks import example_parts, own_network
 from jaxrl_hier.agents._common.plots import draw_next_frames
 from jaxrl_hier.agents._ppo.config import PPOConfig, reward_streams
+from jaxrl_hier.agents._ppo.policy import (
+    PolicyNetwork,
+    PPOParams,
+    Sequences,
+    as_sequences,
+    make_module,
+)
 from jaxrl_hier.core import (
     Agent,
     Decision,
@@ -45,20 +49,12 @@ from jaxrl_hier.core import (
     select,
     zeros,
 )
-from jaxrl_hier.core._batches import map_chunks
+from jaxrl_hier.core._batches import for_device, map_chunks
 from jaxrl_hier.core._descent import minibatches_per_epoch
 from jaxrl_hier.core._observations import Moments
 from jaxrl_hier.core._optimizers import in_gradient_steps
-from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.curiosity import CuriosityState
 from jaxrl_hier.distributions import for_space
-from jaxrl_hier.networks import ActorCritic
-
-
-class PPOParams(NamedTuple):
-    network: PyTree
-    log_std: jax.Array
-    """`[param_size]`. Only the entries that are a Gaussian's log standard deviation are used."""
 
 
 class PPOPolicyParams(NamedTuple):
@@ -77,13 +73,16 @@ class PPOAgentState(NamedTuple):
     reset_obs: PyTree
     """Each environment's latest first observation stands in for the one after its next reset."""
     bonus: BonusState | None
+    factors: jax.Array | None = None
+    """`[rollout_steps, num_envs]`: an episodic bonus's factors for the latest rollout."""
 
 
 class PPO(Agent):
     """PPO with a value for each stream of rewards: the task's, the bonus, or their mix.
 
     `Step.extras` holds the action as it was "drawn", before any clip, its "log_prob", and the
-    policy's parameters as "outputs".
+    policy's parameters as "outputs". With a GRU it also holds the "memory" from before the step,
+    and the "next_memory".
     """
 
     Config = PPOConfig
@@ -100,37 +99,13 @@ class PPO(Agent):
         self.config, self.spec = config, spec
         self.streams = reward_streams(config)
         self.actions = for_space(spec.action_space, squash=config.squash)
-        require(
-            np.any(self.actions.is_log_std) or not config.state_dependent_std,
-            f"state_dependent_std needs continuous actions, not {spec.action_space}.",
-        )
-        require(
-            config.temperature == 1 or any(map(_is_choice, leaf_spaces(spec.action_space))),
-            f"temperature needs discrete actions, not {spec.action_space}.",
-        )
         self.normalizer = Normalizer(spec.observation_space)
-        self.network = ActorCritic(
-            outputs=self.actions.param_size,
-            values=len(self.streams),
-            hidden=tuple(config.hidden),
-            activation=config.activation,
-            shared=config.shared,
-            embedding=config.embedding,
-            width=config.width,
-            image_layers=config.image_layers,
-            policy_init_scale=config.policy_init_scale,
-            layer_norm=config.layer_norm,
-            **self._own_networks(),
-        )
+        shapes = self.normalizer.shapes
+        self.network = make_module(config, spec, shapes, self.actions, len(self.streams))
         steps_per_rollout = config.rollout_steps * spec.num_envs
         simulator_steps = steps_per_rollout * spec.action_repeat
-        updates = config.epochs * minibatches_per_epoch(steps_per_rollout, config.batch_size)
-        optimizer = in_gradient_steps(config.optimizer, updates / simulator_steps)
-        self._update_config = (
-            config
-            if optimizer is config.optimizer
-            else dataclasses.replace(config, optimizer=optimizer)
-        )
+        self._length = min(config.sequence_length, config.rollout_steps) if config.memory else 1
+        self._update_config = _update_config(config, self._length, spec)
 
         self.bonus = None
         if config.curiosity and config.curiosity.weight:
@@ -138,12 +113,13 @@ class PPO(Agent):
             self.bonus = Bonus(
                 config.curiosity,
                 *spaces,
+                num_envs=spec.num_envs,
                 samples=steps_per_rollout,
                 simulator_steps=simulator_steps,
                 frozen="curiosity" in spec.frozen,
                 normalize=False,
             )
-            if self.bonus.curiosity.predicts_images:
+            if getattr(self.bonus.curiosity, "predicts_images", False):
                 self.pictures = self._pictures
 
         self._warmup_rollouts = math.ceil(config.warmup_steps / steps_per_rollout)
@@ -153,15 +129,15 @@ class PPO(Agent):
     def init(self, key: jax.Array) -> PPOAgentState:
         network_key, bonus_key = jax.random.split(key)
         obs, moments = zeros(self.spec.observation_space), self.normalizer.init()
-        network = self.network.init(network_key, self.normalizer(moments, obs))
-        log_std = jnp.full(self.actions.param_size, np.log(self.config.initial_std), jnp.float32)
+        rollout = self.config.rollout_steps, self.spec.num_envs
         return PPOAgentState(
-            ppo=ppo_init(PPOParams(network, log_std), self._update_config),
+            ppo=ppo_init(self._network.init(network_key), self._update_config),
             moments=moments,
             rollouts=jnp.zeros((), jnp.int32),
             scales={name: ReturnScale.init(self.spec.num_envs) for name in self.streams},
             reset_obs=batched_zeros(obs, self.spec.num_envs),
             bonus=self.bonus.init(bonus_key) if self.bonus else None,
+            factors=jnp.zeros(rollout) if self.bonus and self.bonus.is_episodic else None,
         )
 
     def policy(self, learner: PPOAgentState) -> PPOPolicyParams:
@@ -173,16 +149,24 @@ class PPO(Agent):
         )
         return PPOPolicyParams(learner.ppo.params, learner.moments, warming_up, curiosity)
 
+    def init_memory(self) -> PyTree:
+        return self._network.init_memory()
+
     def act(
         self, policy: PPOPolicyParams, memory: PyTree, obs: PyTree, key: jax.Array, *, greedy: bool
     ) -> Decision:
         # In the warm-up the network's outputs count as 0, so that choices are uniform.
         output_scale = 1.0 if greedy else jnp.where(policy.warming_up, 0.0, 1.0)
-        outputs, _ = self._outputs(policy.moments, policy.params, obs, output_scale)
-        distribution = self._distribution(outputs)
-        drawn = distribution.mode() if greedy else distribution.sample(seed=key)
+        network = self._network
+        outputs, _, hidden = network.step(policy.moments, policy.params, obs, memory, output_scale)
+        distribution = network.distribution(outputs)
+        takes_mode = greedy and not self.config.samples_when_greedy
+        drawn = distribution.mode() if takes_mode else distribution.sample(seed=key)
         extras = {"drawn": drawn, "log_prob": distribution.log_prob(drawn), "outputs": outputs}
-        return Decision(self.actions.clip(drawn), extras=extras)
+        action = self.actions.clip(drawn)
+        if next_memory := network.remember(hidden, action):
+            extras |= {"memory": memory, "next_memory": next_memory}
+        return Decision(action, next_memory, extras)
 
     def record(self, learner: PPOAgentState, steps: Step) -> tuple[PPOAgentState, Metrics]:
         obs, warming_up = merge_time(steps.obs), learner.rollouts < self._warmup_rollouts
@@ -193,9 +177,11 @@ class PPO(Agent):
         )
         bonus = learner.bonus
         if self.bonus and bonus:
-            observed = self.bonus.curiosity.observe(bonus.curiosity, obs).moments
-            observed = select(warming_up, observed, bonus.curiosity.moments)
-            bonus = bonus._replace(curiosity=bonus.curiosity._replace(moments=observed))
+            observed = self.bonus.curiosity.observe(bonus.curiosity, obs)
+            bonus = bonus._replace(curiosity=select(warming_up, observed, bonus.curiosity))
+            if self.bonus.is_episodic:
+                bonus, factors = self.bonus.visit(bonus, _transitions(steps), steps.first)
+                learner = learner._replace(factors=factors)
 
         last_reset = len(steps.first) - 1 - steps.first[::-1].argmax(0)
         reset_obs = index(steps.obs, (last_reset, jnp.arange(self.spec.num_envs)))
@@ -222,12 +208,16 @@ class PPO(Agent):
             discount=config.discount,
             normalize=config.normalize_rewards,
         )
+        # A step that ends an episode is valued with the memory from before the reset.
+        before = merge_time((steps.obs, steps.extras.get("memory", ())))
+        after = merge_time((steps.next_obs, steps.extras.get("next_memory", ())))
+        blank = batched_zeros(self.init_memory(), self.spec.num_envs)
         advantage, target = stream_advantages(
             self.streams,
             rewards,
-            self._values(learner, merge_time(steps.obs)).reshape(rewards.shape),
-            self._values(learner, merge_time(steps.next_obs)).reshape(rewards.shape),
-            self._values(learner, learner.reset_obs),
+            self._values(learner, *before).reshape(rewards.shape),
+            self._values(learner, *after).reshape(rewards.shape),
+            self._values(learner, learner.reset_obs, blank),
             terminated=steps.terminated,
             truncated=steps.truncated,
             discount=config.discount,
@@ -235,16 +225,23 @@ class PPO(Agent):
         )
 
         drawn, log_prob = steps.extras["drawn"], steps.extras["log_prob"]
-        rollout = merge_time(PPOBatch(steps.obs, drawn, log_prob, advantage, target))
-        model = functools.partial(self.model, learner.moments)
+        rollout = PPOBatch(steps.obs, drawn, log_prob, advantage, target)
+        outputs, model = steps.extras.get("outputs"), self.model
+        if config.memory:
+            whole = rollout, outputs, steps.extras["memory"], steps.first
+            rollout, outputs, memory, first = as_sequences(whole, self._length)
+            sequences = Sequences(rollout.obs, memory.last_action, first, memory.hidden[:, 0])
+            rollout, model = rollout._replace(obs=sequences), self._network.unroll  # type: ignore[assignment]
+        else:
+            rollout, outputs = merge_time((rollout, outputs))
         ppo, losses = ppo_update(
             learner.ppo,
             rollout,
             ppo_key,
-            model,
+            functools.partial(model, learner.moments),
             self._update_config,
-            old_outputs=merge_time(steps.extras.get("outputs")),
-            to_policy=self._distribution,
+            old_outputs=outputs,
+            to_policy=self._network.distribution,
         )
         losses |= {f"{name}_value": target[..., i].mean() for i, name in enumerate(self.streams)}
         return learner._replace(ppo=ppo, scales=scales), metrics | prefixed("ppo", losses)
@@ -252,25 +249,38 @@ class PPO(Agent):
     def model(
         self, moments: Moments, params: PPOParams, obs: PyTree
     ) -> tuple[distrax.Distribution, jax.Array]:
-        """Return the policy's distribution, and a value for each stream of rewards."""
-        outputs, values = self._outputs(moments, params, obs)
-        return self._distribution(outputs), values
+        """Return the policy's distribution, and a value for each stream of rewards.
 
-    def values(self, learner: PPOAgentState, obs: PyTree) -> dict[str, jax.Array]:
-        """Return each stream's value `[...]` of raw observations, in normalised rewards."""
+        A recurrent policy takes each observation for the first of an episode.
+        """
+        memory = self.init_memory()
+        if memory:
+            memory = batched_zeros(memory, *as_arrays("obs", self.spec.observation_space, obs)[1])
+        outputs, values, _ = self._network.step(moments, params, obs, memory)
+        return self._network.distribution(outputs), values
+
+    def values(
+        self, learner: PPOAgentState, obs: PyTree, memory: PyTree = ()
+    ) -> dict[str, jax.Array]:
+        """Return each stream's value `[...]` of raw observations, in normalised rewards.
+
+        A recurrent policy takes a `memory` with the same leading axes, or else starts an episode.
+        """
         obs, _ = as_arrays("obs", self.spec.observation_space, obs)
-        _, values = self.model(learner.moments, learner.ppo.params, obs)
+        _, values = self._model_after(learner, obs, memory)
         return {name: values[..., i] for i, name in enumerate(self.streams)}
 
-    def distribution(self, learner: PPOAgentState, obs: PyTree) -> distrax.Distribution:
+    def distribution(
+        self, learner: PPOAgentState, obs: PyTree, memory: PyTree = ()
+    ) -> distrax.Distribution:
         """Return the policy's distribution at raw observations."""
         obs, _ = as_arrays("obs", self.spec.observation_space, obs)
-        return self.model(learner.moments, learner.ppo.params, obs)[0]
+        return self._model_after(learner, obs, memory)[0]
 
     def curiosity_bonus(
         self, learner: PPOAgentState, obs: PyTree, action: PyTree, next_obs: PyTree
     ) -> jax.Array:
-        """Return the raw bonus `[...]` of transitions."""
+        """Return the raw bonus `[...]` of transitions, without any episodic factor."""
         return inspect_bonus(self.bonus, learner.bonus, self.spec, obs, action, next_obs)
 
     def _update_bonus(
@@ -278,46 +288,32 @@ class PPO(Agent):
     ) -> tuple[PPOAgentState, jax.Array, Metrics]:
         """Score a rollout with the curiosity as it stands, and then train on it."""
         assert self.bonus and learner.bonus
-        next_obs, continues = steps.next_obs, 1.0 - steps.terminated
+        transitions = _transitions(steps)
         if self.config.surprised_by_resets:
-            next_obs = across_resets(steps.done, steps.obs, next_obs, learner.reset_obs)
-        transitions = Transition(steps.obs, steps.action, steps.reward, next_obs, continues)
+            next_obs = across_resets(steps.done, steps.obs, steps.next_obs, learner.reset_obs)
+            transitions = transitions._replace(next_obs=next_obs)
         observed = self.bonus.curiosity.observe(learner.bonus.curiosity, steps.obs)
         reward = self.bonus.reward(BonusState(observed, None), transitions)
+        if learner.factors is not None:
+            reward *= learner.factors
         bonus, metrics = self.bonus.update(learner.bonus, transitions, key)
         return learner._replace(bonus=bonus), reward, metrics | {"curiosity/bonus": reward.mean()}
 
-    def _outputs(
-        self,
-        moments: Moments,
-        params: PPOParams,
-        obs: PyTree,
-        output_scale: jax.Array | float = 1.0,
-    ) -> tuple[jax.Array, jax.Array]:
-        both: PyTree = self.network.apply(params.network, self.normalizer(moments, obs))
-        outputs, log_std = output_scale * both[0], params.log_std
-        if self.config.state_dependent_std:
-            log_std += outputs
-        return jnp.where(self.actions.is_log_std, log_std, outputs), both[1]
+    def _values(self, learner: PPOAgentState, obs: PyTree, memory: PyTree) -> jax.Array:
+        model = functools.partial(self._model_after, learner)
+        return map_chunks(lambda x: model(*x)[1], (obs, memory), for_device(self.config.chunk_size))
 
-    def _distribution(self, outputs: jax.Array) -> distrax.Distribution:
-        return self.actions(outputs, temperature=self.config.temperature)
+    def _model_after(
+        self, learner: PPOAgentState, obs: PyTree, memory: PyTree
+    ) -> tuple[distrax.Distribution, jax.Array]:
+        if not memory:
+            return self.model(learner.moments, learner.ppo.params, obs)
+        outputs, values, _ = self._network.step(learner.moments, learner.ppo.params, obs, memory)
+        return self._network.distribution(outputs), values
 
-    def _own_networks(self) -> dict[str, Any]:
-        config, shapes, modules = self.config, self.normalizer.shapes, {}
-        has_images = bool(shapes.keys() - {"vector"})
-        size = sum(shapes.get("vector", ())) + has_images * config.embedding
-        if config.encoder:
-            parts = {"parts": example_parts(shapes)}
-            modules["encoder"], size = own_network("encoder", config.encoder, parts)
-        for name, outputs in (("actor", self.actions.param_size), ("critic", len(self.streams))):
-            if own := getattr(config, name):
-                modules[name], _ = own_network(name, own, {"features": jnp.zeros(size)}, outputs)
-        return modules
-
-    def _values(self, learner: PPOAgentState, obs: PyTree) -> jax.Array:
-        model = functools.partial(self.model, learner.moments, learner.ppo.params)
-        return map_chunks(lambda x: model(x)[1], obs, self.config.chunk_size)
+    @property
+    def _network(self) -> PolicyNetwork:
+        return PolicyNetwork(self.network, self.normalizer, self.actions, self.spec, self.config)
 
     def _pictures(self, policy: PPOPolicyParams, episode: Step) -> dict[str, np.ndarray]:
         """Show the forward model's predictions at a few steps of the episode."""
@@ -334,5 +330,16 @@ class PPO(Agent):
         return {"predictions": draw_next_frames(frames, times)}
 
 
-def _is_choice(space: Space) -> bool:
-    return isinstance(space, Discrete | MultiDiscrete)
+def _transitions(steps: Step) -> Transition:
+    return Transition(steps.obs, steps.action, steps.reward, steps.next_obs, 1.0 - steps.terminated)
+
+
+def _update_config(config: PPOConfig, length: int, spec: EnvSpec) -> PPOConfig:
+    """Return the settings with sizes in sequences of a `length`, and decays in gradient steps."""
+    steps = config.rollout_steps * spec.num_envs
+    sizes = {name: max(getattr(config, name) // length, 1) for name in ("batch_size", "chunk_size")}
+    updates = config.epochs * minibatches_per_epoch(steps // length, sizes["batch_size"])
+    optimizer = in_gradient_steps(config.optimizer, updates / (steps * spec.action_repeat))
+    if length == 1 and optimizer is config.optimizer:
+        return config
+    return dataclasses.replace(config, optimizer=optimizer, **sizes)  # type: ignore[arg-type]

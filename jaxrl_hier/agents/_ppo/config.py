@@ -27,6 +27,11 @@ class PPOConfig(PPOUpdateConfig, metaclass=KeepsOldFields):
     """The hidden layers of the actor and the critic have this activation."""
     layer_norm: bool = False
     """Normalise each hidden layer of the actor and the critic."""
+    memory: int = 0
+    """A GRU of this size, before the hidden layers, remembers the episode so far. 0 has none."""
+    sequence_length: int = 64
+    """With `memory`, gradients flow back through sequences of this many steps. It should outlast
+    what must be remembered, and divide `rollout_steps`."""
     encoder: Reference | None = None
     """This Flax module maps the dict of the observation's parts to features for both networks."""
     actor: Reference | None = None
@@ -49,6 +54,9 @@ class PPOConfig(PPOUpdateConfig, metaclass=KeepsOldFields):
     """The actor gives the standard deviation of continuous actions for each state."""
     temperature: float = 1.0
     """The logits of discrete actions are divided by this, in acting and in learning."""
+    samples_when_greedy: bool = False
+    """Draw actions in evaluation too. Where observations repeat, the likeliest action of a policy
+    without memory can lead round in a circle."""
     squash: bool = False
     """Squash continuous actions with tanh. Otherwise the environment gets them clipped."""
     warmup_steps: int = 0
@@ -82,7 +90,13 @@ class PPOConfig(PPOUpdateConfig, metaclass=KeepsOldFields):
             not (self.shared and (self.actor or self.critic)),
             "your own actor and critic share only an encoder, so set shared to false",
         )
-        require_non_negative(self, "warmup_steps", "task_weight")
+        require_non_negative(self, "warmup_steps", "task_weight", "memory")
+        require_positive(self, "sequence_length")
+        require(
+            not self.memory
+            or self.rollout_steps % min(self.sequence_length, self.rollout_steps) == 0,
+            f"sequence_length must divide rollout_steps, which is {self.rollout_steps}",
+        )
         require_fraction(self, "discount", "lam")
         streams = reward_streams(self).values()
         require(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from jaxrl_hier.envs._adapters import atari, dm_control
+from jaxrl_hier.envs._adapters import atari, dm_control, minigrid
 
 
 class Adapter(NamedTuple):
@@ -28,6 +28,7 @@ ADAPTERS = (
         dm_control.lift_time_limit,
         dm_control.set_camera,
     ),
+    Adapter(minigrid.has_minigrid_id, minigrid.make_minigrid),
 )
 
 

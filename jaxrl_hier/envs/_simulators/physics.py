@@ -18,6 +18,7 @@ class Physics:
 
     def __init__(self, xml: str, *, substeps: int, threads: int | None = None) -> None:
         self._mujoco = mujoco = _import_mujoco()
+        _require_cpu_backend()
         self.model = mujoco.MjModel.from_xml_string(xml)
         threads = threads or min(os.cpu_count() or 1, 8)
         self._pool = mujoco.rollout.Rollout(nthread=threads if threads > 1 else 0)
@@ -48,6 +49,16 @@ class Physics:
             states, _ = self._pool.rollout(self.model, self._scratch, start, controls)
         end = states[:, -1, 1:].astype(np.float32).reshape(*arrays[0].shape[:-1], -1)
         return tuple(np.split(end, [self.model.nq], -1))
+
+
+def _require_cpu_backend() -> None:
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        raise UsageError(
+            "MuJoCo's engine runs on the host, for which JAX needs its CPU backend too. "
+            "Unset JAX_PLATFORMS, or set it to cuda,cpu."
+        ) from None
 
 
 def _import_mujoco() -> ModuleType:

@@ -55,6 +55,29 @@ _PIXELS = _PLANET | {
     "env.pixels": "auto",
     "steps": 6_000,
 }
+_ANT = {
+    "agent.state_parts": ["observation"],
+    "agent.update_every": 200,
+    "agent.warmup_steps": 10_000,
+    "agent.low": {
+        "hidden": [128, 128],
+        "masked_dims": [0, 1, -1],
+        "discount": 0.98,
+        "tau": 0.01,
+        "actor_lr": 5e-4,
+        "updates_per_step": 0.25,
+        "reward_scale": 30.0,
+        "noise": 0.15,
+        "target_noise": 0.1,
+        "saturation_weight": 0.003,
+        "capacity": 500_000,
+    },
+    "env.id": "jaxrl_hier/AntMaze-v0",
+    "env.num_envs": 20,
+    "log_every": 20_000,
+    "eval.every": 250_000,
+    "video": True,
+}
 _SIGNALS = ["turn", "speed", "collision", "offroad", "otherlane"]
 _PPO = {
     "agent.id": "jaxrl_hier.agents:PPO",
@@ -161,29 +184,25 @@ PRESETS = {
             "eval.every": 5_000,
         },
     ),
+    "hiro-explore": Preset(
+        "A walker under a graph of the places it has been, for sparse goals (a sparse point maze)",
+        {
+            "agent.id": "jaxrl_hier.agents:HIROExplore",
+            "env": {"id": _MAZE, "num_envs": 10},
+            "env.kwargs": {"reward_type": "sparse", "train_on": "targets"},
+            "steps": 100_000,
+            "log_every": 5_000,
+            "eval.every": 25_000,
+        },
+    ),
     "hiro-ant-maze": Preset(
         "HIRO tuned for the MuJoCo ant in its maze; ends with a video",
-        {
+        _ANT
+        | {
             "agent.id": "jaxrl_hier.agents:HIRO",
-            "agent.state_parts": ["observation"],
             "agent.goal_space": [0, 1],
             "agent.subgoal_range": 10,
-            "agent.update_every": 200,
-            "agent.warmup_steps": 10_000,
             "agent.candidates": 6,
-            "agent.low": {
-                "hidden": [128, 128],
-                "masked_dims": [0, 1, -1],
-                "discount": 0.98,
-                "tau": 0.01,
-                "actor_lr": 5e-4,
-                "updates_per_step": 0.25,
-                "reward_scale": 30.0,
-                "noise": 0.15,
-                "target_noise": 0.1,
-                "saturation_weight": 0.003,
-                "capacity": 500_000,
-            },
             "agent.high": {
                 "hidden": [128, 128],
                 "masked_dims": [*range(2, 29), -1],
@@ -195,12 +214,19 @@ PRESETS = {
                 "updates_per_step": 0.03,
                 "capacity": 100_000,
             },
-            "env.id": "jaxrl_hier/AntMaze-v0",
-            "env.num_envs": 20,
             "steps": 2_500_000,
-            "log_every": 20_000,
-            "eval.every": 250_000,
-            "video": True,
+        },
+    ),
+    "hiro-explore-ant": Preset(
+        "That graph over a walker sized for the ant; ends with a video (the sparse ant maze)",
+        _ANT
+        | {
+            "agent.id": "jaxrl_hier.agents:HIROExplore",
+            "agent": {"cell_size": 2.0, "subgoal_range": 4, "practice_steps": 140_000},
+            "agent.journey.patience": 30,
+            "agent.low.reward_scale": 12.0,
+            "env.kwargs": {"reward_type": "sparse", "train_on": "targets", "layout": "G../##./S.."},
+            "steps": 1_000_000,
         },
     ),
     "hiro-orig-paper": Preset(
@@ -319,6 +345,34 @@ PRESETS = {
         "PPO for any action space, on vectors or images (CartPole-v1)",
         _PPO | {"env.id": "CartPole-v1", "steps": 100_000},
     ),
+    "ppo-recurrent": Preset(
+        "PPO with a memory, for tasks that are partly observed (CartPole-v1)",
+        _PPO
+        | {
+            "agent": {"memory": 64, "hidden": [64], "lam": 0.95, "epochs": 4},
+            "agent.batch_size": 1024,
+            "agent.chunk_size": 1024,
+            "env": {"id": "CartPole-v1", "num_envs": 32},
+            "steps": 300_000,
+        },
+    ),
+    "ppo-explore": Preset(
+        "PPO with NovelD, for grids such as MiniGrid's that pay about 1 for a win (a FrozenLake)",
+        _PPO
+        | {
+            "agent": {"hidden": [128, 64], "activation": "relu", "shared": True},
+            "agent.lam": 0.95,
+            "agent.epochs": 4,
+            "agent.entropy_weight": 0.01,
+            "agent.samples_when_greedy": True,
+            # Normalising would blow up the first rare reward, and keep the bonus from fading.
+            "agent.normalize_rewards": False,
+            "agent.mix_rewards": True,
+            "agent.curiosity": {"bonus": "noveld", "weight": 0.03, "epochs": 1},
+            "env.id": "jaxrl_hier/OpenLake-v0",
+            "steps": 300_000,
+        },
+    ),
     "ppo-curiosity": Preset(
         "PPO with a curiosity bonus, for sparse rewards (an open 12 by 12 FrozenLake)",
         _PPO
@@ -335,6 +389,9 @@ PRESETS = {
 }
 
 
+_FIRST_CHOICES = ("sac", "ppo", "sac-her", "hiro-explore", "value-plan", "ppo-explore")
+
+
 def presets() -> dict[str, str]:
-    """Return each preset's name, with a line on what it is."""
-    return {name: preset.summary for name, preset in PRESETS.items()}
+    """Return each preset's name, with a line on what it is. Those to start from come first."""
+    return {name: PRESETS[name].summary for name in (*_FIRST_CHOICES, *PRESETS)}

@@ -35,6 +35,11 @@ class EnvConfig:
     """An episode is truncated after this many steps. None keeps the environment's own limit."""
     num_envs: int = 1
     """This many environments collect experience in parallel."""
+    workers: int = 0
+    """This many subprocesses step the copies of a Gymnasium environment in training, which changes
+    no result. 0 steps them here, one after another. JAX environments ignore this."""
+    worker_timeout: float = 300.0
+    """A worker counts as hung if it takes more seconds than this to step or reset its copies."""
     action_repeat: int | Literal["auto"] = 1
     """Each action is held for this many steps. With auto, that is PlaNet's published value for a
     DeepMind Control task that has one, and otherwise 2."""
@@ -47,6 +52,9 @@ class EnvConfig:
     fast_rendering: bool = False
     """A MuJoCo environment draws without shadows, reflections and multisampling, which is several
     times as fast in software. Other environments ignore this."""
+    categorical: bool = False
+    """Read each Box of whole numbers in the observation as codes, such as a grid's tiles, which
+    are embedded and not taken for pixels or magnitudes. MiniGrid's own ids need no such setting."""
     signals: tuple[str, ...] = ()
     """These numbers in each step's `info` are passed on to the agent. PlaNet learns a head for
     each. Like rewards, they are summed over an action's repeats."""
@@ -61,6 +69,8 @@ class EnvConfig:
         if self.action_repeat == "auto":
             object.__setattr__(self, "action_repeat", published_repeat(self.id) or 2)
         require_positive(self, "time_limit", "num_envs", "action_repeat", "frame_stack")
+        require_positive(self, "worker_timeout")
+        require_non_negative(self, "workers")
         require(self.pixels in (None, "auto") or self.pixels >= 16, "pixels must be 16 or more")  # type: ignore[operator]
 
 

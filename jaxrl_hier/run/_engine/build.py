@@ -2,18 +2,20 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 import gymnasium
-from gymnasium import spaces
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, EnvSpec, Part
 from jaxrl_hier.core._references import resolve
-from jaxrl_hier.core._spaces import is_supported
 from jaxrl_hier.envs._adapters.goal_functions import goal_functions
+from jaxrl_hier.envs._observed import observed_space
+from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
 from jaxrl_hier.envs._simulators.simulator import WithState
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
+from jaxrl_hier.envs._workers import WorkerVectorEnv
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts
 from jaxrl_hier.run._engine.make_env import jax_env_inside, make_env, open_env, time_limit
 
@@ -67,7 +69,10 @@ def make_vector_env(
     """Return a batch of environments: compiled if they are pure JAX, else `num_host_envs` of them.
 
     The `state_parts` are the agent's. A `shared` environment serves as the first of the batch.
+    Evaluation gives `num_host_envs`, and uses no workers.
     """
+    is_training, copies = num_host_envs is None, num_host_envs or num_envs
+    config = dataclasses.replace(config, num_envs=copies)
     with contextlib.ExitStack() as on_failure:
         env = on_failure.enter_context(make_env(config, fallback_limit, shared=shared))
         spec = make_spec(config, env, state_parts)
@@ -76,9 +81,25 @@ def make_vector_env(
             limit, space = time_limit(env), spec.observation_space
             batch = JaxVectorEnv(jax_env, num_envs, limit, spec.action_repeat, spec.signals, space)
             batch.spec = dataclasses.replace(spec, num_envs=num_envs)
+        elif isinstance(env.unwrapped, StandIn):
+            batch = ReadyMadeVectorEnv(env.unwrapped, spec, time_limit(env))
+            require(
+                not is_training or batch.spec.num_envs == copies,
+                f"{config.id} has {batch.spec.num_envs} copies. Set env.num_envs to that, or let "
+                "the factory take the argument num_envs.",
+            )
+        elif config.workers and is_training:
+            require(
+                not config.id.startswith("__main__:"),
+                "Workers cannot import an environment from a notebook. Put it in a file.",
+            )
+            make = functools.partial(make_env, config, fallback_limit)
+            batch = WorkerVectorEnv(
+                make, env, spec, workers=config.workers, timeout=config.worker_timeout
+            )
         else:
             envs = [env]
-            while len(envs) < (num_host_envs or num_envs):
+            while len(envs) < copies:
                 with making_another():
                     envs.append(on_failure.enter_context(make_env(config, fallback_limit)))
             batch = HostVectorEnv(envs, spec)
@@ -121,7 +142,7 @@ def make_spec(
 ) -> EnvSpec:
     """Describe an environment from `make_env`, for an agent that reads the `state_parts`."""
     return EnvSpec(
-        _supported_part(env.observation_space, state_parts),
+        observed_space(env, state_parts, categorical=config.categorical),
         env.action_space,
         num_envs=config.num_envs,
         action_repeat=int(config.action_repeat),
@@ -129,18 +150,3 @@ def make_spec(
         goal_functions=goal_functions(env),
         simulate=env.simulate if isinstance(env, WithState) else None,
     )
-
-
-def _supported_part(space: gymnasium.Space, state_parts: Sequence[str] | None) -> gymnasium.Space:
-    """Drop the entries of a Dict that are not arrays, such as text, if the agent needs none."""
-    if not isinstance(space, spaces.Dict) or is_supported(space):
-        return space
-    supported = {name: part for name, part in space.items() if is_supported(part)}
-    for name in state_parts or space:
-        require(
-            name in supported or name not in space.spaces,
-            f"The observation's entry {name!r} has a space that is not supported. Leave it out, "
-            f"with --agent.state_parts '[{', '.join(map(str, supported))}]' if the agent has that "
-            "setting, or else with gymnasium.wrappers.FilterObservation in a factory.",
-        )
-    return spaces.Dict(list(supported.items()))

@@ -1,5 +1,6 @@
 """An agent acting in a vector environment, for training and for evaluation alike."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier.core import Agent, Decision, PyTree, Step, zeros
+from jaxrl_hier.core._packing import host_reader, to_bytes
 from jaxrl_hier.core._trees import batched_zeros, select, stack
 from jaxrl_hier.envs._vector import Options, VectorEnv
 
@@ -29,15 +31,17 @@ def initial_memory(agent: Agent) -> PyTree:
 class Collector:
     """Collects rollouts. JAX environments run in one compiled scan, and others on the host.
 
-    On the host path everything between the compiled calls stays in NumPy.
+    On the host path a step makes one transfer from the device. The memories stay there.
     """
 
     def __init__(self, agent: Agent, envs: VectorEnv, length: int, *, greedy: bool) -> None:
         self._agent, self._envs, self._length, self._greedy = agent, envs, length, greedy
-        self._decide = self._bridge(self._decide_all)
+        self._decide = self._decide_all if envs.pure else _on_host(self._decide_all)
         self._split = self._bridge(lambda key: jax.random.split(key, (length, 3)))
         observe = getattr(agent, "observe", None)
-        self._observe = observe and self._bridge(jax.vmap(observe))
+        self._observe = observe and (
+            jax.vmap(observe) if envs.pure else _on_host(jax.vmap(observe))
+        )
         self.start = jax.jit(self._start) if envs.pure else self._start
         """`(key, reset options) -> CollectorState`."""
         self.roll = jax.jit(self._roll) if envs.pure else self._roll
@@ -50,7 +54,7 @@ class Collector:
             (zeros(self._envs.spec.observation_space), False, 0.0, initial_memory(self._agent)),
             num_envs,
         )
-        (action, _, extras), _ = self._decide_all(policy, obs, memory, flag, key)
+        _, (action, extras, _) = self._decide_all(policy, obs, memory, flag, key)
         info = dict.fromkeys(("success", *self._envs.spec.signals), number)
         step = Step(obs, action, number, obs, flag, flag, flag, info, extras)
         return batched_zeros(step, self._length)
@@ -82,7 +86,7 @@ class Collector:
     def _step(
         self, policy: PyTree, collector: CollectorState, keys: jax.Array
     ) -> tuple[CollectorState, Step]:
-        (action, memory, extras), safe_action = self._decide(policy, *collector[1:], keys[0])
+        memory, (action, extras, safe_action) = self._decide(policy, *collector[1:], keys[0])
         env, outcome = self._envs.step(collector.env, safe_action, keys[1])
         next_obs, reward, terminated, truncated, info = outcome
         signals, first = dict(info or {}), collector.first
@@ -98,9 +102,37 @@ class Collector:
 
     def _decide_all(
         self, policy: PyTree, obs: PyTree, memory: PyTree, first: jax.Array, key: jax.Array
-    ) -> tuple[Decision, PyTree]:
+    ) -> tuple[PyTree, PyTree]:
+        """Return the memories, and the actions with their extras and their finite copies."""
         act = functools.partial(self._agent.act, policy, greedy=self._greedy)
         memory = select(first, initial_memory(self._agent), memory)
         decision = Decision(*jax.vmap(act)(memory, obs, jax.random.split(key, len(first))))
         # A NaN is reported after the rollout. Until then the simulator must not choke on it.
-        return decision, jax.tree.map(jnp.nan_to_num, decision.action)
+        safe_action = jax.tree.map(jnp.nan_to_num, decision.action)
+        return decision.memory, (decision.action, decision.extras, safe_action)
+
+
+def _on_host(
+    function: Callable[..., tuple[PyTree, PyTree]],
+) -> Callable[..., tuple[PyTree, PyTree]]:
+    """Compile a function whose first result stays on the device. The second comes in one piece."""
+
+    @jax.jit
+    def packed(*arguments: PyTree) -> tuple[PyTree, jax.Array, PyTree]:
+        kept, fetched = function(*arguments)
+        fetched = jax.tree.map(jnp.asarray, fetched)
+        return kept, to_bytes(fetched), _Reader(host_reader(fetched))
+
+    def call(*arguments: PyTree) -> tuple[PyTree, PyTree]:
+        kept, data, reader = packed(*arguments)
+        return kept, reader.read(data)
+
+    return call
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    """Carries out of a compiled function the way to read its bytes."""
+
+    read: Callable[[jax.Array], PyTree]

@@ -1,6 +1,7 @@
 """One environment, made from its settings and wrapped as the agent sees it."""
 
 import contextlib
+import inspect
 import os
 import sys
 import traceback
@@ -20,6 +21,8 @@ from jaxrl_hier.envs._adapters.rendering import simplify_rendering, with_own_con
 from jaxrl_hier.envs._adapters.table import ADAPTERS, adapter_for
 from jaxrl_hier.envs._adapters.wrappers import OLD_API, ActionRepeat, Borrowed, Checked, layers
 from jaxrl_hier.envs._checks import as_frame
+from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library
+from jaxrl_hier.envs._ready_made import StandIn
 from jaxrl_hier.envs._simulators.simulator import HostSimulator, JaxSimulator, Simulator, WithState
 from jaxrl_hier.run._config.schema import EnvConfig
 
@@ -109,7 +112,7 @@ def jax_env_inside(env: gymnasium.Env) -> JaxEnv | None:
 
 def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
     try:
-        env = _call_constructor(config.id, kwargs)
+        env = _call_constructor(config.id, kwargs, config.num_envs)
     except UsageError:
         raise
     except gymnasium.error.UnregisteredEnv as error:
@@ -119,6 +122,21 @@ def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
         ) from None
     except Exception as error:
         raise UsageError(f"Cannot make the environment {config.id}: {_reason(error)}") from error
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        changes = {
+            "action_repeat": 1,
+            "frame_stack": 1,
+            "pixels": None,
+            "simulator": False,
+            "workers": 0,
+        }
+        needed = [f"env.{key} to {x}" for key, x in changes.items() if getattr(config, key) != x]
+        if needed:
+            env.close()
+            raise UsageError(
+                f"{config.id} is a VectorEnv, which is taken as it is. Set {' and '.join(needed)}."
+            )
+        return StandIn(env)
     is_from_gym = any(base.__module__ == "gym.core" for base in type(env).__mro__)
     require(
         isinstance(env, gymnasium.Env | JaxEnv),
@@ -133,15 +151,29 @@ def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
     return ToGymnasium(env, "rgb_array") if isinstance(env, JaxEnv) else env
 
 
-def _call_constructor(env_id: str, kwargs: dict[str, Any]) -> Any:
+def _call_constructor(env_id: str, kwargs: dict[str, Any], num_envs: int) -> Any:
     where, _, name = env_id.rpartition(":")
+    if where in LIBRARIES:
+        return make_from_library(where, name, kwargs)
     module = import_source(where) if where else None
     if adapter := adapter_for(name):
         return adapter.make(name, kwargs)
     if is_reference(env_id) and (hasattr(module, name) or name not in gymnasium.registry):
-        return resolve(env_id)(**kwargs)
+        return _call_factory(resolve(env_id), kwargs, num_envs)
     require(not os.path.isfile(name), f"Name the class or factory in the file: {name}:NAME.")
     return gymnasium.make(name, disable_env_checker=True, **kwargs)
+
+
+def _call_factory(factory: Any, kwargs: dict[str, Any], num_envs: int) -> Any:
+    """Call a class or a function. One that makes a `VectorEnv` gets `num_envs`, if it takes it."""
+    size = inspect.signature(factory).parameters.get("num_envs")
+    if size and size.default is size.empty and "num_envs" not in kwargs:
+        return factory(**kwargs, num_envs=num_envs)
+    env = factory(**kwargs)
+    if size and isinstance(env, gymnasium.vector.VectorEnv) and env.num_envs != num_envs:
+        env.close()
+        return factory(**kwargs | {"num_envs": num_envs})
+    return env
 
 
 def _reason(error: Exception) -> str:

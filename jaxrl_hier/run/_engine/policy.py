@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
+from jaxrl_hier.core._packing import from_bytes, to_bytes
 from jaxrl_hier.envs._checks import REWARD, InfoReader, ObservationReader, as_number
 from jaxrl_hier.run._engine.collector import initial_memory
 
@@ -42,7 +43,7 @@ class Policy:
     def __init__(
         self, agent: Agent, params: PyTree, spec: EnvSpec, *, greedy: bool = True, seed: int = 0
     ) -> None:
-        self.agent, self.params, self._repeat = agent, params, spec.action_repeat
+        self.agent, self.params, self._repeat = agent, jax.device_put(params), spec.action_repeat
         self._read_obs = ObservationReader(spec.observation_space)
         self._read_info, self._key = InfoReader(spec.signals), jax.random.PRNGKey(seed)
         self._spec, self._first_key = spec, self._key
@@ -79,12 +80,12 @@ class Policy:
         shapes = jax.eval_shape(lambda *x: _Carry(*x), key, np.int32(0), reward, obs, decision)
 
         def step(state: jax.Array, obs: PyTree, reward: jax.Array, first: jax.Array) -> PyTree:
-            carry = self._step_purely(_from_bytes(state, shapes), obs, reward, first)
-            return carry.decision.action, _to_bytes(carry)
+            carry = self._step_purely(from_bytes(state, shapes), obs, reward, first)
+            return carry.decision.action, to_bytes(carry)
 
         exporter = jax.export.export(jax.jit(step), platforms=platforms)
         try:
-            return exporter(jax.eval_shape(_to_bytes, shapes), obs, reward, np.False_)
+            return exporter(jax.eval_shape(to_bytes, shapes), obs, reward, np.False_)
         except NotImplementedError as error:
             raise UsageError(
                 f"This policy cannot be exported, as it calls Python while it acts: {error}. "
@@ -129,7 +130,9 @@ class Policy:
         reward = np.float32(self._reward)
         step = self._last and self._last._replace(next_obs=obs, reward=reward, info=info)
         decision, self._key = self._decide(self.params, self._memory, step, obs, self._key)
-        action, self.extras = jax.tree.map(np.array, (decision.action, decision.extras))
+        action, self.extras = jax.tree.map(
+            np.array, jax.device_get((decision.action, decision.extras))
+        )
         self._memory = decision.memory
         if hasattr(self.agent, "observe"):
             no: Any = np.False_
@@ -151,24 +154,3 @@ class Policy:
             memory, _ = self.agent.observe(memory, step)  # type: ignore[attr-defined]
         key, act_key = jax.random.split(key)
         return Decision(*self.agent.act(params, memory, obs, act_key, greedy=greedy)), key
-
-
-def is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-
-
-def _to_bytes(tree: PyTree) -> jax.Array:
-    leaves = [jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(tree)]
-    return jnp.concatenate([x.ravel().view(np.uint8) for x in leaves])
-
-
-def _from_bytes(data: jax.Array, shapes: PyTree) -> PyTree:
-    """Undo `_to_bytes`, for a tree of these shapes and dtypes."""
-    wanted, structure = jax.tree.flatten(shapes)
-    leaves = []
-    for leaf in wanted:
-        plain = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
-        own, data = jnp.split(data, [plain.size * plain.dtype.itemsize])
-        array = own.view(plain.dtype).reshape(plain.shape)
-        leaves.append(jax.random.wrap_key_data(array) if is_key(leaf) else array)
-    return jax.tree.unflatten(structure, leaves)

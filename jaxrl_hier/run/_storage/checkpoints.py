@@ -21,11 +21,11 @@ import numpy as np
 
 from jaxrl_hier._errors import NonFiniteError, UsageError, require
 from jaxrl_hier.core import PyTree
+from jaxrl_hier.core._packing import is_key
 from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._engine.loop import LoopState
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
-from jaxrl_hier.run._engine.policy import is_key
 from jaxrl_hier.run._storage.files import PARTIAL, entries, saved_steps, sync
 from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._storage.items import read_item, write_item

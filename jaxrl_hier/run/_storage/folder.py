@@ -18,6 +18,7 @@ import jax
 import jaxrl_hier
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._settings import Settings, merge
+from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._config.schema import RunConfig, check, differences, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
 from jaxrl_hier.run._storage.files import PARTIAL, entries, replace, saved_steps
@@ -30,7 +31,15 @@ ARM_FILE = "arm.json"
 _LOCK = ".jaxrl-hier.lock"
 _RUN_ENTRIES = {"run.json", "config.yaml", LOG, "checkpoints"}
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
-_WATCHING = ("eval", "log_every", "checkpoint_seconds", "snapshot_every", "video")
+_WATCHING = (
+    "eval",
+    "log_every",
+    "checkpoint_seconds",
+    "snapshot_every",
+    "video",
+    "env.workers",
+    "env.worker_timeout",
+)
 _OPTIONAL_TYPES = {"code": dict, "settings": dict, "next_settings": dict, "path": str}
 
 
@@ -40,7 +49,7 @@ def seed_folder(parent: Path, seed: int) -> Path:
 
 def decides_result(setting: str) -> bool:
     """Tell whether a dotted setting bears on training, and not only on how it is watched."""
-    return setting.partition(".")[0] not in _WATCHING
+    return not is_under(setting, _WATCHING)
 
 
 def read_config_file(file: str | os.PathLike[str]) -> Settings:

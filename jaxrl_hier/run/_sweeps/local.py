@@ -68,6 +68,13 @@ def gpu_share(gpus: Sequence[str], slot: int, workers: int) -> dict[str, str]:
     return variables
 
 
+def rendering_card(share: dict[str, str]) -> dict[str, str]:
+    """Return the variable that has EGL draw on a worker's first GPU, if a number names that."""
+    card = share.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
+    is_free = card.isdecimal() and "MUJOCO_EGL_DEVICE_ID" not in os.environ
+    return {"MUJOCO_EGL_DEVICE_ID": card} if is_free else {}
+
+
 def _cores(slot: int, workers: int) -> list[int]:
     """Return a worker's cores, as XLA starts a thread on each that it may use. None leaves all."""
     cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
@@ -81,7 +88,7 @@ def _start(job: Job, log: Path, variables: dict[str, str], cores: list[int]) -> 
             stdin=subprocess.PIPE,
             stdout=stream,
             stderr=stream,
-            env=os.environ | variables,
+            env=os.environ | variables | rendering_card(variables),
         )
     assert process.stdin is not None
     process.stdin.write(

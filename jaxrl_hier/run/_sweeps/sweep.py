@@ -21,6 +21,7 @@ from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder
 from jaxrl_hier.run._sweeps.local import run_locally
 from jaxrl_hier.run._sweeps.slurm import Slurm
 from jaxrl_hier.run._sweeps.spec import Arm, Options, parse_sweep
+from jaxrl_hier.run._sweeps.suitability import require_suitable
 
 
 def sweep(
@@ -42,7 +43,8 @@ def sweep(
         For each run's folder, None if it is finished, and otherwise why it failed.
 
     Raises:
-        UsageError: for a mistake in any arm's settings, before anything has started.
+        UsageError: for a mistake in any arm's settings, or an agent that does not suit its
+            environment, before anything has started.
     """
     require_not_importing("sweep")
     given = dict(file if isinstance(file, Mapping) else read_settings(file))
@@ -56,6 +58,12 @@ def sweep(
 
     def is_finished(run: Path) -> bool:
         return RunFolder(run).is_finished(configs[run].steps)
+
+    firsts = [(arm, seed_folder(root.path / arm.folder, seeds[0])) for arm in arms]
+    if new := [(arm, configs[run]) for arm, run in firsts if not RunFolder(run).holds_run()]:
+        require_suitable(
+            [(arm.name, arm.preset, _without_words(arm.settings, x)) for arm, x in new]
+        )
 
     carry_out: Any = functools.partial(run_locally, out=root.path, workers=options.workers)
     if options.slurm is not None and not all(map(is_finished, configs)):

@@ -1,28 +1,34 @@
 """The arms of one environment, compared in a table and in curves."""
 
-import functools
 import math
-import textwrap
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import font_manager
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.text import Text
-from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike
 
-from jaxrl_hier.run._analysis.results import Result
+from jaxrl_hier.run._reports.results import Result
 
 _METRICS = ("eval/success", "eval/return_mean", "train/return")
-_DASHES = ("-", "--", "-.")
-_LABEL_WIDTH = 55
+_QUANTITIES = {
+    "eval/success": "success",
+    "eval/return_mean": "return",
+    "train/success": "success in training",
+    "train/return": "return in training",
+}
 _POINTS = 200
 _RESAMPLES = 2_000
+
+
+class Band(NamedTuple):
+    """The IQM over some seeds at points `x [N]`, with its interval."""
+
+    x: np.ndarray
+    iqm: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    seeds: int
 
 
 class Comparison(NamedTuple):
@@ -56,9 +62,9 @@ class Comparison(NamedTuple):
 
     def table(self) -> list[dict[str, Any]]:
         """Return a row for each arm. Only finished runs count, and None stands for no figure."""
-        rows, reference = [], self._scores(self.baseline) if self.baseline else []
+        rows, reference = [], self.scores(self.baseline) if self.baseline else []
         for arm, results in self.arms.items():
-            scores, finished = self._scores(arm), [x for x in results if x.finished]
+            scores, finished = self.scores(arm), [x for x in results if x.finished]
             is_compared = scores and reference and arm != self.baseline
             own = estimate(scores) if scores else [math.nan] * 3
             gap = estimate(scores, minus=reference) if is_compared else [math.nan] * 3
@@ -72,66 +78,30 @@ class Comparison(NamedTuple):
             )
         return rows
 
-    def draw(self, path: Path) -> None:
-        """Plot each arm's IQM and interval against steps and time. Unfinished runs are dotted."""
-        labels = [textwrap.fill(arm, _LABEL_WIDTH, max_lines=4) for arm in self.arms]
-        lines = sum(label.count("\n") + 1 for label in labels)
-        figure = Figure(figsize=(10, 4 + 0.11 * min(lines, 400)), layout="constrained")
-        _show_as_text(figure.suptitle(self.env), "")
-        styles: list[dict[str, Any]] = [
-            {"color": f"C{i}", "linestyle": _DASHES[i // 10 % 3]} for i in range(len(self.arms))
-        ]
-        panels = figure.subplots(1, 2, sharey=True)
-        for axes, x, label in zip(panels, ("step", "seconds"), ("steps", "seconds"), strict=True):
-            for style, results in zip(styles, self.arms.values(), strict=True):
-                curves = [(y.finished, c) for y in results if len(c := self._curve(y, x))]
-                for curve in (curve for finished, curve in curves if not finished):
-                    axes.plot(*curve.T, ":", color=style["color"], linewidth=1)
-                if whole := [curve for finished, curve in curves if finished]:
-                    grid, values = _aligned(whole)
-                    middle, low, high = estimate(values)
-                    axes.plot(grid, middle, marker="o" if len(grid) == 1 else "", **style)
-                    axes.fill_between(grid, low, high, color=style["color"], alpha=0.2, linewidth=0)
-            axes.set_xlabel(label)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.spines[["top", "right"]].set_visible(False)
-        _show_as_text(panels[0].set_ylabel(self.curve_metric), "metric")
+    @property
+    def quantity(self) -> str:
+        """This is what the curves show, in words if it is one of the usual metrics."""
+        return _QUANTITIES.get(self.curve_metric, self.curve_metric)
 
-        handles = [Line2D([], [], **style) for style in styles]
-        if not all(x.finished for results in self.arms.values() for x in results):
-            handles.append(Line2D([], [], color="0.3", linestyle=":", linewidth=1))
-            labels.append("an unfinished run")
-        legend = figure.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
-        for number, text in enumerate(legend.get_texts(), 1):
-            _show_as_text(text, f"arm {number} of the table")
-        figure.savefig(path, dpi=110)
+    def band(self, arm: str, x: str) -> Band | None:
+        """Return the curve of an arm's finished runs against "step" or "seconds", if it has one."""
+        curves = [c for y in self.arms[arm] if y.finished and len(c := self._curve(y, x))]
+        if not curves:
+            return None
+        grid, values = _aligned(curves)
+        return Band(grid, *estimate(values), seeds=len(curves))
 
-    def _scores(self, arm: str) -> list[float]:
-        scores = (result.last(self.metric) for result in self.arms[arm] if result.finished)
+    def unfinished_curves(self, arm: str, x: str) -> list[np.ndarray]:
+        """Return the points `[N, 2]` of each of an arm's runs that has not ended."""
+        return [c for y in self.arms[arm] if not y.finished and len(c := self._curve(y, x))]
+
+    def scores(self, arm: str) -> list[float]:
+        scores = (result.last(self.metric) for result in self.arms.get(arm, ()) if result.finished)
         return [score for score in scores if score is not None]
 
     def _curve(self, result: Result, x: str) -> np.ndarray:
         y = self.curve_metric
         return np.array([(row[x], row[y]) for row in result.rows if y in row])
-
-
-def _show_as_text(text: Text, substitute: str) -> None:
-    """Draw a user's words as they are, or the substitute if no installed font has their letters."""
-    families = [_family_with(x) for x in text.get_text() if not x.isascii()]
-    text.set_parse_math(False)
-    if None in families:
-        text.set_text(substitute)
-    else:
-        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, families)])))
-
-
-@functools.cache
-def _family_with(letter: str) -> str | None:
-    for font in sorted(font_manager.fontManager.ttflist, key=lambda x: x.name != "DejaVu Sans"):
-        is_usable = font.weight == 400 and font.style == "normal" and "Last Resort" not in font.name
-        if is_usable and font_manager.get_font(font.fname).get_char_index(ord(letter)):
-            return font.name
-    return None
 
 
 def _aligned(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

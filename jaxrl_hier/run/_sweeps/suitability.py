@@ -1,0 +1,49 @@
+"""Finding an agent that does not suit its environment, before any run of a sweep starts.
+
+That takes JAX, so it is done in a process of its own, which leaves the accelerators alone.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from jaxrl_hier._errors import UsageError
+from jaxrl_hier.core._settings import Settings
+from jaxrl_hier.run._config.schema import check, preset_under
+from jaxrl_hier.run._engine.build import make_agent, read_spec
+
+_MARK = "Unsuitable: "
+
+
+def require_suitable(arms: Sequence[tuple[str, str, Settings]]) -> None:
+    """Build each arm's agent, given its name, preset and settings, and raise its `UsageError`."""
+    process = subprocess.run(
+        [sys.executable, "-m", __name__],
+        input=json.dumps(arms).encode(),
+        capture_output=True,
+        env=os.environ | {"JAX_PLATFORMS": "cpu"},
+    )
+    _, mark, message = process.stdout.rpartition(_MARK.encode())
+    if mark:
+        raise UsageError(json.loads(message.splitlines()[0]))
+
+
+def _first_problem(arms: Sequence[tuple[str, str, Settings]]) -> str | None:
+    for name, preset, settings in arms:
+        # Any other failure is left to the run: the simulator may exist only on a cluster's nodes.
+        with contextlib.suppress(Exception):
+            config = check(preset_under(preset, settings))
+            spec = read_spec(config)
+            try:
+                make_agent(config, spec)
+            except UsageError as error:
+                return f"In arm {name}, on {config.env.id}: {error}"
+    return None
+
+
+if __name__ == "__main__":
+    if problem := _first_problem(json.load(sys.stdin)):
+        print(_MARK + json.dumps(problem))

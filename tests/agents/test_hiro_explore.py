@@ -1,0 +1,106 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from harness import build
+from probes import box
+
+import jaxrl_hier
+from jaxrl_hier import UsageError
+from jaxrl_hier.envs import JaxEnv, MazeLayout, Outcome
+
+SMALL = {
+    "low": {"hidden": [16], "batch_size": 32, "capacity": 5_000, "actor_lr": 3e-3},
+    "high.capacity": 500,
+    "warmup_steps": 500,
+    "practice_steps": 1_500,
+    "nodes": 256,
+    "period": 3,
+    "cell_steps": 3.0,
+    "journey.patience": 6,
+}
+
+
+class Corner(JaxEnv):
+    """A sparse goal round a corner, in units of the caller's choice."""
+
+    action_space, max_episode_steps = box(2, 1), 100
+
+    def __init__(self, unit=1.0, has_goal=True):
+        self.maze, self.unit, self.has_goal = MazeLayout("../#./S.", 4.0), unit, has_goal
+        parts = dict.fromkeys(("observation", "achieved_goal", "desired_goal"), box(2))
+        self.observation_space = spaces.Dict(parts) if has_goal else box(2)
+
+    def observe(self, position):
+        if not self.has_goal:
+            return self.unit * position
+        parts = {
+            "observation": position,
+            "achieved_goal": position,
+            "desired_goal": np.array([0, 8.0]),
+        }
+        return jax.tree.map(lambda x: self.unit * x, parts)
+
+    def reset(self, key):
+        return jnp.zeros(2), self.observe(jnp.zeros(2))
+
+    def step(self, position, action, key):
+        moved = position + 0.4 * action
+        position = jnp.where(self.maze.is_wall(moved), position, moved)
+        success = jnp.linalg.norm(position - np.array([0, 8])) < 1.5
+        return position, Outcome(self.observe(position), success, info={"success": success})
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"unit": 1e-3},
+        pytest.param({"unit": 500.0}, marks=pytest.mark.slow),
+        pytest.param({"has_goal": False}, marks=pytest.mark.slow),
+    ],
+)
+def test_it_solves_a_sparse_maze_in_any_units(kwargs):
+    settings = {"agent": SMALL, "env.kwargs": kwargs}
+    with jaxrl_hier.Training("hiro-explore", env=Corner, settings=settings) as training:
+        row = training.advance(14_000)
+        assert training.evaluate(episodes=2)["success"] == 1
+        high, agent = training.state.high, training.agent
+    assert high.comovement.tells_position().all() and row["graph/full"] < 1
+    # No step is longer than 0.4 in either coordinate.
+    assert (np.abs(agent.cell_size(high) / kwargs.get("unit", 1) - 1.0) <= 0.21).all()
+
+
+@pytest.mark.slow
+def test_it_resumes_exactly_and_draws_its_graph(tmp_path):
+    settings = {"agent": SMALL | {"practice_steps": 200}, "eval.episodes": 1}
+    for name, steps in (("split", 1_250), ("split", 2_000), ("whole", 2_000)):
+        jaxrl_hier.train(
+            "hiro-explore", tmp_path / name, env=Corner, steps=steps, settings=settings
+        )
+    chex.assert_trees_all_equal(*(jaxrl_hier.load_run(run).state for run in tmp_path.iterdir()))
+    assert (tmp_path / "whole/graph.png").exists()
+
+
+def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
+    pytest.importorskip("mujoco")
+    for task, size in (("Push", 2), ("Fall", 3)):
+        _, loop = build("hiro-explore-ant", f"jaxrl_hier/Ant{task}-v0")
+        assert (
+            jax.eval_shape(loop.agent.init, jax.random.PRNGKey(0)).high.graph.cells.shape[1] == size
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"goal_space": [0, 1, 2, 3]}, "has 4 dimensions, but a graph of cells allows 3"),
+        ({"cell_size": [1, 2, 3]}, "cell_size"),
+        ({"high.actor_lr": 0.1}, "only high.capacity"),
+        ({"relabel": "none"}, "relabel has no effect"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        jaxrl_hier.Training("hiro-explore", env=Corner, settings={"agent": settings})

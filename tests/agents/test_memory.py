@@ -1,0 +1,150 @@
+"""Recurrent PPO, and episodic bonuses in every kind of agent."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from harness import build, collect, trained
+from probes import Reach, box
+
+import jaxrl_hier
+from jaxrl_hier import UsageError
+from jaxrl_hier.envs import JaxEnv, Outcome, ToGymnasium
+from jaxrl_hier.networks import GRU
+
+KEY = jax.random.PRNGKey(0)
+SMALL = {"memory": 8, "hidden": [8], "rollout_steps": 8, "sequence_length": 4}
+
+
+class Recall(JaxEnv):
+    """Shows a cue, then two blanks, and pays for naming the cue at the last. Guessing gets 0.5."""
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+
+    def reset(self, key):
+        cue = jax.random.bernoulli(key).astype(int)
+        return (cue, jnp.int32(0)), cue
+
+    def step(self, state, action, key):
+        cue, time = state
+        return (cue, time + 1), Outcome(2, (time == 2) & (action == cue), time == 2)
+
+
+def test_the_gru_follows_its_equations_and_forgets_at_an_episode_s_start():
+    random, gru = np.random.default_rng(0), GRU(2)
+    inputs, hidden = random.normal(size=(4, 3)), random.normal(size=2)
+    first = np.array([False, False, True, False])
+    params = gru.init(KEY, hidden, inputs, first)
+    w, u = params["params"]["input"]["kernel"], params["params"]["recurrent"]
+    expected, h = [], hidden
+    for x, is_first in zip(inputs, first, strict=True):
+        h = 0 * h if is_first else h
+        r, z = np.split(1 / (1 + np.exp(-(x @ w + h @ u)[:4])), 2)
+        h = z * h + (1 - z) * np.tanh((x @ w)[4:] + r * (h @ u)[4:])
+        expected.append(h)
+    np.testing.assert_allclose(gru.apply(params, hidden, inputs, first), expected, atol=1e-5)
+
+
+class Knobs(Recall):
+    action_space = spaces.Dict(dial=box(2, 1), switch=spaces.Discrete(3))
+
+    def step(self, state, action, key):
+        return super().step(state, action["switch"], key)
+
+
+def test_learning_retraces_what_acting_computed():
+    """So before any gradient step every probability ratio is 1, across episodes and sequences."""
+    agent = SMALL | {"epochs": 1, "policy_init_scale": 3.0, "initial_std": 3.0}
+    _, loop = build("ppo-recurrent", Knobs, {"agent": agent, "env.num_envs": 3})
+    state = loop.advance(loop.advance(loop.init(KEY), 1, update=False), 1, update=True)
+    metrics = jax.device_get(state.train.metrics).means()
+    assert abs(metrics["ppo/kl"]) < 1e-8 and abs(metrics["ppo/exact_kl"]) < 1e-6
+
+
+def test_it_remembers_a_cue_and_so_does_its_policy():
+    agent = SMALL | {"lr": 1e-2, "batch_size": 128}
+    with jaxrl_hier.Training("ppo-recurrent", env=Recall, settings={"agent": agent}) as training:
+        training.advance(10_000)
+        assert training.evaluate(episodes=30)["return_mean"] == 1
+        policy, learner = training.policy(), training.state
+    for cue in (0, 1, 0):
+        policy.reset()
+        assert [policy(obs) for obs in (cue, 2, 2)][-1] == cue
+    memory = jax.tree.map(jnp.asarray, policy.extras["memory"])
+    assert training.agent.distribution(learner, 2, memory).mode() == 0
+    assert training.agent.values(learner, np.array([0, 1]))["task"].shape == (2,)
+
+
+@pytest.mark.slow
+def test_without_a_memory_it_can_only_guess():
+    assert trained("ppo", Recall, 10_000, {"agent.hidden": [8]})[2]["return_mean"] < 0.7
+
+
+def test_sequences_must_fill_a_rollout():
+    with pytest.raises(UsageError, match="must divide rollout_steps"):
+        build("ppo-recurrent", Recall, {"agent.sequence_length": 48})
+
+
+def test_a_policy_may_go_on_drawing_when_it_is_greedy():
+    for samples in (False, True):
+        agent = build("ppo", Recall, {"agent.samples_when_greedy": samples})[1].agent
+        policy = agent.policy(agent.init(KEY))
+        act = jax.vmap(lambda key, a=agent, p=policy: a.act(p, (), 0, key, greedy=True).action)
+        assert len(set(act(jax.random.split(KEY, 30)).tolist())) == 1 + samples
+
+
+class Shuttle(JaxEnv):
+    """Goes through the places 0, 1, 2, 1, 0, 1, 2 and so on, and pays nothing."""
+
+    observation_space, action_space, max_episode_steps = box(1), box(1, 1), 4
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.zeros(1)
+
+    def step(self, time, action, key):
+        return time + 1, Outcome(jnp.array([1.0, 2, 1, 0])[time % 4, None], 0.0)
+
+
+def test_ppo_s_episodic_bonus_remembers_from_one_rollout_to_the_next():
+    agent = {"curiosity.bonus": "first_visit", "rollout_steps": 3, "hidden": [4]}
+    _, loop = build("ppo", Shuttle, {"agent": agent, "env.num_envs": 1})
+    state = loop.advance(loop.advance(loop.init(KEY), 1, update=False), 1, update=True)
+    assert state.train.learner.factors[:, 0].tolist() == [0, 1, 1]
+    assert jax.device_get(state.train.metrics).means()["curiosity/bonus"] == pytest.approx(2 / 3)
+
+
+FIRST_VISITS = {"curiosity": {"bonus": "first_visit", "weight": 3.0}, "warmup_steps": 0}
+
+
+def test_a_flat_agent_s_replay_keeps_each_step_s_factor():
+    """Half of the steps are first visits, so the factors' root mean square is √0.5."""
+    _, loop = build("td3", Shuttle, {"agent": FIRST_VISITS | {"capacity": 100, "hidden": [4]}})
+    learner = collect(loop, 1, update=True)
+    window, _ = loop.agent.experience.sample_windows(learner, KEY, 50, 1)
+    is_first_visit = (window.next_obs > window.obs)[..., 0]
+    np.testing.assert_allclose(window.reward, 3 * 2**0.5 * is_first_visit, rtol=1e-4)
+    assert loop.agent.replay_steps(learner).info.keys() <= {"success"}
+
+
+@pytest.mark.slow
+def test_hiro_s_segments_keep_their_factors():
+    agent = FIRST_VISITS | {"period": 2, "update_every": 40, "subgoal_range": 1}
+    _, loop = build("hiro", Shuttle, {"agent": agent | {"normalize": False}, "env.num_envs": 1})
+    batch, _ = loop.agent.sample_high_level(collect(loop, 1, update=True), KEY, 20)
+    goes_out = batch.obs.state[:, 0] == 0
+    np.testing.assert_allclose(batch.reward, 2 * 3 * 2**0.5 * goes_out, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bonus", [{"bonus": "e3b", "times": "rnd"}, {"bonus": "noveld"}])
+def test_a_run_with_both_memories_resumes_exactly(tmp_path, bonus, no_pictures):
+    settings = {"agent": SMALL | {"curiosity": bonus}, "eval.episodes": 0, "env.num_envs": 2}
+    settings["env.time_limit"] = 11
+    for name, steps in (("split", 16), ("split", 48), ("whole", 48)):
+        jaxrl_hier.train("ppo", tmp_path / name, env=Reach, steps=steps, settings=settings)
+    chex.assert_trees_all_equal(*(jaxrl_hier.load_run(run).state for run in tmp_path.iterdir()))
+    assert ToGymnasium(Reach()).action_space.contains(
+        jaxrl_hier.load_policy(tmp_path / "whole")(ToGymnasium(Reach()).reset(seed=0)[0])
+    )

@@ -1,0 +1,177 @@
+"""The graph of cells, journeys through it, and routes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse.csgraph
+
+from jaxrl_hier import UsageError
+from jaxrl_hier.core import select
+from jaxrl_hier.envs import MazeLayout
+from jaxrl_hier.hierarchy import CoMovement
+from jaxrl_hier.planning import (
+    CellGraph,
+    Journey,
+    JourneyConfig,
+    RouteBook,
+    edge_costs,
+    exploration_weights,
+    follow_journey,
+    node_toward,
+    shortest_paths,
+    trace_path,
+)
+
+KEY = jax.random.PRNGKey(0)
+
+
+@jax.jit
+def visited(graph, points, rewards=None):
+    return graph.visit(points[:-1], points[1:], 0 * points[1:, 0] if rewards is None else rewards)
+
+
+def walked(*points, capacity=32, rewards=None):
+    """The first point is only where the walk starts."""
+    points = np.float32(points)
+    return visited(CellGraph.init(points.shape[1], capacity=capacity), points, rewards)
+
+
+def edge(graph, values, start, end):
+    source, target = graph.find(np.float32([start, end]))
+    return values[target, graph.neighbours[target].tolist().index(source)]
+
+
+def test_a_walk_adds_its_cells_and_those_beside_them():
+    rewards = np.float32([0, 1, 3])
+    graph = walked([0, 0], [0.2, 0], [0.8, 0.1], [1.0, 0.3], rewards=rewards)
+    cells = {tuple(x) for x in graph.cells[: graph.size].tolist()}
+    assert cells == {(0, 0), (1, 0), (-1, 0), (2, 0), (0, 1), (0, -1), (1, 1), (1, -1)}
+    node = graph.find(jnp.array([1.4, -0.4]))
+    assert (graph.visits[node], graph.rewards[node], graph.visits.sum()) == (2, 2, 3)
+    np.testing.assert_allclose(graph.waypoints[node], [0.9, 0.2], rtol=1e-6)
+    assert edge(graph, graph.successes, [0, 0], [1, 0]) == graph.successes.sum() == 1
+    assert graph.find(jnp.array([5.0, 5.0])) == -1
+
+
+@pytest.mark.parametrize("dimensions", [1, 3])
+def test_neighbours_are_the_cells_that_touch(dimensions):
+    graph = walked(*np.random.default_rng(0).uniform(-2, 2, (6, dimensions)), capacity=40)
+    cells = np.asarray(graph.cells[: graph.size])
+    for node, cell in enumerate(cells):
+        touching = np.flatnonzero(np.abs(cells - cell).max(1) == 1)
+        assert set(graph.neighbours[node].tolist()) - {-1} == set(touching)
+
+
+def test_a_full_graph_takes_no_more_cells_and_miscounts_nothing():
+    graph = walked([0], [0], [5], [9], capacity=2)
+    assert graph.size == 2 and graph.visits.tolist() == [1, 1] and not graph.successes.any()
+    with pytest.raises(UsageError, match="1 to 3 dimensions"):
+        CellGraph.init(4, capacity=2)
+
+
+def test_an_edge_costs_its_length_over_its_chance_cubed():
+    graph = walked([0, 0], [0, 0], [1, 1])
+    origin, corner, east = graph.find(np.float32([[0, 0], [1, 1], [1, 0]]))
+    graph = graph.fail(jnp.array([origin, origin, -1]), jnp.array([corner, east, -1]))
+    costs = edge_costs(graph)
+    assert edge(graph, costs, [0, 0], [1, 1]) == pytest.approx(2**0.5 / (2 / 3) ** 3)
+    assert edge(graph, costs, [0, 0], [1, 0]) == 8
+    assert edge(graph, costs, [0, 0], [0, 1]) == 1
+    assert edge(graph, costs, [1, 0], [0, 0]) == edge(graph, costs, [0, 1], [1, 0]) == np.inf
+    assert edge(graph, edge_costs(graph.forget(0.5)), [0, 0], [1, 0]) == pytest.approx(1.5**3)
+    assert edge(graph, edge_costs(graph, clearance=8), [0, 0], [0, 1]) == 1 + 6
+    weights = exploration_weights(graph, jnp.ones(32), exponent=2)
+    assert weights[east] == pytest.approx(21**-2 / 2)
+
+
+def test_shortest_paths_are_scipy_s():
+    random = np.random.default_rng(0)
+    neighbours = np.array([random.choice(31, 3, replace=False) - 1 for _ in range(30)], np.int32)
+    costs, matrix = random.uniform(1, 9, (30, 3)).astype(np.float32), np.zeros((30, 30))
+    for node, k in np.argwhere(neighbours >= 0):
+        matrix[neighbours[node, k], node] = costs[node, k]
+    expected, before = scipy.sparse.csgraph.dijkstra(matrix, indices=4, return_predecessors=True)
+    distances, predecessors = shortest_paths(jnp.asarray(neighbours), costs, 4)
+    np.testing.assert_allclose(distances, expected, rtol=1e-5)
+    np.testing.assert_array_equal(predecessors, np.maximum(before, -1))
+
+
+def test_a_path_is_padded_or_cut():
+    predecessors = jnp.array([2, 0, -1, 1])
+    assert trace_path(predecessors, 1, length=4).tolist() == [2, 0, 1, -1]
+    assert trace_path(predecessors, 3, length=2).tolist() == [2, 0]
+
+
+def test_an_unknown_goal_is_sought_from_the_frontier():
+    graph = walked([0], [0], [1], [2])
+    distances, _ = shortest_paths(graph.neighbours, edge_costs(graph), graph.find(jnp.zeros(1)))
+    chosen = [graph.cells[node_toward(graph, distances, jnp.array([x])), 0] for x in (1.0, 9, -9)]
+    assert chosen == [1, 3, -1]
+
+
+def test_a_route_is_kept_once_it_arrives_and_must_prove_itself():
+    direct, detour, other = (jnp.array([x, -1, -1]) for x in (-1, 7, 8))
+    book = RouteBook.init(2).record(direct, False).record(other, False)
+    assert not book.tries.any()
+    book = book.record(detour, True).record(direct, True).record(direct, False)
+    np.testing.assert_allclose(book.chances, [1 / 4, 1 / 3])
+    assert book.best().tolist() == detour.tolist()
+    book = book.record(direct, True).record(other, True)
+    assert book.stops[:, 0].tolist() == [-1, 8] and book.best().tolist() == direct.tolist()
+
+
+def test_the_position_s_entries_are_found_in_any_units():
+    position, other = np.random.default_rng(0).normal(size=(2, 50, 2))
+    state = np.column_stack([-1e-3 * position[:, 1], other[:, 0], position[:, 0], 0 * other[:, 0]])
+    flags = CoMovement.init(4, 2).update(state, position).tells_position()
+    assert flags.tolist() == [True, False, True, False]
+
+
+def explored(layout, goal, rounds, *, trap=lambda position, is_shut: is_shut, door=None):
+    """Return the graph of a scripted walker, and where its greedy episodes end.
+
+    Wherever the `trap` is true, it shuts the cell at the `door` for the rest of the episode.
+    """
+    maze, config, goal = MazeLayout(layout, 3.0), JourneyConfig(patience=4), jnp.array(goal)
+
+    def episode(graph, book, key, is_greedy):
+        is_exploring = jax.random.bernoulli(key) & ~is_greedy
+        stops = jnp.where(is_greedy, book.best(), book.draw(graph, jax.random.fold_in(key, 1)))
+
+        def step(carry, key):
+            graph, journey, position, is_shut = carry
+            journey, failed = follow_journey(graph, journey, position, goal, key, config)
+            way = journey.aim - position
+            moved = position + 0.4 * way / jnp.maximum(jnp.linalg.norm(way), 0.4)
+            at_door = door is not None and (jnp.abs(moved - jnp.array(door)) < 1.5).all()
+            moved = jnp.where(maze.is_wall(moved) | (is_shut & at_door), position, moved)
+            graph = graph.visit(position[None], moved[None], jnp.zeros(1)).fail(*failed[:, None])
+            return (graph, journey, moved, trap(moved, is_shut)), None
+
+        journey = Journey.init(2)._replace(is_exploring=is_exploring, stops=stops)
+        start = graph, journey, jnp.zeros(2), False
+        (graph, journey, end, _), _ = jax.lax.scan(step, start, jax.random.split(key, 150))
+        counted = book.record(stops, journey.has_reached_goal)
+        return (graph, select(is_exploring, book, counted)), end
+
+    start = CellGraph.init(2, capacity=160), RouteBook.init(8)
+    inputs = jax.random.split(KEY, rounds), np.arange(rounds) >= rounds - 3
+    (graph, _), ends = jax.lax.scan(lambda x, y: episode(*x, *y), start, inputs)
+    return maze, graph, np.linalg.norm(ends[-3:] - goal, axis=1)
+
+
+def test_a_scripted_walker_maps_a_maze_and_finds_its_way():
+    maze, graph, gaps = explored("G../##./S..", [0.0, 6.0], 20)
+    assert gaps.max() < 0.1
+    assert (graph.visits > 0).sum() == 7 * 9  # That is every open cell.
+    assert not maze.is_wall(graph.waypoints[graph.visits > 0]).any()
+
+
+@pytest.mark.slow
+def test_it_finds_a_detour_where_the_direct_way_shuts_the_door():
+    def trap(position, is_shut):
+        return is_shut | (jnp.abs(position - jnp.array([0, 3])) < 1.5).all()
+
+    *_, gaps = explored("G#/../../S.", [0.0, 9.0], 300, trap=trap, door=[0, 9])
+    assert gaps.max() < 0.1

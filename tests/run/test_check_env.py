@@ -1,0 +1,84 @@
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import jaxrl_hier
+from jaxrl_hier.run._cli import main
+
+
+class Faulty(gymnasium.Env):
+    """Pays 2 at the last of its 20 steps, and breaks its contract as asked."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Dict(
+        dict.fromkeys(("observation", "achieved_goal", "desired_goal"), spaces.Box(0, 20, (1,)))
+    )
+
+    def __init__(self, fault=""):
+        self.fault = fault
+
+    def observe(self):
+        noise = {"unseeded": np.random.default_rng().random(), "outside": -1, "nan": np.nan}
+        own = noise.get(self.fault, 0)
+        return {"observation": [own], "achieved_goal": [self.time], "desired_goal": [20]}
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.observe(), 2 * (self.time == 20), self.time == 20, False, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (achieved_goal == desired_goal)[0] * (1.0 if self.fault == "misjudges" else 2.0)
+
+
+def test_the_figures_are_those_of_whole_episodes():
+    result = jaxrl_hier.check_env(Faulty, episodes=3)
+    expected = {"steps": 60, "episodes": 3, "terminated": 3, "truncated": 0, "length_mean": 20}
+    expected |= {"reward_max": 2, "reward_mean": 0.1, "reward_unusual": 0.05, "return_mean": 2}
+    assert result.items() >= (expected | {"sparse": True, "breaches": [], "success": None}).items()
+    assert next(iter(result["presets"])) == "sac-her"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("unseeded", "cannot be repeated"),
+        ("outside", "['observation'] was -1, outside"),
+        ("nan", "['observation'] was NaN"),
+        ("misjudges", "compute_reward gave 1 for a step that paid 2"),
+    ],
+)
+def test_a_breach_is_named(fault, cause):
+    (breach,) = jaxrl_hier.check_env(Faulty, episodes=1, settings={"env.kwargs.fault": fault})[
+        "breaches"
+    ]
+    assert cause in breach
+
+
+@pytest.mark.parametrize(
+    ("words", "preset"),
+    [
+        ("CartPole-v1", "ppo"),
+        ("Pendulum-v1", "sac"),
+        ("FrozenLake-v1", "ppo-explore"),
+        ("MountainCar-v0", "ppo-curiosity"),
+        ("jaxrl_hier/Push-v0", "sac-her"),
+        ("jaxrl_hier/PointMaze-v0 --env.kwargs.reward_type sparse", "hiro-explore"),
+    ],
+)
+def test_the_first_preset_is_the_manual_s(capsys, words, preset):
+    assert main(["check", "--json", "--episodes", "2", "--env", *words.split()]) == 0
+    assert next(iter(json.loads(capsys.readouterr().out)["presets"])) == preset
+
+
+def test_the_command_prints_sentences_or_names_a_mistake(capsys):
+    assert main(["check", "--env", "Pendulum-v1", "--episodes", "2"]) == 0
+    assert "2 ended: 0 terminated, 2 at a time limit" in capsys.readouterr().out
+    assert main(["check", "--env", "Pendulum-v1", "--agent.lr", "1"]) == 2
+    assert "only the settings under env" in capsys.readouterr().err
