@@ -5,7 +5,7 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 PYTEST := $(BIN)/pytest $(PARALLEL)
 OLDEST ?= .venv/oldest
 
-.PHONY: run test test-all test-oldest coverage lint bench notebooks api constraints
+.PHONY: run test test-all test-oldest coverage lint bench accelerator notebooks api constraints
 
 run: .venv/base
 	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
@@ -38,6 +38,9 @@ lint: .venv/dev
 bench: .venv/dev .venv/peers/installed
 	$(BIN)/python experiments/bench/compare.py .venv/peers/bin/python
 	$(BIN)/python experiments/bench/scaling.py
+
+accelerator: .venv/dev
+	$(BIN)/python experiments/accelerator.py
 
 api: .venv/dev
 	$(BIN)/python docs/make_api.py

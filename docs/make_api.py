@@ -119,7 +119,7 @@ def settings_page() -> str:
     head = ["| Setting | Default | Meaning |", "|---|---|---|"]
     run = RunConfig(env=EnvConfig(id="ID"), agent={})
     tables = {"Every run": [*setting_rows(run, "")]}
-    planners = ("HIROPlan", "ValuePlan", "PlaNet")
+    planners = ("HIROPlan", "HIROExplore", "ValuePlan", "PlaNet")
     for name in ("SAC", "TD3", "UVF", "HIRO", *planners, "PPO", "SimulatorPlanner"):
         tables[name] = [*setting_rows(getattr(agents, name).Config(), "agent.")]
     introduction = (

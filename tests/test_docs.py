@@ -98,6 +98,32 @@ def test_the_callback(monkeypatch):
     wandb.init().log.assert_called_with({"step": 2}, step=2)
 
 
+@pytest.mark.slow
+def test_the_callback_with_the_real_wandb(monkeypatch):
+    pytest.importorskip("wandb")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    names, folder = {}, Path("arm/seed-0").resolve()
+    folder.mkdir(parents=True)
+    exec(example("sweeps.md", "wandb"), names)
+    names["log"](folder, {"step": 1, "train/return": 3.0})
+    names["tracker"](folder).finish()
+    (record,) = folder.glob("wandb/offline-run-*/*.wandb")
+    assert b"train/return" in record.read_bytes()
+
+
+def test_the_search_for_settings():
+    names, code = {}, example("troubleshooting.md", "optuna")
+    exec(code.replace("n_trials=20", "n_trials=1").replace("10_000", "1"), names)
+    assert list(names["study"].best_trial.intermediate_values) == [2048, 4096, 6144, 8192]
+
+
+def test_the_own_bonus():
+    Path("mine.py").write_text(example("curiosity.md", "class Counts"))
+    curiosity = {"bonus": "mine.py:Counts", "kwargs.power": 1}
+    _, loop = build("ppo", "FrozenLake-v1", {"agent.curiosity": curiosity})
+    assert "curiosity/visited" in loop.shapes().metrics.totals
+
+
 def test_the_sampler():
     Path("mine.py").write_text(example("agents.md", "nearby"))
     _, loop = build("uvf", named("Reach"), {"agent.explore_sampler": "mine.py:nearby"})

@@ -15,7 +15,8 @@ class Bonus(Protocol):
     any reset. The scale of a bonus means nothing, as the agents normalise it. Three more methods
     are optional:
 
-    - `observe(state, obs) -> state` measures observations before they are first scored.
+    - `observe(state, obs) -> state` measures observations before they are first scored. An agent
+      may discard the result, so `update` must measure them too.
     - `begin(state, obs) -> memory` starts one episode's memory from its first observation.
     - `visit(state, memory, obs, action, next_obs) -> (memory, factor)` takes one step of that
       episode. The step's bonus is its `reward` times this scalar.

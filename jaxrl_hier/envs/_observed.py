@@ -20,7 +20,11 @@ def observed_space(
 ) -> gymnasium.Space:
     """Return the space without the text that no agent reads, and with codes declared as such."""
     space, is_minigrid = env.observation_space, minigrid.is_minigrid(env)
-    has_mission = isinstance(space, spaces.Dict) and "mission" in space.spaces
+    has_mission = (
+        isinstance(space, spaces.Dict)
+        and "mission" in space.spaces
+        and not is_supported(space["mission"])
+    )
     is_as_published = is_minigrid and has_mission and not state_parts
     if is_as_published:
         assert isinstance(space, spaces.Dict)

@@ -89,7 +89,7 @@ class ReadyMadeVectorEnv(VectorEnv):
         require(
             all(np.array_equal(old[~mask], new[~mask], equal_nan=True) for old, new in pairs),
             f"{type(self._vector.unwrapped).__name__} ignores the option reset_mask, so each reset "
-            "would add a false step. Make it with the autoreset mode SAME_STEP, or with "
+            "would add a false step. Make it with "
             "vectorization_mode='sync', or name the single environment and use env.workers.",
         )
         return state, fresh

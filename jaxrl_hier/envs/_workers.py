@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.util
 import os
 import signal
 import threading
@@ -62,6 +63,8 @@ class WorkerVectorEnv(HostVectorEnv):
                 daemon=False,
                 autoreset_mode=AutoresetMode.DISABLED,
             )
+        # Python would wait for the workers at its exit, if nobody had closed them.
+        multiprocessing.util.Finalize(self, _kill_all, [self._pool], exitpriority=10)
 
     def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:
         with self._watching():
@@ -77,7 +80,7 @@ class WorkerVectorEnv(HostVectorEnv):
                     pipe.send(("close", None))
             for process in self._pool.processes:
                 process.join(_SECONDS_TO_CLOSE)
-            self._kill()
+            _kill_all(self._pool)
 
     def _reset(self, seeds: Mapping[int, int | None], options: Options) -> PyTree:
         with self._watching():
@@ -102,7 +105,7 @@ class WorkerVectorEnv(HostVectorEnv):
         try:
             yield
         except multiprocessing.TimeoutError:
-            self._kill()
+            _kill_all(self._pool)
             raise WorkerError(
                 f"An environment's worker has not answered for {self._timeout:g} seconds, so it "
                 "was ended. If the simulator is only slow, raise env.worker_timeout."
@@ -111,19 +114,20 @@ class WorkerVectorEnv(HostVectorEnv):
             processes = self._pool.processes if self._pool is not None else []
             multiprocessing.connection.wait([x.sentinel for x in processes], bool(processes))
             codes = [x.exitcode for x in processes if x.exitcode]
-            self._kill()
+            _kill_all(self._pool)
             status = f" with exit status {codes[0]}" if codes else ""
             raise WorkerError(
                 f"An environment's worker died{status}. The simulator may have crashed, or run "
                 "out of memory. To see more, set env.workers to 0."
             ) from None
 
-    def _kill(self) -> None:
-        if self._pool is not None:
-            for process in self._pool.processes:
-                process.kill()
-            self._pool._state = AsyncState.DEFAULT  # No answer is awaited any more.
-            self._pool.close(terminate=True)
+
+def _kill_all(pool: Any) -> None:
+    if pool is not None and not pool.closed:
+        for process in pool.processes:
+            process.kill()
+        pool._state = AsyncState.DEFAULT  # No answer is awaited any more.
+        pool.close(terminate=True)
 
 
 class _Layout:

@@ -1,6 +1,6 @@
 """A graph of the cells of a goal space, whose edges are measured by walking them.
 
-It follows the grids of BEAG (Yoon et al., ICML 2024), but grows with what has been visited, and so
+It follows the grids of BEAG (ICML 2024), but grows with the places that have been visited, and so
 needs no bounds. Positions are `[..., D]`, in cells, so that a cell's centre is a point of whole
 numbers. N is the capacity, and K = 3^D - 1 the number of a cell's neighbours.
 """

@@ -83,6 +83,18 @@ def test_it_resumes_exactly_and_draws_its_graph(tmp_path):
     assert (tmp_path / "whole/graph.png").exists()
 
 
+def test_a_task_that_ends_at_its_goal_counts_as_an_arrival():
+    _, loop = build("hiro-explore", Corner, {"agent": SMALL | {"practice_steps": 0}})
+    learner = loop.agent.init(key := jax.random.PRNGKey(0))
+    learner = learner._replace(stats=learner.stats._replace(steps=jnp.int32(1_000)))
+    steps = jax.eval_shape(loop._example_steps, learner, key)
+    steps = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), steps)
+    steps.extras["route"][:], steps.extras["is_trial"][:], steps.terminated[0, :2] = -1, True, True
+    steps.obs["desired_goal"][:, 1:] = 9  # The second ends far from its goal.
+    routes = jax.jit(loop.agent.record)(learner, steps)[0].high.routes
+    assert (routes.arrivals[0], routes.tries[0]) == (1, 2)
+
+
 def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
     pytest.importorskip("mujoco")
     for task, size in (("Push", 2), ("Fall", 3)):
@@ -96,7 +108,7 @@ def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
     ("settings", "cause"),
     [
         ({"goal_space": [0, 1, 2, 3]}, "has 4 dimensions, but a graph of cells allows 3"),
-        ({"cell_size": [1, 2, 3]}, "cell_size"),
+        ({"cell_size": [1, 2], "goal_space": [0, 1, 2]}, "cell_size"),
         ({"high.actor_lr": 0.1}, "only high.capacity"),
         ({"relabel": "none"}, "relabel has no effect"),
     ],

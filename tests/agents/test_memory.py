@@ -11,6 +11,7 @@ from probes import Reach, box
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier.agents import PPO
 from jaxrl_hier.envs import JaxEnv, Outcome, ToGymnasium
 from jaxrl_hier.networks import GRU
 
@@ -80,6 +81,19 @@ def test_it_remembers_a_cue_and_so_does_its_policy():
 @pytest.mark.slow
 def test_without_a_memory_it_can_only_guess():
     assert trained("ppo", Recall, 10_000, {"agent.hidden": [8]})[2]["return_mean"] < 0.7
+
+
+class Counting(PPO):
+    def init_memory(self):
+        return jnp.ones(())
+
+    def act(self, policy, memory, obs, key, *, greedy):
+        return super().act(policy, memory, obs, key, greedy=greedy)._replace(memory=memory + 1)
+
+
+def test_a_subclass_s_own_memory_is_not_taken_for_a_gru_s():
+    _, loop = build("ppo", Recall, {"agent.id": Counting})
+    assert "ppo/kl" in loop.shapes().metrics.totals
 
 
 def test_sequences_must_fill_a_rollout():

@@ -134,6 +134,9 @@ def test_a_wrapped_minigrid_is_read_as_codes_on_request_and_its_pixels_never():
 
     assert isinstance(space("ImgObsWrapper"), spaces.Box)
     assert space("ImgObsWrapper", categorical=True).nvec[3, 3].tolist() == [11, 6, 4]
+    assert isinstance(
+        space("DictObservationSpaceWrapper")["image"], spaces.Box
+    )  # Runs store it so.
     assert isinstance(space("RGBImgPartialObsWrapper")["image"], spaces.Box)
 
 

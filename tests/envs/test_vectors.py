@@ -1,6 +1,8 @@
 """Workers, ready-made vector environments, and resets that are skipped."""
 
 import multiprocessing
+import subprocess
+import sys
 from pathlib import Path
 
 import chex
@@ -85,6 +87,13 @@ def test_workers_change_no_run_and_may_change_at_a_resume(tmp_path, no_pictures)
             jaxrl_hier.train("ppo", tmp_path / name, env=FRAGILE, steps=steps, settings=own)
     here, there = ([row | {"seconds": 0} for row in rows_of(run)] for run in tmp_path.iterdir())
     assert here == there and len(here) == 3
+
+
+@pytest.mark.slow
+def test_a_script_that_never_closes_its_workers_still_exits():
+    settings = {"env": FRAGILE, "env.workers": 1}
+    code = f"import jaxrl_hier; training = jaxrl_hier.Training('ppo', settings={settings})"
+    assert subprocess.run([sys.executable, "-c", code], timeout=300).returncode == 0
 
 
 def fragile_vector(num_envs, mode):

@@ -27,7 +27,7 @@ from jaxrl_hier.run._sweeps.spec import Options
 
 HERE = Path(__file__).parent
 MARKS = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_POSITIONAL: "..."}
-NOT_BUILT_BY_USERS = ("UsageError", "NonFiniteError", "DistributionSpec")
+NOT_BUILT_BY_USERS = ("UsageError", "NonFiniteError", "WorkerError", "DistributionSpec")
 ATTRIBUTES = ("Config", "max_episode_steps", "evaluation_targets")
 AGENT_METHODS = [
     "Config",

@@ -114,7 +114,9 @@ class Bonus:
     def mean(self, state: BonusState) -> jax.Array:
         """Return the recent mean of a bonus that is normalised."""
         assert state.scale is not None
-        return self._normalized(state.scale, state.scale.mean)
+        factors = state.factor_scale
+        factor = 1 if factors is None else factors.mean / (factors.rms + 1e-12)
+        return self._normalized(state.scale, factor * state.scale.mean)
 
     def update(
         self, state: BonusState, transitions: Transition, key: jax.Array

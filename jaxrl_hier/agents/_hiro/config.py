@@ -294,7 +294,7 @@ class HIROExploreConfig(HierarchyConfig):
     """After the warm-up, the walker follows random subgoals for this many steps."""
     cell_size: float | tuple[float, ...] | None = None
     """A cell has this side in each dimension. A quarter to a half of the narrowest corridor is
-    good. None measures it during the practice."""
+    good. Sides beyond the goal space's dimensions are ignored. None measures it in the practice."""
     cell_steps: float = 10.0
     """A measured cell is as wide as this many of the walker's longest steps."""
     nodes: int = 2_048

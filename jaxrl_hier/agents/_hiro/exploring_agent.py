@@ -41,7 +41,7 @@ from jaxrl_hier.planning import CellGraph, Journey, RouteBook, follow_journey
 
 _CELLS_IN_SPREAD, _MOST_UNEQUAL_SIDES = 4.0, 4.0
 _PRACTICE_PERIODS, _FAR_REACH = 4, 5
-_ROUTES_LAST_LONGER = 3
+_ROUTES_LAST_LONGER, _CELLS_FROM_GOAL = 3, 3
 
 
 class MapState(NamedTuple):
@@ -90,12 +90,9 @@ class HIROExplore(Agent):
     """
 
     Config = HIROExploreConfig
+    # The graph is experience of one layout, so it is loaded only on request, as the replay is.
     parts: ClassVar = SHARED_PARTS | {
-        "low": SHARED_PARTS["low"].plus("high.comovement"),
-        "graph": Part(
-            ("high.graph", "high.speed", "high.spread", "high.ends", "high.routes"),
-            ("cell_size", "cell_steps"),
-        ),
+        "replay": Part(("replay", "high"), ("cell_size", "cell_steps"))
     }
     relabels_rewards = True
 
@@ -109,12 +106,15 @@ class HIROExplore(Agent):
             f"The goal space has {size} dimensions, but a graph of cells allows 3. Set "
             "agent.goal_space to the entries of the state that tell the position, or use hiro.",
         )
-        require_size("cell_size", config.cell_size, size)
+        self._given_size = config.cell_size
+        if isinstance(config.cell_size, tuple | list):
+            self._given_size = config.cell_size[:size]
+        require_size("cell_size", self._given_size, size)
         is_goal_task = isinstance(space, spaces.Dict) and "achieved_goal" in space.spaces
         self._has_goal = (
             is_goal_task and config.goal_space is None and self.preprocessor.goal_sizes == (size,)
         )
-        has_graph = "graph" in spec.loaded
+        has_graph = "replay" in spec.loaded
         self._practice_ends = 0 if has_graph else self.schedule.warmup_steps + config.practice_steps
         self.low.check_conditions(self)
         if self.low.conditions:
@@ -223,8 +223,8 @@ class HIROExplore(Agent):
         A measured side is `cell_steps` long steps, but at most a quarter of the spread of
         positions and goals. Sides are equal, unless one dimension moves far less than another.
         """
-        if self.config.cell_size is not None:
-            return jnp.full(self.low.goals.size, jnp.asarray(self.config.cell_size), jnp.float32)
+        if self._given_size is not None:
+            return jnp.full(self.low.goals.size, jnp.asarray(self._given_size), jnp.float32)
         speed = high.speed.mean
         side = jnp.minimum(
             self.config.cell_steps * speed.max(),
@@ -278,7 +278,7 @@ class HIROExplore(Agent):
         """Find the position's entries in the warm-up, and the sizes at the end of the practice."""
         change = self.preprocessor.state(steps.next_obs) - self.preprocessor.state(steps.obs)
         comovement = high.comovement.update(change, end - start)
-        is_first = (seen < self.schedule.warmup_steps) & ("low" not in self.spec.loaded)
+        is_first = seen < self.schedule.warmup_steps
         is_last = jnp.full(
             len(end), seen + len(end) >= self._practice_ends - self.config.practice_steps // 2
         )
@@ -303,7 +303,13 @@ class HIROExplore(Agent):
             return select(ends_trial, routes.record(route, has_arrived), routes), None
 
         extras, routes = steps.extras, high.routes.forget(decay ** (1 / _ROUTES_LAST_LONGER))
-        trials = steps.done & extras["is_trial"], extras["route"], extras["has_reached_goal"]
+        # A task that ends at its goal may do so before the path's last cell.
+        gap = jnp.linalg.norm(
+            (jax.vmap(lambda obs: self.goal(high, obs))(steps.obs) - end) / side, axis=-1
+        )
+        has_won = steps.terminated & ((steps.info["success"] > 0) | (gap < _CELLS_FROM_GOAL))
+        has_arrived = extras["has_reached_goal"] | has_won
+        trials = steps.done & extras["is_trial"], extras["route"], has_arrived
         routes = jax.lax.cond(
             trials[0].any(), lambda: jax.lax.scan(count, routes, trials)[0], lambda: routes
         )

@@ -211,7 +211,7 @@ class PPO(Agent):
         # A step that ends an episode is valued with the memory from before the reset.
         before = merge_time((steps.obs, steps.extras.get("memory", ())))
         after = merge_time((steps.next_obs, steps.extras.get("next_memory", ())))
-        blank = batched_zeros(self.init_memory(), self.spec.num_envs)
+        blank = batched_zeros(self._network.init_memory(), self.spec.num_envs)
         advantage, target = stream_advantages(
             self.streams,
             rewards,
@@ -253,7 +253,7 @@ class PPO(Agent):
 
         A recurrent policy takes each observation for the first of an episode.
         """
-        memory = self.init_memory()
+        memory = self._network.init_memory()
         if memory:
             memory = batched_zeros(memory, *as_arrays("obs", self.spec.observation_space, obs)[1])
         outputs, values, _ = self._network.step(moments, params, obs, memory)

@@ -115,7 +115,7 @@ class PolicyNetwork(NamedTuple):
         """Return the policy's parameters, the values and any hidden state, for any leading axes."""
         parts, hidden = self.normalizer(moments, obs), ()
         results: PyTree
-        if memory:
+        if self.config.memory:
             results = self.module.apply(
                 params.network, *_one_step(parts, memory), method="remembering"
             )

@@ -1,4 +1,4 @@
-"""Which presets suit a task. docs/choosing.md has the same rules as a table."""
+"""Which presets suit a task. docs/choosing.md has a table for the same choice."""
 
 import dataclasses
 from typing import NamedTuple

@@ -66,7 +66,11 @@ def check_env(
             )
         ends = np.flatnonzero(steps.done) + 1
         lengths = np.diff(ends, prepend=0) * spec.action_repeat
-        if lengths.max(initial=0) >= config.eval.max_steps and not config.env.time_limit:
+        if not len(ends):
+            breaches.append(
+                f"No episode ended in {_MOST_SECONDS} s. If none ever does, set env.time_limit."
+            )
+        elif lengths.max() == config.eval.max_steps and not config.env.time_limit:
             breaches.append(f"An episode went on for {lengths.max():,} steps. Set env.time_limit.")
         traits = _traits(steps, spec, lengths)
         presets = suitable_presets(traits, spec, own)
@@ -159,7 +163,8 @@ def _value_breaches(steps: Step, spec: EnvSpec) -> list[str]:
         if not np.isfinite(x).all():
             found.append(f"The observation{name} was NaN or infinite, which stops training.")
         elif isinstance(part, spaces.Box):
-            outside = (x < part.low.astype(x.dtype)) | (x > part.high.astype(x.dtype))
+            dtype = x.dtype if x.dtype.kind == "f" else part.dtype  # Floats round as values did.
+            outside = (x < part.low.astype(dtype)) | (x > part.high.astype(dtype))
             if outside.any():
                 found.append(
                     f"The observation{name} was {x[outside][0]:g}, outside its space {part}."
@@ -190,7 +195,7 @@ def _reward_breaches(steps: Step, spec: EnvSpec) -> list[str]:
 
 def _traits(steps: Step, spec: EnvSpec, lengths: np.ndarray) -> Traits:
     # A task that pays alike at every step, until the agent fails, rewards it densely for lasting.
-    is_survival = _usual(steps.reward) != 0 and steps.terminated.sum() > len(lengths) / 2
+    is_survival = _usual(steps.reward) > 0 and steps.terminated.sum() > len(lengths) / 2
     travels = False
     if _is_goal_task(spec):
         before, after = (x["achieved_goal"] for x in (steps.obs, steps.next_obs))

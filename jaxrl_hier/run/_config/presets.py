@@ -222,7 +222,8 @@ PRESETS = {
         _ANT
         | {
             "agent.id": "jaxrl_hier.agents:HIROExplore",
-            "agent": {"cell_size": 2.0, "subgoal_range": 4, "practice_steps": 140_000},
+            # Where goals have a height, a cell is tall enough to hold the ant's bouncing.
+            "agent": {"cell_size": [2.0, 2.0, 4.0], "subgoal_range": 4, "practice_steps": 140_000},
             "agent.journey.patience": 30,
             "agent.low.reward_scale": 12.0,
             "env.kwargs": {"reward_type": "sparse", "train_on": "targets", "layout": "G../##./S.."},

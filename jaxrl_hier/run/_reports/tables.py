@@ -1,6 +1,7 @@
 """A report's tables, for a terminal, a spreadsheet and LaTeX. Users' text stays text in each."""
 
 import csv
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,16 +40,14 @@ def latex_table(
     def text(words: str) -> str:
         return " ".join(words.split()).translate(_LATEX).replace("--", "-{}-").replace("--", "-{}-")
 
+    def mathematics(row: Mapping[str, Any]) -> str:
+        cell = interval(row["iqm"], row["low"], row["high"]).replace(" [", "~[")
+        cell = re.sub(r"e([+-]\d+)", lambda x: rf"\cdot 10^{{{int(x[1])}}}", cell)
+        return "$" + re.sub(r",(?=\d)", "{,}", cell) + "$"
+
     def line(name: str, rows: Sequence[Mapping[str, Any]]) -> str:
-        scored = {x["arm"]: x for x in rows if x["iqm"] is not None}
-        cells = {arm: interval(x["iqm"], x["low"], x["high"]) for arm, x in scored.items()}
-        cells = {
-            arm: x.replace(", ", ";").replace(",", "{,}").replace(";", ", ")
-            for arm, x in cells.items()
-        }
-        figures = (
-            f"${cells[arm].replace(' [', '~[')}$" if arm in cells else "--" for arm in wording.arms
-        )
+        cells = {x["arm"]: mathematics(x) for x in rows if x["iqm"] is not None}
+        figures = (cells.get(arm, "--") for arm in wording.arms)
         return " & ".join([text(name), *figures]) + r" \\"
 
     head = " & ".join(["Task", *(text(wording.label(arm)) for arm in wording.arms)]) + r" \\"

@@ -15,17 +15,21 @@ from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent, read_spec
 
-_MARK = "Unsuitable: "
+_MARK, _SECONDS = "Unsuitable: ", 120
 
 
 def require_suitable(arms: Sequence[tuple[str, str, Settings]]) -> None:
     """Build each arm's agent, given its name, preset and settings, and raise its `UsageError`."""
-    process = subprocess.run(
-        [sys.executable, "-m", __name__],
-        input=json.dumps(arms).encode(),
-        capture_output=True,
-        env=os.environ | {"JAX_PLATFORMS": "cpu"},
-    )
+    try:
+        process = subprocess.run(
+            [sys.executable, "-m", __name__],
+            input=json.dumps(arms).encode(),
+            capture_output=True,
+            timeout=_SECONDS + len(arms),
+            env=os.environ | {"JAX_PLATFORMS": "cpu"},
+        )
+    except subprocess.TimeoutExpired:  # A simulator may wait for something that only a node has.
+        return
     _, mark, message = process.stdout.rpartition(_MARK.encode())
     if mark:
         raise UsageError(json.loads(message.splitlines()[0]))
