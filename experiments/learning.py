@@ -55,10 +55,13 @@ def curves(rows: list[dict]) -> dict:
     return {"curve": greedy} | ({"training_curve": training} if len(greedy) == 1 else {})
 
 
+def read_lines(file: Path) -> list[dict]:
+    return [*map(json.loads, file.read_text().splitlines() if file.exists() else [])]
+
+
 def read_results(file: Path) -> dict[int, dict]:
     """Return the stored results by seed."""
-    rows = map(json.loads, file.read_text().splitlines() if file.exists() else [])
-    return {row["seed"]: row for row in rows}
+    return {row["seed"]: row for row in read_lines(file)}
 
 
 def store_result(file: Path, result: dict) -> None:

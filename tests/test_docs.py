@@ -175,7 +175,7 @@ def test_the_manual_shows_no_old_spelling():
 
 
 def test_every_link_leads_somewhere():
-    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md"), DOCS / "../experiments/README.md"]:
         for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)

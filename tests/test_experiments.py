@@ -1,7 +1,8 @@
-"""The experiments use the library as any user can."""
+"""The experiments use the library as any user can, and the manual shows what they measured."""
 
 import ast
 import importlib
+import json
 import re
 from pathlib import Path
 
@@ -36,3 +37,47 @@ def test_an_experiment_uses_no_private_module_or_name(file):
 def test_private_names_are_found():
     source = "from jaxrl_hier import agents, train, pkgutil\nagent._model, self._own, x._replace()"
     assert list(private_names(source)) == ["pkgutil", "_model"]
+
+
+@pytest.fixture
+def tables(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    return importlib.import_module("tables")
+
+
+def store(file, *runs):
+    file.write_text("".join(json.dumps(run) + "\n" for run in runs))
+
+
+def test_the_results_page_is_current(tables):
+    """`python experiments/tables.py` renews it."""
+    page = tables.PAGE.read_text("utf-8")
+    assert page.count("<!-- table: ") > 1 and tables.rewritten(page) == page
+
+
+def test_every_experiment_has_a_row(tables):
+    experiments = tables.YAML(typ="safe", pure=True).load(ROOT / "experiments/learning.yaml")
+    rows = re.findall(r"name: ([\w-]+)", (ROOT / "experiments/tables.yaml").read_text("utf-8"))
+    assert set(rows) - {"sbx-sac", "exploration-lake", "exploration-car"} == set(experiments)
+
+
+def test_a_row_has_every_seed_of_its_arm_and_the_slowest_time(tables, tmp_path):
+    run = {"arm": "a", "step": 3000, "return_mean": -1234.6, "cpu_seconds": 90}
+    run["curve"] = {"1000": 1.0, "2000": 0.5, "3000": 0.9}
+    late = run | {"return_mean": -0.2, "cpu_seconds": 30, "curve": {"1000": 1.0, "3000": 0.8}}
+    store(tmp_path / "x.jsonl", run, late, run | {"arm": "b", "cpu_seconds": 900})
+    row = {"name": "x", "where": {"arm": "a"}, "task": "T", "preset": "P", "machine": "M"}
+    rows = [row | {"measures": ["return", "solved"]}, row | {"name": "never-run"}]
+    assert tables.family_table(rows, tmp_path).splitlines()[2:] == [
+        "| T | P | 3,000 | Return: −1,235 / 0<br>Solved from: 3 / never |  | 1.5 (M) | `x` |"
+    ]
+
+
+def test_the_suite_s_mean_weighs_tasks_alike_and_waits_for_all(tables, tmp_path):
+    first, *others = (tmp_path / f"p-{task}.jsonl" for task in tables.TASKS)
+    store(first, *({"return_mean": x, "cpu_seconds": 60} for x in (800, 1000)))
+    assert tables.suite_column({"preset": "p"}, tmp_path) == ["800 / 1,000"] + [""] * 9
+    for file in others:
+        store(file, {"return_mean": 100, "cpu_seconds": 1200})
+    column = tables.suite_column({"preset": "p", "machine": "M"}, tmp_path)
+    assert column[-2:] == ["200", "20 (M)"]  # (900 + 7 * 100) / 8

@@ -1,0 +1,122 @@
+"""Write the tables of docs/results.md from experiments/results, as tables.yaml sets them out.
+
+    python experiments/tables.py
+
+A table stands between the comments `<!-- table: NAME -->` and `<!-- end -->`. The text around it is
+left alone. A test fails if the page is out of date.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import mean
+
+from learning import read_lines
+from ruamel.yaml import YAML
+from suite import PUBLISHED, TASKS
+
+HERE = Path(__file__).parent
+PAGE, RESULTS = HERE.parent / "docs/results.md", HERE / "results"
+
+
+def whole(value: float) -> str:
+    return f"{round(value):,}".replace("-", "−")
+
+
+def fraction(value: float) -> str:
+    return f"{round(value, 2):g}".replace("-", "−")
+
+
+def thousands(steps: int | None) -> str:
+    return "never" if steps is None else whole(steps / 1000)
+
+
+def solved_from(curve: dict[str, float], level: float) -> int | None:
+    """Return the step of the first evaluation from which the score stays at `level` or above."""
+    held = [*itertools.takewhile(lambda step: curve[step] >= level, reversed(curve))]
+    return int(held[-1]) if held else None
+
+
+MEASURES: dict[str, tuple[str, Callable[[dict], str]]] = {
+    "return": ("Return", lambda run: whole(run["return_mean"])),
+    "small return": ("Return", lambda run: fraction(run["return_mean"])),
+    "success": ("Success", lambda run: fraction(run["success"])),
+    "worst": ("Worst goal", lambda run: fraction(min(run["success_by_target"].values()))),
+    "solved": ("Solved from", lambda run: thousands(solved_from(run["curve"], 0.9))),
+    "first": ("First success", lambda run: thousands(run["first_success"])),
+}
+"""Each has its words in a table, and gives one seed's entry."""
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cells) + " |\n" for cells in (header, *rows)]
+    return lines[0] + "|" + "---|" * len(header) + "\n" + "".join(lines[1:])
+
+
+def minutes(runs: list[dict]) -> str:
+    """Return the slowest seed's CPU time, or its wall time where only that was stored."""
+    slowest = max(run.get("cpu_seconds") or run["seconds"] for run in runs) / 60
+    figure = f"{slowest:.1f}" if slowest < 10 else whole(slowest)
+    return figure if all("cpu_seconds" in run for run in runs) else f"{figure} wall"
+
+
+def family_table(rows: list[dict], results: Path) -> str:
+    """Return a row for each experiment that has stored results."""
+    lines = []
+    for row in rows:
+        runs = read_lines(results / f"{row['name']}.jsonl")
+        runs = [run for run in runs if row.get("where", {}).items() <= run.items()]
+        if not runs:
+            continue
+        measures = [MEASURES[name] for name in row["measures"]]
+        scores = [f"{words}: {' / '.join(map(entry, runs))}" for words, entry in measures]
+        steps = row.get("steps") or runs[0]["step"]
+        lines.append(
+            [
+                row["task"],
+                row["preset"],
+                steps if isinstance(steps, str) else whole(steps),
+                "<br>".join(scores),
+                row.get("published", ""),
+                f"{minutes(runs)} ({row['machine']})" if row["machine"] else "",
+                f"`{row['name']}`",
+            ]
+        )
+    header = ["Task", "Preset", "Steps", "By seed", "Published", "CPU minutes", "NAME"]
+    return markdown(header, lines)
+
+
+def suite_column(column: dict, results: Path) -> list[str]:
+    """Return every seed on each task, the mean if all tasks have a result, and the time."""
+    tasks = [read_lines(results / f"{column['preset']}-{task}.jsonl") for task in TASKS]
+    scores = [[run[column.get("measure", "return_mean")] for run in runs] for runs in tasks]
+    overall = whole(mean(map(mean, scores))) if all(scores) else ""
+    runs = [*itertools.chain(*tasks)]
+    time = f"{minutes(runs)} ({column['machine']})" if runs and "machine" in column else ""
+    return [*(" / ".join(map(whole, seeds)) for seeds in scores), overall, time]
+
+
+def suite_table(columns: list[dict], results: Path) -> str:
+    table = {"Task": [*(x.replace("-", " ").capitalize() for x in TASKS), "Mean", "CPU minutes"]}
+    for column in columns:
+        if any(cells := suite_column(column, results)):
+            table[column["title"]] = cells
+    for name, (_, returns) in PUBLISHED.items():
+        table[name] = [*map(whole, returns), whole(mean(returns)), ""]
+    return markdown([*table], [*zip(*table.values(), strict=True)])
+
+
+def rewritten(page: str, results: Path = RESULTS) -> str:
+    """Return the page with each of its tables made anew."""
+    tables = YAML(typ="safe", pure=True).load(HERE / "tables.yaml")
+
+    def table(found: re.Match) -> str:
+        make = suite_table if found[1] == "suite" else family_table
+        return f"<!-- table: {found[1]} -->\n\n{make(tables[found[1]], results)}\n<!-- end -->"
+
+    return re.sub(r"<!-- table: (\S+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(rewritten(PAGE.read_text("utf-8")), "utf-8")
