@@ -112,7 +112,9 @@ class WorkerVectorEnv(HostVectorEnv):
             ) from None
         except (EOFError, ConnectionError):
             processes = self._pool.processes if self._pool is not None else []
-            multiprocessing.connection.wait([x.sentinel for x in processes], bool(processes))
+            by_sentinel = {x.sentinel: x for x in processes}
+            for ended in multiprocessing.connection.wait(by_sentinel, bool(processes)):
+                by_sentinel[ended].join(_SECONDS_TO_CLOSE)  # Its status comes a moment later.
             codes = [x.exitcode for x in processes if x.exitcode]
             _kill_all(self._pool)
             status = f" with exit status {codes[0]}" if codes else ""

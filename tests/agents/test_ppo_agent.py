@@ -138,6 +138,10 @@ CHANGES = {
     "memory": 3,
     "sequence_length": 2,
     "samples_when_greedy": True,
+    "kl_weight": 0.3,
+    "layer_norm": True,
+    "optimizer": {"weight_decay": 0.3},
+    "state_dependent_std": True,
 }
 VISUAL = ("embedding", "width", "image_layers")
 
@@ -152,13 +156,15 @@ def program(name=None):
         "warmup_steps": 1,
     }
     base |= {"curiosity": None} if is_visual else {}
+    base |= {"memory": CHANGES["memory"]} if name == "sequence_length" else {}
     agent, obs, no = ppo(seen, **base | changed), zeros(seen), np.False_
 
     def cycle():
         learner = agent.init(KEY)
-        action, _, extras = agent.act(agent.policy(learner), (), obs, KEY, greedy=False)
+        act = functools.partial(agent.act, agent.policy(learner), agent.init_memory(), obs, KEY)
+        action, _, extras = act(greedy=False)
         steps = batched_zeros(Step(obs, action, 0.0, obs, no, no, no, {}, extras), 4, 1)
-        return agent.update(agent.record(learner, steps)[0], steps, KEY)
+        return act(greedy=True), agent.update(agent.record(learner, steps)[0], steps, KEY)
 
     traced = jax.make_jaxpr(cycle)()
     return agent.schedule, str(traced), str(traced.consts)
@@ -166,9 +172,12 @@ def program(name=None):
 
 @pytest.mark.slow
 def test_every_setting_matters():
-    assert set(CHANGES) == set(vars(PPOConfig())) and program() == program.__wrapped__()
+    """The settings that are named here have tests of their own."""
+    assert {*CHANGES, "actor", "critic", "encoder", "temperature"} == set(vars(PPOConfig()))
+    assert program() == program.__wrapped__()
     for name in CHANGES:
-        assert program(name) != program("image" if name in VISUAL else None), name
+        base = "image" if name in VISUAL else "memory" if name == "sequence_length" else None
+        assert program(name) != program(base), name
 
 
 @pytest.mark.parametrize(

@@ -104,10 +104,12 @@ def test_a_write_that_fails_in_a_save_loses_nothing_and_is_told_in_a_line(tmp_pa
             train(Climber, tmp_path, steps=5000, progress=False)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert contents(tmp_path / "checkpoints") == before
+    # A write that was still in flight may leave a scrap, which the next start removes.
+    assert contents(tmp_path / "checkpoints").items() >= before.items()
     assert not caplog.records
     with pytest.warns(UserWarning, match="Using step 50,"):
         assert evaluate(train(Climber, tmp_path))["step"] == 5000
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 def test_a_disk_that_fills_as_a_save_is_flushed_loses_nothing(tmp_path, monkeypatch):

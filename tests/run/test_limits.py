@@ -18,6 +18,7 @@ OBJECTIVES = ("overshooting", "cpc", "inverse", "l2", "ranking", "latent_prior")
 FULL = {
     "hiro-repr": {},
     "hiro-plan": {},
+    "hiro-explore": {},
     "planet": {f"agent.objectives.{name}.scale": 1 for name in OBJECTIVES},
     "ppo": {"agent.curiosity.weight": 1},
     "uvf": {"init_from": {"run": "other", "checkpoint": 100}},
@@ -27,7 +28,9 @@ FULL = {
 
 @functools.cache
 def every_setting(preset):
-    return dict(flatten(dataclasses.asdict(check(preset_under(preset, FULL[preset])))))
+    settings = flatten(dataclasses.asdict(check(preset_under(preset, FULL[preset]))))
+    refused = "agent.high." if preset == "hiro-explore" else ()  # No high level learns there.
+    return {name: value for name, value in settings if not name.startswith(refused)}
 
 
 @pytest.mark.parametrize("preset", FULL)
