@@ -29,7 +29,7 @@ FULL = {
 @functools.cache
 def every_setting(preset):
     settings = flatten(dataclasses.asdict(check(preset_under(preset, FULL[preset]))))
-    refused = "agent.high." if preset == "hiro-explore" else ()  # No high level learns there.
+    refused = ("agent.high.", "agent.representation.") if preset == "hiro-explore" else ()
     return {name: value for name, value in settings if not name.startswith(refused)}
 
 
