@@ -154,6 +154,7 @@ def program(name=None):
     base = {
         "curiosity": {"features": "pixels", "blocks": 0},
         "warmup_steps": 1,
+        "rollout_steps": 4,
     }
     base |= {"curiosity": None} if is_visual else {}
     base |= {"memory": CHANGES["memory"]} if name == "sequence_length" else {}

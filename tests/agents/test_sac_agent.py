@@ -67,7 +67,8 @@ def test_any_level_takes_sac(preset, levels, metrics):
 @pytest.mark.slow
 def test_hiro_learns_with_sac_at_both_levels():
     level = {"algorithm": "sac", "actor_lr": 1e-3, "updates_per_step": 0.5, "discount": 0.9}
-    agent = {"low": level, "high": level | {"updates_per_step": 0.2}, "warmup_steps": 500}
+    high = level | {"updates_per_step": 0.2, "temperature": 0.005, "target_entropy": -2.0}
+    agent = {"low": level, "high": high, "warmup_steps": 500}
     *_, score = trained("hiro", Reach, 15_000, {"agent": agent, "agent.period": 3})
     assert score["success"] >= 0.8
 

@@ -9,7 +9,8 @@ from probes import box
 from scipy import stats
 
 from jaxrl_hier import UsageError
-from jaxrl_hier.curiosity import Curiosity, CuriosityConfig
+from jaxrl_hier.core import OptimizerConfig
+from jaxrl_hier.curiosity import Curiosity, CuriosityConfig, episodic_factors, make_bonus
 from jaxrl_hier.distributions import Simplex
 
 KEY = jax.random.key(0)
@@ -143,7 +144,14 @@ CHANGES = {
     "batch_size": 2,
     "chunk_size": 2,
     "lr": 0.3,
+    "optimizer": OptimizerConfig(weight_decay=0.3),
     "max_gradient_norm": None,
+}
+OF_OTHER_BONUSES = {
+    "times": ("e3b", "rnd"),
+    "ridge": ("e3b", 0.3),
+    "noveld_scale": ("noveld", 0.3),
+    "remembered": ("first_visit", 3),
 }
 
 
@@ -159,9 +167,31 @@ def program(name=None):
 
 @pytest.mark.slow
 def test_every_setting_matters():
-    assert set(CHANGES) == set(vars(CuriosityConfig())) and program() == program.__wrapped__()
+    """A user's own bonus tests `kwargs`."""
+    assert {*CHANGES, *OF_OTHER_BONUSES, "kwargs"} == set(vars(CuriosityConfig()))
+    assert program() == program.__wrapped__()
     assert [name for name in CHANGES if program(name) == program()] == []
     assert program("members") != program("bonus")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OF_OTHER_BONUSES)
+def test_every_setting_of_the_other_bonuses_matters(name):
+    kind, value = OF_OTHER_BONUSES[name]
+
+    def traced(**settings):
+        bonus = make_bonus(box(2), box(1, 1), CuriosityConfig(bonus=kind, **settings))
+        rows = [np.zeros((2, 3, size), np.float32) for size in (2, 1, 2)]
+
+        def pay(key):
+            state, first = bonus.init(key), np.ones((2, 3), bool)
+            factors = episodic_factors(bonus, state, None, *rows, first=first)
+            return bonus.reward(state, *rows), factors
+
+        program = jax.make_jaxpr(pay)(KEY)
+        return str(program), str(program.consts)
+
+    assert traced(**{name: value}) != traced()
 
 
 @pytest.mark.parametrize(
