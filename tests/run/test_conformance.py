@@ -36,10 +36,11 @@ QUICK = ("sac-her", "ppo", "cem-simulator")
     "preset", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in PRESETS]
 )
 def test_a_preset_s_agent_conforms(preset):
-    if preset == "planet-paper":
-        pytest.importorskip("dm_control")
     agent = SMALL[PRESETS[preset].settings["agent.id"].partition(":")[2]]
-    assert jaxrl_hier.check_agent(preset, settings={"agent": agent, "env.num_envs": 2}) is None
+    settings = {"agent": agent, "env.num_envs": 2}
+    if preset == "planet-paper":  # Its own task needs OpenGL.
+        settings["env.id"] = "jaxrl_hier/PixelPendulum-v0"
+    assert jaxrl_hier.check_agent(preset, settings=settings) is None
 
 
 class Sound(Agent):

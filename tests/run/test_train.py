@@ -81,7 +81,7 @@ def test_a_resumed_ant_run_is_exact_too(tmp_path):
     train(probes.Twitcher, tmp_path / "split", steps=45, **ant)
     split = train(probes.Twitcher, tmp_path / "split", steps=90)
     chex.assert_trees_all_equal(last_state(split), last_state(whole))
-    assert last_state(whole)["actors.env.env.time"].tolist() == [10] * 3
+    assert last_state(whole)["collector.env.env.time"].tolist() == [10] * 3
     assert pixels(whole / "goal_space.png").std() > 0
 
 
