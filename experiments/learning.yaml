@@ -17,8 +17,8 @@ hiro-inverted-pendulum: {<<: *three, preset: hiro, env: InvertedPendulum-v5, ste
 hiro-repr-noisy-maze: &noisy {<<: *three, preset: hiro-repr, env: "experiments/noisy_maze.py:NoisyMaze", steps: 500_000}
 hiro-noisy-maze: {<<: *noisy, agent: {goal_space: null, subgoal_range: null}}
 hiro-ant-maze: &ant {preset: hiro-ant-maze, env.kwargs.threads: 1, seeds: [21, 22], episodes: 100}
-ppo-cartpole: {<<: *three, preset: ppo, env: CartPole-v1, steps: 100_000}
-ppo-pendulum: {<<: *three, preset: ppo, steps: 300_000}
+ppo-cartpole: &ppo {preset: ppo, env: CartPole-v1, steps: 100_000, seeds: [71, 72, 73, 74, 75], episodes: 100}
+ppo-pendulum: {<<: *ppo, env: Pendulum-v1, steps: 300_000}
 
 sac-her-push: &push {preset: sac-her, seeds: [41, 42, 43], episodes: 100}
 sac-her-push-no-hindsight: {<<: *push, agent.hindsight: 0}
@@ -30,7 +30,7 @@ sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", ste
 sac-hopper-v5: &gymnasium
   {preset: sac, env: Hopper-v5, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [41, 42], episodes: 20}
 sac-walker2d-v5: {<<: *gymnasium, env: Walker2d-v5}
-value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, seeds: [51, 52]}
+value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, seeds: [53, 54]}
 
 # Planners are slow, so they play few episodes, and fewest where those are long and alike.
 planet-pendulum: &planet {preset: planet, seeds: [31, 32, 33], episodes: 30}

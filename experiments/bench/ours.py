@@ -58,7 +58,7 @@ def hiro_updates() -> None:
 
 
 def ppo() -> None:
-    time_training(warmed_up("ppo", {"agent.epochs": 4}), 4)
+    time_training(warmed_up("ppo", {"agent.epochs": 4, "agent.kl_weight": 0}), 4)
 
 
 class Blank(gymnasium.Env):

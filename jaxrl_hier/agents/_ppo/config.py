@@ -1,4 +1,4 @@
-"""Settings of the PPO agent. The defaults are those of the `ppo` preset."""
+"""Settings of the PPO agent. Preset `ppo` has these defaults, but for `kl_weight`."""
 
 import dataclasses
 

@@ -246,7 +246,15 @@ PRESETS = {
     ),
     "value-plan": Preset(
         "SAC with a learned model, and a short search from its actor to its critics (Pendulum-v1)",
-        _VALUE_PLAN | {"agent.curiosity.weight": 0.2},
+        _VALUE_PLAN
+        | {
+            "agent.curiosity.weight": 0.2,
+            # A surer policy settles into the first gait that it finds.
+            "agent.target_entropy": -0.25,
+            "agent.constraint_weight": 0.1,
+            "agent.imagined_fraction": 0.5,
+            "agent.model.updates_per_step": 2.0,
+        },
     ),
     "value-plan-pixels": Preset(
         "That agent behind a small image encoder, without curiosity (the pixel pendulum)",
@@ -344,7 +352,8 @@ PRESETS = {
     ),
     "ppo": Preset(
         "PPO for any action space, on vectors or images (CartPole-v1)",
-        _PPO | {"env.id": "CartPole-v1", "steps": 100_000},
+        # With the clip alone, a policy that has learned its task still has sudden lapses.
+        _PPO | {"agent.kl_weight": 1.0, "env.id": "CartPole-v1", "steps": 100_000},
     ),
     "ppo-recurrent": Preset(
         "PPO with a memory, for tasks that are partly observed (CartPole-v1)",
