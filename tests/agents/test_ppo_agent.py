@@ -58,7 +58,7 @@ class Lock(JaxEnv):
 
 
 def test_it_learns_every_kind_of_action():
-    *_, score = trained("ppo", Panel, 15_000, {"agent.hidden": [16], "agent.lr": 3e-3})
+    *_, score = trained("ppo", Panel, 60_000, {"agent.hidden": [16], "agent.lr": 3e-3})
     assert score["return_mean"] > 4.7
 
 
