@@ -28,7 +28,12 @@ from jaxrl_hier.agents._ppo.agent import PPO
 from jaxrl_hier.agents._ppo.config import PPOConfig
 from jaxrl_hier.agents._simulator_planner import SimulatorPlanner, SimulatorPlannerConfig
 from jaxrl_hier.agents._value_plan.agent import ValuePlan
-from jaxrl_hier.agents._value_plan.config import LatentModelConfig, SearchConfig, ValuePlanConfig
+from jaxrl_hier.agents._value_plan.config import (
+    KeypointConfig,
+    LatentModelConfig,
+    SearchConfig,
+    ValuePlanConfig,
+)
 
 LevelConfig = OffPolicyConfig  # The old spelling.
 
@@ -46,6 +51,7 @@ __all__ = [
     "HIROPlan",
     "HIROPlanConfig",
     "HeadConfig",
+    "KeypointConfig",
     "LatentModelConfig",
     "LevelConfig",
     "OffPolicyConfig",

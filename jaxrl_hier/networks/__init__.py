@@ -9,6 +9,13 @@ from jaxrl_hier.networks._images import (
     preprocess_pixels,
     restore_pixels,
 )
+from jaxrl_hier.networks._keypoints import (
+    KeypointDecoder,
+    KeypointEncoder,
+    concentration,
+    heatmaps,
+    spatial_softmax,
+)
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
 from jaxrl_hier.networks._patches import PatchDecoder, PatchEncoder
@@ -22,13 +29,18 @@ __all__ = [
     "Head",
     "ImageDecoder",
     "ImageEncoder",
+    "KeypointDecoder",
+    "KeypointEncoder",
     "ObservationEncoder",
     "PatchDecoder",
     "PatchEncoder",
     "VectorEncoder",
+    "concentration",
     "fourier_features",
     "fourier_frequencies",
+    "heatmaps",
     "point_prediction",
     "preprocess_pixels",
     "restore_pixels",
+    "spatial_softmax",
 ]

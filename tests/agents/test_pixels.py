@@ -24,7 +24,7 @@ SMALL = {
     "agent.warmup_steps": 20,
     "env": {"num_envs": 2, "time_limit": 28},
 }
-MODEL = {"agent.model": {"hidden": [8], "batch_size": 4}, "agent.embedding": 8}
+MODEL = {"agent.model": {"hidden": [8], "batch_size": 4}, "agent.keypoints.count": 2}
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,6 @@ def test_storing_frames_once_changes_no_episode():
     ("preset", "settings", "message"),
     [
         ("sac", {"agent.random_shift": 2}, "random_shift needs convolutions"),
-        ("value-plan", {"agent.model.decoder_weight": 1}, "decoder_weight needs convolutions"),
         ("sac", {"env.frame_stack": 2}, "frame_stack needs a uint8 image"),
         ("sac", {"env.frame_stack": 0}, "frame_stack must be"),
     ],
@@ -107,4 +106,4 @@ def test_a_resumed_run_from_pixels_equals_a_whole_one(tmp_path, no_pictures):
     jaxrl_hier.train("value-plan-pixels", tmp_path / "split", steps=320)
     whole, split = (jaxrl_hier.load_run(tmp_path / x).state for x in ("whole", "split"))
     chex.assert_trees_all_equal(whole, split)
-    assert whole.replay.size == 80 and whole.model.decoders
+    assert whole.replay.size == 80 and whole.stored_points.points["image"][:80].all()

@@ -7,6 +7,7 @@ the score Σ_(t<H) γ^t r(z_t, a_t) + γ^H Q(z_H, π(z_H)).
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
@@ -24,8 +25,13 @@ from jaxrl_hier.agents._off_policy.bonus import update_bonus
 from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner, network_part, prefetched_rows
 from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs, NormStats
 from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
+from jaxrl_hier.agents._value_plan.keypoints import KeypointParams, Keypoints, StoredPoints
 from jaxrl_hier.agents._value_plan.model import LatentModel, ModelState
-from jaxrl_hier.agents._value_plan.pictures import open_loop_pictures, value_picture
+from jaxrl_hier.agents._value_plan.pictures import (
+    keypoint_picture,
+    open_loop_pictures,
+    value_picture,
+)
 from jaxrl_hier.core import (
     Agent,
     Bounds,
@@ -36,6 +42,7 @@ from jaxrl_hier.core import (
     PyTree,
     Step,
     Transition,
+    index,
     key_for,
     prefixed,
 )
@@ -44,9 +51,10 @@ from jaxrl_hier.planning import CEMInfo, ScoreFn, cem, model_score
 from jaxrl_hier.replay import EpisodeIndex, FrameBuffer, ReplayBuffer, sample_mixed
 from jaxrl_hier.world_model import imagine_policy
 
-_FEATURES = ("model.encoder", "stats.state", "stats.goal")
+_FEATURES = ("model.encoder", "keypoints", "stats.state", "stats.goal")
 _INPUTS = ("state_parts", "normalize", "masked_dims")
 _OUTPUTS = ("normalize_rewards", "model.activation", "model.limit")
+_FRAMES_SHOWN = 6
 _IMAGES_AT_ONCE = 8
 """So many images stay in a CPU's cache from their normalisation to their features."""
 
@@ -56,6 +64,7 @@ class ValuePlanPolicyParams(NamedTuple):
     critics: tuple[PyTree, ...]
     model: ModelState
     stats: NormStats
+    keypoints: KeypointParams | None = None
 
 
 class ValuePlanState(NamedTuple):
@@ -67,6 +76,15 @@ class ValuePlanState(NamedTuple):
     bonus: BonusState | None
     episodes: EpisodeIndex
     signals: ReplayBuffer | None
+    keypoints: KeypointParams | None = None
+    keypoint_optimizer: optax.OptState | None = None
+    stored_points: StoredPoints | None = None
+
+
+class _Seen(NamedTuple):
+    obs: PyTree
+    points: dict[str, jax.Array] | None = None
+    """These are the keypoints of its frames, if they are known already."""
 
 
 class ValuePlan(Agent):
@@ -82,7 +100,7 @@ class ValuePlan(Agent):
         ),
         "statistics": Part(("stats.state", "stats.goal", "stats.reward")),
         "curiosity": curiosity_part("bonus"),
-        "replay": Part(("replay", "episodes", "signals")),
+        "replay": Part(("replay", "episodes", "signals", "stored_points")),
     }
 
     def __init__(self, spec: EnvSpec, config: ValuePlanConfig) -> None:
@@ -91,11 +109,17 @@ class ValuePlan(Agent):
         self.preprocessor, self.bonus = experience.preprocessor, experience.bonus
         self.schedule, self.relabels_rewards = experience.updates.loop, bool(config.hindsight)
         self.actions = actions = self.preprocessor.actions
+        shapes, context_sizes = self.preprocessor.shapes, experience.context_sizes
+        self.keypoints = None
+        if config.keypoints:  # The model reads their features as it would a goal.
+            self.keypoints = Keypoints(config.keypoints, self.preprocessor, experience.updates)
+            shapes = {name: shape for name, shape in shapes.items() if name == "vector"}
+            context_sizes = (*context_sizes, self.keypoints.size)
         self.model = LatentModel(
             config,
-            self.preprocessor.shapes,
+            shapes,
             experience.updates,
-            context_sizes=experience.context_sizes,
+            context_sizes=context_sizes,
             action_size=actions.size,
         )
         self.actor_critic = OffPolicyLearner(
@@ -107,17 +131,23 @@ class ValuePlan(Agent):
             loaded="actor" in spec.loaded,
             frozen={"actor", "critic"}.intersection(spec.frozen),
         )
+        self._trains_encoder = not {"encoder", "world_model", "actor", "critic"} & set(spec.frozen)
         self._steps_without_model = 0 if "world_model" in spec.loaded else config.warmup_steps
         self._unit_box = Bounds(jnp.zeros(actions.size), jnp.ones(actions.size))
         self._networks = self.actor_critic.model(self._unit_box)
 
     def init(self, key: jax.Array) -> ValuePlanState:
         model = self.model.init(key_for(key, "model"))
-        return ValuePlanState(self.actor_critic.init(key), *model, **self.experience.init(key))
+        learner = ValuePlanState(self.actor_critic.init(key), *model, **self.experience.init(key))
+        return (
+            self.keypoints.init(learner, key_for(key, "keypoints")) if self.keypoints else learner
+        )
 
     def policy(self, learner: ValuePlanState) -> ValuePlanPolicyParams:
         actor, critics = learner.actor_critic.actor, learner.actor_critic.critics
-        return ValuePlanPolicyParams(actor, critics, learner.model, learner.stats)
+        return ValuePlanPolicyParams(
+            actor, critics, learner.model, learner.stats, learner.keypoints
+        )
 
     def act(
         self,
@@ -152,19 +182,28 @@ class ValuePlan(Agent):
         return Decision(self.actions.shaped(action, clip=greedy or self.config.clip_noisy_actions))
 
     def record(self, learner: ValuePlanState, steps: Step) -> tuple[ValuePlanState, Metrics]:
-        return self.experience.record(learner, steps)
+        learner, metrics = self.experience.record(learner, steps)
+        if self.keypoints:
+            learner = self.keypoints.record(learner, steps.reward.size)
+        return learner, metrics
 
     def update(
         self, learner: ValuePlanState, steps: Step, key: jax.Array, data: Stored | None = None
     ) -> tuple[ValuePlanState, Metrics]:
         bonus, metrics = update_bonus(self.bonus, learner.bonus, learner.replay.sample, key)
         learner = learner._replace(bonus=bonus)
+        if self.keypoints and self._trains_encoder:
+            learner, losses = self.keypoints.update(learner, key_for(key, "keypoints"))
+            metrics |= prefixed("keypoints", losses)
+        elif self.keypoints:
+            learner = self.keypoints.refresh(learner)
+
+        row_size = sum(map(math.prod, self.preprocessor.shapes.values()))
+        prefetch = prefetched_rows(self.model.size if self._looks_up(data) else row_size)
 
         def windows(key: jax.Array, count: int, length: int) -> tuple[Transition, jax.Array]:
-            window, mask = self.experience.sample_windows(
-                learner, key, count, length, data, with_bonus=False
-            )
-            window = self._prepared(learner.stats, window)
+            window, mask = self._sample_windows(learner, key, count, length, data, with_bonus=False)
+            window = self._prepared(self.policy(learner), window)
             return self.experience.shifted(window, key, together=True), mask
 
         if "world_model" not in self.spec.frozen:
@@ -173,18 +212,15 @@ class ValuePlan(Agent):
                 learner.model_optimizer,
                 windows,
                 key_for(key, "model"),
-                trains_encoder=not {"encoder", "actor", "critic"} & set(self.spec.frozen),
+                prefetch=prefetch,
+                trains_encoder=self._trains_encoder,
             )
             learner = learner._replace(model=model, model_optimizer=opt_state)
             metrics |= prefixed("model", losses)
 
         sample = functools.partial(self.sample, learner, data=data)
         actor_critic, losses = self.actor_critic.update(
-            learner.actor_critic,
-            sample,
-            self._unit_box,
-            key,
-            prefetch=prefetched_rows(self.model.input_size),
+            learner.actor_critic, sample, self._unit_box, key, prefetch=prefetch
         )
         metrics |= prefixed(self.actor_critic.algorithm.name, losses)
         return learner._replace(actor_critic=actor_critic), metrics
@@ -197,13 +233,14 @@ class ValuePlan(Agent):
 
         def encoded(rows: tuple[Transition, jax.Array]) -> Transition:
             batch, keys = rows
-            batch = self.experience.shifted(self._prepared(learner.stats, batch), keys[0])
+            batch = self.experience.shifted(self._prepared(policy, batch), keys[0])
             return batch.map_obs(functools.partial(self.model.encode, learner.model))
 
         def real(key: jax.Array, count: int) -> Transition:
-            window, mask = self.experience.sample_windows(learner, key, count, config.n_step, data)
+            window, mask = self._sample_windows(learner, key, count, config.n_step, data)
             batch = n_step_transition(window, mask, discount=config.discount)
-            at_once = _IMAGES_AT_ONCE if self.preprocessor.has_images else count
+            reads_images = self.preprocessor.has_images and not self._looks_up(data)
+            at_once = _IMAGES_AT_ONCE if reads_images else count
             return map_chunks(encoded, (batch, jax.random.split(key, count)), at_once)
 
         def imagined(key: jax.Array, count: int) -> Transition:
@@ -219,7 +256,7 @@ class ValuePlan(Agent):
 
     def features(self, policy: ValuePlanPolicyParams, obs: PyTree) -> jax.Array:
         """Return what the model, the actor and the critics read of observations, `[..., D]`."""
-        return self.model.encode(policy.model, self.experience.inputs(policy.stats, obs))
+        return self.model.encode(policy.model, self._inputs(policy, _Seen(obs)))
 
     def rollout(
         self, policy: ValuePlanPolicyParams, features: jax.Array, key: jax.Array, horizon: int
@@ -316,13 +353,21 @@ class ValuePlan(Agent):
 
     def pictures(self, policy: ValuePlanPolicyParams, episode: Step) -> dict[str, np.ndarray]:
         """Imagine on from some of the episode's states, and compare its values and returns."""
-        steps = self._prepared(policy.stats, self.preprocessor.transitions(episode))
+        steps = self._prepared(policy, self.preprocessor.transitions(episode).map_obs(_Seen))
         steps = steps._replace(
             reward=self.preprocessor.normalize_reward(policy.stats, steps.reward)
         )
         pictures = open_loop_pictures(
             self.model, policy.model, steps, 3 * self.config.planner.horizon
         )
+        if self.keypoints and policy.keypoints:
+            times = np.linspace(0, len(episode.reward) - 1, _FRAMES_SHOWN).astype(int)
+            obs = index(episode.obs, times)
+            stacks = (
+                self.keypoints.frames(obs),
+                self.keypoints.find(policy.keypoints, policy.stats, obs),
+            )
+            pictures["keypoints"] = keypoint_picture(*jax.tree.map(lambda x: x[:, -1], stacks))
         valued = steps.map_obs(lambda x: self.value(policy, self.model.encode(policy.model, x)))
         return pictures | {"values": value_picture(valued, self.config.discount)}
 
@@ -351,7 +396,42 @@ class ValuePlan(Agent):
     def diagnose(self, row: Mapping[str, float]) -> list[str]:
         return self.experience.diagnose(row)
 
-    def _prepared(self, stats: NormStats, steps: Transition) -> Transition:
+    def _looks_up(self, data: Stored | None) -> bool:
+        """Tell whether batches take stored keypoints. A dataset has none."""
+        return self.keypoints is not None and data is None
+
+    def _sample_windows(
+        self,
+        learner: ValuePlanState,
+        key: jax.Array,
+        count: int,
+        length: int,
+        data: Stored | None,
+        *,
+        with_bonus: bool = True,
+    ) -> tuple[Transition, jax.Array]:
+        """Draw the experience's windows, with each observation as `_Seen`."""
+        window, mask = self.experience.sample_windows(
+            learner, key, count, length, data, with_bonus=with_bonus
+        )
+        if not (self.keypoints and self._looks_up(data)):
+            return window.map_obs(_Seen), mask
+        # The same key draws the same windows. Pixels that nothing reads are compiled away.
+        own = Stored(self.keypoints.without_pixels(learner), learner.episodes, learner.signals)
+        points = self.experience.replay.sample(own, None, key, count, length).items
+        points = points.map_obs(functools.partial(self.keypoints.look_up, learner))
+        obs, next_obs = _Seen(window.obs, points.obs), _Seen(window.next_obs, points.next_obs)
+        return window._replace(obs=obs, next_obs=next_obs), mask
+
+    def _inputs(self, policy: ValuePlanPolicyParams, seen: _Seen) -> NetworkInputs:
+        inputs = self.experience.inputs(policy.stats, seen.obs)
+        if not (self.keypoints and policy.keypoints):
+            return inputs
+        points = seen.points or self.keypoints.find(policy.keypoints, policy.stats, seen.obs)
+        features = self.keypoints.features(policy.keypoints, points)
+        return NetworkInputs(inputs.state, (*inputs.context, features))
+
+    def _prepared(self, policy: ValuePlanPolicyParams, steps: Transition) -> Transition:
         """Return transitions between the networks' inputs, with actions within ±1."""
         steps = steps._replace(action=self.actions.bounds.to_unit(steps.action))
-        return steps.map_obs(functools.partial(self.experience.inputs, stats))
+        return steps.map_obs(functools.partial(self._inputs, policy))

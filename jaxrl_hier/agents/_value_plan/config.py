@@ -35,9 +35,6 @@ class LatentModelConfig:
     """The reward's loss has this weight, where that of the next features has 1."""
     continues_weight: float = 1.0
     """The loss of predicting an end has this weight."""
-    decoder_weight: float = 0.0
-    """With `convolutions`, a decoder redraws the images from their features, and its mean squared
-    error has this weight. With 0 there is no decoder."""
     bins: int = 41
     """The reward is predicted as a two-hot value on this many bins."""
     limit: float = 5.0
@@ -48,7 +45,6 @@ class LatentModelConfig:
         require_positive(self, "hidden", "horizon", "batch_size", "updates_per_step", "lr")
         require_positive(self, "reward_weight", "continues_weight", "limit")
         require_fraction(self, "decay")
-        require_non_negative(self, "decoder_weight")
         require(self.bins >= 2, f"bins must be 2 or more, got {self.bins}")
 
 
@@ -80,6 +76,38 @@ class SearchConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class KeypointConfig:
+    """Settings of the autoencoder that finds keypoints in each frame."""
+
+    count: int = 16
+    """A frame has this many points."""
+    channels: int = 16
+    """The encoder's and the decoder's layers have this many channels."""
+    concentration_weight: float = 0.3
+    """This weighs the penalty on maps that rest on few cells, whose points move in jumps."""
+    batch_size: int = 16
+    """Each gradient step takes this many frames."""
+    updates_per_step: float = 0.5
+    """The autoencoder takes this many gradient steps for each decision."""
+    lr: float = 2e-3
+    """The autoencoder is trained with this learning rate."""
+    optimizer: OptimizerConfig = OptimizerConfig()
+    """This optimiser trains the autoencoder."""
+    tau: float = 0.005
+    """Points are found by an average of the encoder, which moves this far toward it at each
+    gradient step."""
+    refreshed_per_step: float = 32.0
+    """The points of the replay's frames are stored. For each decision, this many of the frames are
+    encoded again, in turn."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "count", "channels", "batch_size", "updates_per_step", "lr")
+        require_positive(self, "tau", "refreshed_per_step")
+        require_fraction(self, "tau")
+        require_non_negative(self, "concentration_weight")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ValuePlanConfig(SACConfig):
     """Settings of the agent that plans with a value. Any encoder is trained by the model alone."""
 
@@ -90,11 +118,15 @@ class ValuePlanConfig(SACConfig):
     imagined_fraction: float = 0.0
     """This fraction of the critics' batch is imagined: the actor's steps in the model, from real
     states."""
+    keypoints: KeypointConfig | None = None
+    """With `convolutions`, see each image as keypoints and their movements, in place of an encoder
+    that the model trains. Giving any of its settings, such as keypoints.count, turns it on."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.keypoints:
+            require(self.convolutions, "keypoints needs convolutions")
+            require(self.store_frames_once, "keypoints needs store_frames_once")
+            for name in ("encoder", "random_shift"):
+                require(not getattr(self, name), f"{name} needs keypoints to be null")
         require_fraction(self, "imagined_fraction")
-        require(
-            self.convolutions or not self.model.decoder_weight,
-            "model.decoder_weight needs convolutions",
-        )

@@ -11,7 +11,7 @@ import optax
 
 from jaxrl_hier.agents._common.checks import require_entries
 from jaxrl_hier.agents._common.networks import example_parts, own_network
-from jaxrl_hier.agents._off_policy.learner import make_encoder, prefetched_rows
+from jaxrl_hier.agents._off_policy.learner import make_encoder
 from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
 from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
 from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
@@ -22,13 +22,12 @@ from jaxrl_hier.core import (
     Transition,
     gradient_step,
     index,
-    key_for,
     make_optimizer,
 )
 from jaxrl_hier.core._batches import scan_prefetched
 from jaxrl_hier.distributions import two_hot_value
 from jaxrl_hier.hierarchy import merge_context, zero_entries
-from jaxrl_hier.networks import MLP, PatchDecoder
+from jaxrl_hier.networks import MLP
 from jaxrl_hier.world_model import LatentPrediction, latent_model_loss
 
 _LEAST_CHANGE = 0.01
@@ -39,7 +38,6 @@ _RECENT_BATCHES = 1_000
 class ModelState(NamedTuple):
     encoder: PyTree
     dynamics: PyTree
-    decoders: dict[str, PyTree]
     change: RunningStats
     """These are the moments of the features' recent changes in one step."""
     any_terminated: jax.Array
@@ -72,12 +70,6 @@ class LatentModel:
         self._dynamics: nn.Module = MLP(outputs, own.hidden, own.activation, layer_norm=True)
         if own.network:
             self._dynamics, _ = own_network("model.network", own.network, self._example, outputs)
-        self._decoders = {
-            name: PatchDecoder((shape[0], shape[1], shape[2]), config.width)
-            for name, shape in shapes.items()
-            if name != "vector" and own.decoder_weight
-        }
-        self.input_size = sum(x.size for x in self._parts.values())
         self._num_updates = schedule.num_updates(own.updates_per_step)
         optimizer = schedule.optimizer(own.optimizer, self._num_updates)
         self._optimizer = make_optimizer(optimizer, own.lr)
@@ -86,11 +78,7 @@ class LatentModel:
         encoder_key, dynamics_key = jax.random.split(key)
         encoder = self._encoder.init(encoder_key, self._parts) if self._encoder else None
         dynamics = self._dynamics.init(dynamics_key, *self._example.values())
-        decoders = {
-            name: decoder.init(key_for(key, name), self._example["x"])
-            for name, decoder in self._decoders.items()
-        }
-        params = encoder, dynamics, decoders
+        params = encoder, dynamics
         state = ModelState(*params, RunningStats.init((self.size,)), jnp.array(False))
         return state, self._optimizer.init(params)
 
@@ -101,11 +89,6 @@ class LatentModel:
             return merge_context(inputs.state, inputs.context)
         features: PyTree = self._encoder.apply(state.encoder, inputs.parts)
         return merge_context(features, inputs.context)
-
-    def decode(self, state: ModelState, features: jax.Array) -> dict[str, PyTree]:
-        """Return the normalised images that any decoders draw from features."""
-        decoders = self._decoders.items()
-        return {name: decoder.apply(state.decoders[name], features) for name, decoder in decoders}
 
     def predict(
         self, state: ModelState, features: jax.Array, action: jax.Array
@@ -131,43 +114,43 @@ class LatentModel:
         sample: Callable[[jax.Array, int, int], tuple[Transition, jax.Array]],
         key: jax.Array,
         *,
+        prefetch: int,
         trains_encoder: bool = True,
     ) -> tuple[ModelState, optax.OptState, Metrics]:
-        """Take one rollout's updates, on masked windows from `sample(key, count, length)`."""
+        """Take one rollout's updates, on masked windows from `sample(key, count, length)`.
+
+        Up to `prefetch` transitions are drawn at once.
+        """
         config = self._config
 
         def step(carry: PyTree, drawn: tuple[Transition, jax.Array]) -> tuple[PyTree, Metrics]:
             (state, opt_state), (window, mask) = carry, drawn
             state = self._measure(state, window)
 
-            def loss(params: tuple[PyTree, PyTree, PyTree]) -> tuple[jax.Array, Metrics]:
+            def loss(params: tuple[PyTree, PyTree]) -> tuple[jax.Array, Metrics]:
                 trained = ModelState(*params, state.change, state.any_terminated)
                 return self.loss(trained, window, mask)
 
-            (encoder, dynamics, decoders), opt_state, metrics = gradient_step(
-                loss, (state.encoder, state.dynamics, state.decoders), opt_state, self._optimizer
+            (encoder, dynamics), opt_state, metrics = gradient_step(
+                loss, (state.encoder, state.dynamics), opt_state, self._optimizer
             )
             encoder = encoder if trains_encoder else state.encoder
-            state = state._replace(encoder=encoder, dynamics=dynamics, decoders=decoders)
+            state = state._replace(encoder=encoder, dynamics=dynamics)
             return (state, opt_state), metrics
 
         def draw(key: jax.Array) -> tuple[Transition, jax.Array]:
             return sample(key, config.batch_size, config.horizon)
 
         keys = jax.random.split(key, self._num_updates)
-        ahead = prefetched_rows(self.input_size) // (config.batch_size * config.horizon)
+        ahead = prefetch // (config.batch_size * config.horizon)
         (state, opt_state), metrics = scan_prefetched(step, (state, opt_state), draw, keys, ahead)
         return state, opt_state, metrics
 
     def loss(
         self, state: ModelState, window: Transition, mask: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        """Return the `latent_model_loss` of a window `[H, B]` of the networks' inputs.
-
-        Any decoders add their error on its first images.
-        """
-        config, seen = self._config, index(window.obs, slice(1))
-        first = self.encode(state, seen)
+        """Return the `latent_model_loss` of a window `[H, B]` of the networks' inputs."""
+        config, first = self._config, self.encode(state, index(window.obs, slice(1)))
         window = window._replace(obs=first, next_obs=self.encode(state, window.next_obs))
         loss, metrics = latent_model_loss(
             functools.partial(self.predict, state),
@@ -179,9 +162,6 @@ class LatentModel:
             reward_weight=config.reward_weight,
             continues_weight=config.continues_weight,
         )
-        for name, drawn in self.decode(state, first).items():
-            metrics[name] = jnp.mean((drawn - seen.images[name]) ** 2)
-            loss += config.decoder_weight * metrics[name]
         return loss, metrics | {"feature_std": first[0].std(0).mean()}
 
     def _measure(self, state: ModelState, window: Transition) -> ModelState:

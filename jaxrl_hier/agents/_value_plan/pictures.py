@@ -1,13 +1,15 @@
-"""The model's predictions, and the critics' values, beside what happened."""
+"""The model's predictions, the critics' values and any keypoints, beside what happened."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxrl_hier.actor_critic import gae
-from jaxrl_hier.agents._common.plots import draw_predictions, draw_values
+from jaxrl_hier.agents._common.plots import as_pixels, draw_predictions, draw_values
 from jaxrl_hier.agents._value_plan.model import LatentModel, ModelState
 from jaxrl_hier.core import PyTree, Transition, index
+from jaxrl_hier.networks._keypoints import pixel_positions
 
 _WINDOWS = 16
 
@@ -41,3 +43,17 @@ def value_picture(episode: Transition, discount: float) -> np.ndarray:
     ended = continues == 0
     errors = gae(rewards, values, next_values, terminated=ended, discount=discount, lam=1.0)
     return draw_values(np.array(values), np.array(values + errors))
+
+
+def keypoint_picture(frames: dict[str, jax.Array], points: dict[str, jax.Array]) -> np.ndarray:
+    """Draw a row for each image: its `frames [N, H, W, C]` under their `points [N, count, 2]`."""
+    columns = len(next(iter(frames.values())))
+    figure = Figure(figsize=(2 * columns, 2 * len(frames)), layout="constrained")
+    grid = figure.subplots(len(frames), columns, squeeze=False)
+    for row, name in zip(grid, frames, strict=True):
+        places = pixel_positions(points[name], *frames[name].shape[1:3])
+        for axes, frame, place in zip(row, np.array(frames[name]), places, strict=True):
+            axes.imshow(frame if frame.shape[-1] == 3 else frame.mean(-1), "gray", vmin=0, vmax=255)
+            axes.scatter(*place.T, 16, range(len(place)), cmap="hsv", edgecolors="white", lw=0.5)
+            axes.set_axis_off()
+    return as_pixels(figure)

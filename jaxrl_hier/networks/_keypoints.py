@@ -1,0 +1,104 @@
+"""An autoencoder whose code is a few points in the frame, which follow whatever moves.
+
+Coordinates run from -1 to 1, between the centres of the outermost cells. Each pair is (x, y), with
+x to the right and y down.
+"""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl_hier.networks._conv import Conv
+
+CELL = 4
+"""The networks work on a grid with one cell for each square of this many pixels a side."""
+
+
+def spatial_softmax(logits: jax.Array) -> jax.Array:
+    """Return the points `[..., K, 2]` of maps `[..., H, W, K]` (Finn et al., arXiv:1509.06113).
+
+    Point k is Σ_ij p_ijk (x_j, y_i), where p is the softmax of map k over all its cells.
+    """
+    rows, columns, _ = logits.shape[-3:]
+    grid = jnp.stack(jnp.meshgrid(jnp.linspace(-1, 1, columns), jnp.linspace(-1, 1, rows)), -1)
+    weights = jax.nn.softmax(jax.lax.collapse(logits, -3, -1), -2)
+    return jnp.einsum("...nk,nd->...kd", weights, grid.reshape(-1, 2))
+
+
+def concentration(logits: jax.Array) -> jax.Array:
+    """Return Σ_ij p_ijk² `[..., K]` for the same maps: 1 if p is on one cell, 1/N if even over N.
+
+    A map that rests on one cell gives a point that jumps from cell to cell. As a penalty, this
+    keeps maps spread, so that their points move by fractions of a pixel.
+    """
+    return jnp.sum(jax.nn.softmax(jax.lax.collapse(logits, -3, -1), -2) ** 2, -2)
+
+
+def heatmaps(points: jax.Array, rows: int, columns: int, *, std: ArrayLike = 1.0) -> jax.Array:
+    """Return maps `[..., rows, columns, K]` of points `[..., K, 2]` (Jakab et al., 1806.07823).
+
+    A cell holds exp(-d² / 2 std²), where d is its distance from the point, in cells. The `std` is a
+    number or `[K]`.
+    """
+
+    def along(coordinate: jax.Array, cells: int) -> jax.Array:
+        distance = jnp.arange(cells)[:, None] - (coordinate[..., None, :] + 1) * (cells - 1) / 2
+        return jnp.exp(-0.5 * (distance / std) ** 2)
+
+    across, down = along(points[..., 0], columns), along(points[..., 1], rows)
+    return down[..., :, None, :] * across[..., None, :, :]
+
+
+def pixel_positions(points: jax.Array, height: int, width: int) -> jax.Array:
+    """Return the column and row `[..., 2]`, in a frame, of a `KeypointEncoder`'s points."""
+    sides = jnp.array([width, height])
+    cells = -(-sides // CELL)
+    padding = (cells * CELL - sides) // 2
+    return (points + 1) / 2 * (cells - 1) * CELL + (CELL - 1) / 2 - padding
+
+
+class KeypointEncoder(nn.Module):
+    """Maps frames `[..., H, W, C]` of any size to points `[..., count, 2]`.
+
+    Each 4 by 4 patch is mapped to `channels`, and passes a 3 by 3 convolution, a linear layer and
+    `spatial_softmax`. By default, a colour frame of 64 by 64 takes 0.9 million multiplications.
+    """
+
+    count: int = 16
+    channels: int = 16
+
+    def __call__(self, frames: jax.Array) -> jax.Array:
+        return spatial_softmax(self.logits(frames))
+
+    @nn.compact
+    def logits(self, frames: jax.Array) -> jax.Array:
+        """Return each point's map, `[..., rows, columns, count]`."""
+        x = nn.relu(Conv(self.channels, CELL, CELL, same=True)(frames))
+        x = nn.relu(Conv(self.channels, 3, same=True)(x))
+        return nn.Dense(self.count)(x)
+
+
+class KeypointDecoder(nn.Module):
+    """Draws frames of this `shape` from points `[..., K, 2]`, at half the side, rounded down.
+
+    The points' `heatmaps` have learned widths. They pass a 3 by 3 convolution with a bias for each
+    cell, and a linear layer gives the cell's pixels. So a thing can be drawn only near a point.
+    """
+
+    shape: tuple[int, int, int]
+    channels: int = 16
+
+    @nn.compact
+    def __call__(self, points: jax.Array) -> jax.Array:
+        (height, width, colours), half = self.shape, CELL // 2
+        rows, columns = math.ceil(height / CELL), math.ceil(width / CELL)
+        log_std = self.param("log_std", nn.initializers.zeros, points.shape[-2:-1])
+        bias = self.param("bias", nn.initializers.zeros, (rows, columns, self.channels))
+        x = heatmaps(points, rows, columns, std=jnp.exp(log_std))
+        x = nn.relu(Conv(self.channels, 3, same=True)(x) + bias)
+        x = nn.Dense(half**2 * colours)(x).reshape(-1, rows, columns, half, half * colours)
+        x = x.swapaxes(2, 3).reshape(*points.shape[:-2], rows * half, columns * half, colours)
+        return x[..., : height // 2, : width // 2, :]
