@@ -12,6 +12,7 @@ from jaxrl_hier.core import Agent, PyTree, Step, index
 from jaxrl_hier.core._trees import is_under, named_leaves, with_leaves
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._engine.collector import Collector, CollectorState
+from jaxrl_hier.run._engine.memory import release_memory_after_compiling
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
 
 _PIECE = 1_000
@@ -50,6 +51,7 @@ class Loop:
     def __init__(
         self, agent: Agent, envs: VectorEnv, frozen: Sequence[str] = (), dataset: Step | None = None
     ) -> None:
+        release_memory_after_compiling()
         self.agent, self.spec, self.pure = agent, envs.spec, envs.pure
         decisions = agent.schedule.rollout_steps * envs.spec.num_envs
         self.cycle_steps = decisions * envs.spec.action_repeat
