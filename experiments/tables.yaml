@@ -11,7 +11,7 @@ suite:
 off-policy:
   - {name: td3-pendulum, task: Pendulum-v1, preset: "`td3`", measures: [return], machine: Zen 3}
   - &hopper {name: sac-hopper-v5, task: Hopper-v5, preset: "`sac`", measures: [return], machine: Zen 5}
-  - {<<: *hopper, name: value-plan-hopper-v5, preset: "`value-plan`", machine: Zen 3}
+  - {<<: *hopper, name: value-plan-hopper-v5, preset: "`value-plan`", machine: Zen 4}
   - &sbx {<<: *hopper, name: sbx-sac, where: {env: Hopper-v5}, preset: SBX's SAC, steps: 200_000}
   - {<<: *hopper, name: sac-walker2d-v5, task: Walker2d-v5}
   - {<<: *sbx, where: {env: Walker2d-v5}, task: Walker2d-v5, machine: Zen 3}
