@@ -32,6 +32,12 @@ sac-hopper-v5: &gymnasium
 sac-walker2d-v5: {<<: *gymnasium, env: Walker2d-v5}
 value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, seeds: [53, 54]}
 
+value-plan-pixels-cartpole: &frames
+  {<<: *gymnasium, preset: value-plan-pixels, env: dm_control/cartpole-swingup-v0, steps: 100_000, log_every: 10_000, seeds: [61, 62], episodes: 10}
+value-plan-pixels-cup: {<<: *frames, env: dm_control/ball_in_cup-catch-v0}
+value-plan-pixels-finger: {<<: *frames, env: dm_control/finger-spin-v0}
+value-plan-pixels-walker: {<<: *frames, env: dm_control/walker-walk-v0}
+
 # Planners are slow, so they play few episodes, and fewest where those are long and alike.
 planet-pendulum: &planet {preset: planet, seeds: [31, 32, 33], episodes: 30}
 planet-pendulum-bfloat16: {<<: *planet, agent.model.compute: bfloat16}

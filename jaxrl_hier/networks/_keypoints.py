@@ -63,8 +63,9 @@ def pixel_positions(points: jax.Array, height: int, width: int) -> jax.Array:
 class KeypointEncoder(nn.Module):
     """Maps frames `[..., H, W, C]` of any size to points `[..., count, 2]`.
 
-    Each 4 by 4 patch is mapped to `channels`, and passes a 3 by 3 convolution, a linear layer and
-    `spatial_softmax`. By default, a colour frame of 64 by 64 takes 0.9 million multiplications.
+    Each 2 by 2 patch is mapped to `channels`, and overlapping averages halve the sides again, so
+    that the points waver less as a thing crosses the patches. A 3 by 3 convolution, a linear layer
+    and `spatial_softmax` follow. A colour frame of 64 by 64 takes 0.9 million multiplications.
     """
 
     count: int = 16
@@ -76,7 +77,8 @@ class KeypointEncoder(nn.Module):
     @nn.compact
     def logits(self, frames: jax.Array) -> jax.Array:
         """Return each point's map, `[..., rows, columns, count]`."""
-        x = nn.relu(Conv(self.channels, CELL, CELL, same=True)(frames))
+        x = nn.relu(Conv(self.channels, CELL // 2, CELL // 2, same=True)(frames))
+        x = nn.avg_pool(x, (3, 3), (2, 2), "SAME")
         x = nn.relu(Conv(self.channels, 3, same=True)(x))
         return nn.Dense(self.count)(x)
 

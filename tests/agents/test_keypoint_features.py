@@ -54,10 +54,11 @@ def test_stored_points_catch_up_with_a_changed_encoder(collected):
 
 def test_features_are_the_newest_points_and_their_compressed_movements(collected):
     agent, learner = collected
-    points = np.array([[[0.0, 0.5]], [[0.01, 0.5]], [[0.01, -0.5]]])
-    moments = learner.keypoints.moments._replace(mean=np.zeros(6), variance=np.ones(6))
+    points = np.array([[[0.0, 0.5]], [[0.01, 0.5]], [[0.01, -0.5]]]).repeat(3, 1)
+    variance = np.array([2, 0] * 3 + [1] * 6 + [1, 7] * 3)
+    moments = learner.keypoints.moments._replace(mean=np.zeros(18), variance=variance)
     features = agent.keypoints.features(learner.keypoints._replace(moments=moments), {"x": points})
-    expected = [0.01, -0.5, np.arcsinh(0.32) / 32, 0, 0, -np.arcsinh(32) / 32]
+    expected = [0.01, -0.5] * 3 + [np.arcsinh(0.32) / 32, 0] * 3 + [0, -np.arcsinh(32) / 64] * 3
     np.testing.assert_allclose(features, expected, rtol=1e-4)
 
 

@@ -104,10 +104,11 @@ from jaxrl_hier.run._engine.make_env import make_env
 
 for name, kwargs in [("dm_control/walker-walk-v0", {}), ("Hopper-v5", {"width": 64, "height": 64})]:
     frames = []
-    for fast in (False, True):
+    for fast in (False, True, "multisampled"):
         with make_env(EnvConfig(id=name, kwargs=kwargs, pixels=64, fast_rendering=fast)) as env:
             frames.append(env.reset(seed=0)[0].astype(float))
     assert 0.1 < abs(frames[0] - frames[1]).mean() < frames[1].std(), name
+    assert abs(frames[1] - frames[2]).mean() > 0.1 and abs(frames[0] - frames[2]).mean() > 0.1, name
 """
 
 

@@ -87,16 +87,16 @@ class KeypointConfig:
     """This weighs the penalty on maps that rest on few cells, whose points move in jumps."""
     batch_size: int = 16
     """Each gradient step takes this many frames."""
-    updates_per_step: float = 0.5
+    updates_per_step: float = 0.25
     """The autoencoder takes this many gradient steps for each decision."""
     lr: float = 2e-3
     """The autoencoder is trained with this learning rate."""
     optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the autoencoder."""
-    tau: float = 0.005
+    tau: float = 0.01
     """Points are found by an average of the encoder, which moves this far toward it at each
     gradient step."""
-    refreshed_per_step: float = 32.0
+    refreshed_per_step: float = 12.0
     """The points of the replay's frames are stored. For each decision, this many of the frames are
     encoded again, in turn."""
 

@@ -25,8 +25,8 @@ from jaxrl_hier.replay import FrameBuffer
 _FRAMES_AT_ONCE = 8
 _PIXEL = 1 / 32
 """This is the side of a pixel in a frame of 64, in the points' coordinates."""
-_LEAST_STD = 0.01
-"""A point that moves by less than this, a third of a pixel in 64, shows mostly noise."""
+_LEAST_STD = 0.005
+"""Points that move by less than this, a sixth of a pixel in 64, show mostly noise."""
 _MEASURED_ROWS, _RECENT_BATCHES = 256, 10
 
 
@@ -109,9 +109,13 @@ class Keypoints:
         }
 
     def features(self, params: KeypointParams, points: dict[str, jax.Array]) -> jax.Array:
-        """Return the standardised features `[..., size]`."""
-        moments = params.moments
-        return (_joined(points) - moments.mean) / jnp.sqrt(moments.variance + _LEAST_STD**2)
+        """Return the standardised features `[..., size]`.
+
+        A frame's points share one scale, so that an idle point's noise is not magnified.
+        """
+        by_frame = params.moments.variance.reshape(-1, 2 * self._config.count)
+        scale = jnp.sqrt(by_frame.mean(1) + _LEAST_STD**2).repeat(by_frame.shape[1])
+        return (_joined(points) - params.moments.mean) / scale
 
     def without_pixels(self, learner: PyTree) -> FrameBuffer:
         """Return a view of the replay whose observations hold their frames' positions."""

@@ -63,10 +63,15 @@ def with_own_context(env: gymnasium.Env) -> gymnasium.Env:
     return env
 
 
-def simplify_rendering(env: Any) -> None:
-    """Turn off the shadows, reflections and multisampling of a MuJoCo model not yet drawn."""
+def simplify_rendering(env: Any, *, multisampled: bool = False) -> None:
+    """Turn off the shadows, reflections and, by default, multisampling of a MuJoCo model.
+
+    The model must not have been drawn yet.
+    """
     owner = env.physics if type(env).__name__ == "DmControlCompatibilityV0" else env
     model = getattr(owner, "model", None)
     if model is not None and hasattr(model, "light_castshadow"):
         model.light_castshadow[:], model.mat_reflectance[:] = 0, 0
-        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        model.vis.quality.shadowsize = 0
+        if not multisampled:
+            model.vis.quality.offsamples = 0

@@ -49,9 +49,10 @@ class EnvConfig:
     frame_stack: int = 1
     """Each image becomes a stack of this many of its latest frames, which shows motion to an agent
     without memory. An image that is a stack already stays as it is."""
-    fast_rendering: bool = False
+    fast_rendering: bool | Literal["multisampled"] = False
     """A MuJoCo environment draws without shadows, reflections and multisampling, which is several
-    times as fast in software. Other environments ignore this."""
+    times as fast in software. With multisampled, edges stay smooth, and show movements of less than
+    a pixel. Other environments ignore this."""
     categorical: bool = False
     """Read each Box of whole numbers in the observation as codes, such as a grid's tiles, which
     are embedded and not taken for pixels or magnitudes. MiniGrid's own ids need no such setting."""

@@ -82,7 +82,7 @@ def open_env(
         on_failure.callback(env.close)
         env = Checked(_with_time_limit(env, config.time_limit), config.signals)
         if config.fast_rendering:
-            simplify_rendering(env.unwrapped)
+            simplify_rendering(env.unwrapped, multisampled=config.fast_rendering == "multisampled")
         if env.render_mode:
             env = with_own_context(env)
         _warn_of_running_statistics(env)
