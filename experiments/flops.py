@@ -1,4 +1,4 @@
-"""Count the GFLOP of matrix products that a preset needs to learn and act, for each step.
+"""Count the GFLOP of products and convolutions that a preset needs to learn and act, a step.
 
 python experiments/flops.py sac dm_control/quadruped-walk-v0
 """
@@ -22,6 +22,9 @@ def flops(program: Jaxpr) -> int:
             (contracted, _), _ = equation.params["dimension_numbers"]
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
             total += 2 * depth * equation.outvars[0].aval.size
+        if equation.primitive.name == "conv_general_dilated":
+            kernel, axes = equation.invars[1].aval, equation.params["dimension_numbers"].rhs_spec
+            total += 2 * kernel.size // kernel.shape[axes[0]] * equation.outvars[0].aval.size
         for inner in jax.extend.core.jaxprs_in_params(equation.params):
             total += equation.params.get("length", 1) * flops(inner)
     return total

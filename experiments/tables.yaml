@@ -20,6 +20,12 @@ off-policy:
   - {<<: *puck, name: sac-her-fetch-push, task: FetchPush-v4}
   - {<<: *puck, name: sac-her-fetch-pick, task: FetchPickAndPlace-v4, preset: "`sac-her`, with 25 demonstrations"}
 
+pixels:
+  - &frames {name: value-plan-pixels-cartpole, task: Cartpole swingup, preset: "`value-plan-pixels`", measures: [return], machine: Zen 3, published: "DreamerV3: 615. DrQ: 773"}
+  - {<<: *frames, name: value-plan-pixels-cup, task: Cup catch, published: "DreamerV3: 877. DrQ: 880"}
+  - {<<: *frames, name: value-plan-pixels-finger, task: Finger spin, published: "DreamerV3: 505. DrQ: 870"}
+  - {<<: *frames, name: value-plan-pixels-walker, task: Walker walk, published: "DreamerV3: 639. DrQ: 448"}
+
 hiro:
   - &maze {name: hiro-point-maze, task: The point maze, preset: "`hiro-point-maze`", measures: [worst], machine: Zen 3}
   - {<<: *maze, name: hiro-point-maze-none, preset: "The same, with `relabel none`", machine: null}
