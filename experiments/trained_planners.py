@@ -43,7 +43,7 @@ def driving(runs: list[Path], scratch: Path) -> dict:
     models = {run.name: run for run in runs} | {"untrained": untrained(runs[0], scratch / "new")}
     result = {}
     planners = {
-        "driving": {},
+        "driving": {"driving": {"reward": "head"}},
         "composite": {"driving": {"reward": "composite"}},
         "command": {"driving": {"scale": 0}, "command": {"scale": 1}},
     }

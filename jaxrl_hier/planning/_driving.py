@@ -85,14 +85,15 @@ class Driving(PlanObjective):
 
     needs = ("calibrated rewards",)
 
-    reward: Literal["composite", "head"] = "composite"
-    """Use the reward `head`, or a `composite` of speed, collision, offroad and otherlane."""
+    reward: Literal["composite", "head", "staged"] = "composite"
+    """Use the reward `head`, or a `composite` of speed, collision, offroad and otherlane. `staged`
+    collects with the head, which dares to try turns, and evaluates with the steadier composite."""
     biased: bool = False
     """Start the search with the steering at ±0.5 for a turn."""
 
     def score(self, imagined: Imagined) -> jax.Array:
         obs, predict = imagined.obs, imagined.predict
-        if self.reward == "head":
+        if self.reward != "composite":
             rewards = predict("reward")
         else:
             rewards = driving_reward(*map(predict, ("speed", "collision", "offroad", "otherlane")))
@@ -107,6 +108,9 @@ class Driving(PlanObjective):
 
     def bias(self, obs: PyTree) -> jax.Array | None:
         return jnp.array([0, 0.5 * _side(_read(obs, "command"))]) if self.biased else None
+
+    def for_evaluation(self) -> "Driving":
+        return dataclasses.replace(self, reward="composite") if self.reward == "staged" else self
 
 
 def _side(command: ArrayLike) -> jax.Array:

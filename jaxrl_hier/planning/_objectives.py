@@ -41,7 +41,8 @@ class PlanObjective(Protocol):
 
     It may also have `bias(obs) -> [A] or None`, which is added to the first mean at every step.
     For a categorical search it is added to the logits. A class attribute `needs` may list what the
-    agent must have: "continuous actions", "calibrated rewards" or "an ensemble".
+    agent must have: "continuous actions", "calibrated rewards" or "an ensemble". If it has a method
+    `for_evaluation()`, the objective that this returns takes its place in greedy episodes.
     """
 
     def score(self, imagined: Imagined) -> jax.Array:

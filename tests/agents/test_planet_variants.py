@@ -83,15 +83,24 @@ class Toward:
         return -((imagined.actions - self.push) ** 2).sum()
 
 
-def test_a_users_plan_objective_has_one_scale_for_collecting_and_one_for_evaluating():
-    mine = f"{__file__}:Toward"
-    terms = {
-        "return.scale": 0,
-        "a": {"id": mine, "push": 0.5, "greedy_scale": 0},
-        "b": {"id": mine, "push": -0.5, "scale": 0, "greedy_scale": 1},
-    }
+class Reversing(Toward):
+    def for_evaluation(self):
+        return Toward(-self.push)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {
+            "a": {"id": f"{__file__}:Toward", "push": 0.5, "greedy_scale": 0},
+            "b": {"id": f"{__file__}:Toward", "push": -0.5, "scale": 0, "greedy_scale": 1},
+        },
+        {"a": {"id": f"{__file__}:Reversing", "push": 0.5}},
+    ],
+)
+def test_a_users_plan_objective_can_differ_between_collecting_and_evaluating(terms):
     settings = {
-        "plan_objectives": terms,
+        "plan_objectives": terms | {"return.scale": 0},
         "noise": 0,
         "model.members": 3,
         "planner.horizon": 2,

@@ -89,7 +89,14 @@ def test_the_heading_penalty_tightens_near_the_crossing_and_wraps_any_angle(
     assert got == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("reward", ["composite", "head"])
+def test_only_a_staged_reward_changes_for_evaluation():
+    composite, head, staged = (
+        Driving(reward=x, biased=True) for x in ("composite", "head", "staged")
+    )
+    assert [x.for_evaluation() for x in (composite, head, staged)] == [composite, head, composite]
+
+
+@pytest.mark.parametrize("reward", ["composite", "head", "staged"])
 def test_driving_equals_a_plain_loop(reward):
     obs = {"command": 2, "goal_heading": [90.0], "heading": [20.0], "distance": [1000.0]}
     plain, speed, collision, offroad, otherlane, turn = HEADS.values()

@@ -6,7 +6,7 @@ import jax
 import pytest
 from jax._src.dispatch import BACKEND_COMPILE_EVENT
 
-from jaxrl_hier.run._engine.memory import release_memory_after_compiling
+from jaxrl_hier.run._engine.devices import release_memory_after_compiling
 
 
 def resident_megabytes():

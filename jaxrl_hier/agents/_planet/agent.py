@@ -278,6 +278,9 @@ class PlaNet(Agent):
         """Search for the actions `[H, A]` that maximise the weighted sum of the plan objectives."""
         scales = active(self.config.plan_objectives, greedy=greedy)
         terms = {name: self.plan_objectives[name] for name in scales}
+        for name, term in terms.items():
+            if greedy and hasattr(term, "for_evaluation"):
+                terms[name] = term.for_evaluation()
 
         def score(key: jax.Array, actions: jax.Array) -> jax.Array:
             imagined, total = self.imagine_plan(policy, start, obs, actions, key), jnp.zeros(())

@@ -328,7 +328,7 @@ PRESETS = {
             "agent.gradient_heads": ["vector", "reward", "continues", *_SIGNALS],
             # The composite reward makes a young model too wary to try a turn and learn it, and
             # a longer horizon lets every plan put the turn off.
-            "agent.plan_objectives": {"return.scale": 0.0, "driving.reward": "head"},
+            "agent.plan_objectives": {"return.scale": 0.0, "driving.reward": "staged"},
             "agent.planner": {"horizon": 8, "discount": 0.99},
             "agent.warmup_steps": 4_000,
             "agent.updates_per_step": 0.6,

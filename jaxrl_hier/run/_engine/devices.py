@@ -4,7 +4,10 @@ In data-parallel training every device holds the whole state, and every host run
 """
 
 import contextlib
+import ctypes
+import functools
 import math
+import platform
 from pathlib import Path
 
 import jax
@@ -18,6 +21,25 @@ from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._axes import DATA_AXIS
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_COMPILED = "/jax/core/compile/backend_compile_duration"
+_LONG_COMPILE_SECONDS = 1.0
+
+
+@functools.cache
+def release_memory_after_compiling() -> None:
+    """From now on, return free memory to the system after each long compilation.
+
+    The compiler frees up to a gigabyte in small pieces, which glibc would keep for the whole run.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    malloc_trim = ctypes.CDLL(None).malloc_trim
+
+    def listen(event: str, duration_secs: float, **_: str | int) -> None:
+        if event == _COMPILED and duration_secs > _LONG_COMPILE_SECONDS:
+            malloc_trim(0)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
 
 
 def require_fits(shapes: PyTree, seeds: int = 1) -> None:

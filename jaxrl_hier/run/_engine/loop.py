@@ -12,7 +12,7 @@ from jaxrl_hier.core import Agent, PyTree, Step, index
 from jaxrl_hier.core._trees import is_under, named_leaves, with_leaves
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._engine.collector import Collector, CollectorState
-from jaxrl_hier.run._engine.memory import release_memory_after_compiling
+from jaxrl_hier.run._engine.devices import release_memory_after_compiling
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
 
 _PIECE = 1_000
