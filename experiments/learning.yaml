@@ -51,7 +51,7 @@ planet-ensemble: {<<: *planet, preset: planet-ensemble}
 planet-cpc: {<<: *planet, preset: planet-cpc}
 planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [33]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
-planet-driving: {<<: *planet, preset: planet-driving, agent.plan_objectives.driving.reward: head, seeds: [35, 36, 37]}
+planet-driving: {<<: *planet, preset: planet-driving, seeds: [38, 39, 40]}
 cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [21], episodes: 3}
 
 hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan, seeds: [26, 27, 28, 29, 30]}

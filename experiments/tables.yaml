@@ -72,7 +72,7 @@ planet:
   - {<<: *pixels, name: planet-pixels-distractor, task: "The pixel pendulum, with its distractor"}
   - {<<: *pixels, name: planet-cpc-distractor, task: "The pixel pendulum, with its distractor", preset: "`planet-cpc`"}
   - {<<: *pixels, name: planet-pixel-swingup, task: "Cartpole swingup, from frames", published: "PlaNet: 563"}
-  - {name: planet-driving, task: The intersection, preset: "`planet-driving`, with `reward head`", measures: [worst], machine: Zen 3}
+  - {name: planet-driving, task: The intersection, preset: "`planet-driving`", measures: [worst], machine: Zen 3}
 
 ppo:
   - &ppo {name: ppo-cartpole, task: CartPole-v1, preset: "`ppo`", measures: [return], machine: Zen 3}
