@@ -44,12 +44,12 @@ planet-pendulum-bfloat16: {<<: *planet, agent.model.compute: bfloat16}
 planet-cartpole: {<<: *planet, env: CartPole-v1, steps: 10_000, episodes: 10}
 planet-swingup: &swingup {<<: *planet, env: dm_control/cartpole-swingup-v0, steps: 50_000, episodes: 10}
 planet-cheetah: {<<: *swingup, env: dm_control/cheetah-run-v0, steps: 100_000}
-planet-pixel-pendulum: {<<: *planet, preset: planet-pixels, seeds: [32, 33, 34]}
-planet-pixel-swingup: {<<: *swingup, preset: planet-pixels, steps: 100_000, seeds: [32]}
+planet-pixel-pendulum: &seen {<<: *planet, preset: planet-pixels, eval.episodes: 1, seeds: [71, 72, 73, 74, 75]}
+planet-pixel-swingup: {<<: *swingup, preset: planet-pixels, steps: 100_000, log_every: 5_000, eval.episodes: 1, seeds: [71, 72]}
 planet-ranking: {<<: *planet, preset: planet-ranking}
 planet-ensemble: {<<: *planet, preset: planet-ensemble}
-planet-cpc: {<<: *planet, preset: planet-cpc}
-planet-cpc-distractor: &distractor {<<: *planet, preset: planet-cpc, env.kwargs.distractor: true, seeds: [33]}
+planet-cpc: {<<: *seen, preset: planet-cpc}
+planet-cpc-distractor: &distractor {<<: *seen, preset: planet-cpc, env.kwargs.distractor: true, steps: 20_000, seeds: [71, 72, 73]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
 planet-driving: {<<: *planet, preset: planet-driving, seeds: [38, 39, 40]}
 cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [21], episodes: 3}

@@ -19,4 +19,3 @@ arms:
   ranking: {preset: planet-ranking}
   ranking-step: {preset: planet-ranking, agent.objectives.ranking: {pairs: step, window: 1}}
   ranking-rank: {preset: planet-ranking, agent.objectives.ranking.pairs: rank}
-  shift: {preset: planet-cpc, steps: 6000, agent.augment: {kind: shift, pad: 1, per_frame: false}}

@@ -67,7 +67,7 @@ planet:
   - {<<: *pendulum, name: planet-swingup, task: Cartpole swingup}
   - {<<: *pendulum, name: cem-simulator, task: Cartpole swingup, preset: "`cem-simulator`", steps: None, machine: null}
   - {<<: *pendulum, name: planet-cheetah, task: Cheetah run, machine: Xeon 2.0, published: "TD-MPC2: 519"}
-  - &pixels {name: planet-pixel-pendulum, task: The pixel pendulum, preset: "`planet-pixels`", measures: [return], machine: Xeon 2.0}
+  - &pixels {name: planet-pixel-pendulum, task: The pixel pendulum, preset: "`planet-pixels`", measures: [return], machine: Zen 3}
   - {<<: *pixels, name: planet-cpc, preset: "`planet-cpc`"}
   - {<<: *pixels, name: planet-pixels-distractor, task: "The pixel pendulum, with its distractor"}
   - {<<: *pixels, name: planet-cpc-distractor, task: "The pixel pendulum, with its distractor", preset: "`planet-cpc`"}

@@ -2,7 +2,7 @@
 
     python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
     python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
-    python experiments/trained_planners.py audit runs/planet-cpc/32/planet-cpc/seed-32
+    python experiments/trained_planners.py audit runs/planet-cpc/71/planet-cpc/seed-71
 
 Each writes experiments/results/NAME.json.
 """
@@ -10,7 +10,6 @@ Each writes experiments/results/NAME.json.
 import argparse
 import itertools
 import json
-import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,13 +28,11 @@ def untrained(run: Path, out: Path, seed: int = 0) -> Path:
     return jaxrl_hier.train("planet", out, config=config, seed=seed, steps=400, settings=settings)
 
 
-def altered(run: Path, out: Path, **sections: dict) -> Path:
-    """Copy a run, and change some sections of its agent's settings."""
-    config = CONFIGS.load(shutil.copytree(run, out) / "config.yaml")
-    for name, settings in sections.items():
-        config["agent"][name] |= settings
-    CONFIGS.dump(config, out / "config.yaml")
-    return out
+def score(run: Path, **sections: dict) -> dict:
+    """Evaluate a run's model with other settings in some sections of its agent."""
+    source = {"config": run / "config.yaml", "init_from": run, "settings": {"agent": sections}}
+    with jaxrl_hier.Training("planet", **source) as training:
+        return training.evaluate(episodes=10)
 
 
 def driving(runs: list[Path], scratch: Path) -> dict:
@@ -48,8 +45,7 @@ def driving(runs: list[Path], scratch: Path) -> dict:
         "command": {"driving": {"scale": 0}, "command": {"scale": 1}},
     }
     for (planner, terms), (name, run) in itertools.product(planners.items(), models.items()):
-        copy = altered(run, scratch / planner / name, plan_objectives=terms)
-        result[f"{planner}, {name}"] = jaxrl_hier.evaluate(copy, episodes=10)["success_by_target"]
+        result[f"{planner}, {name}"] = score(run, plan_objectives=terms)["success_by_target"]
     return result
 
 
@@ -64,10 +60,9 @@ def budget(runs: list[Path], scratch: Path) -> dict:
             elites = candidates // 8
             sizes = {"horizon": 8, "candidates": candidates, "elites": elites}
             planner = sizes | own | {"iterations": iterations}
-            copy = altered(run, scratch / name / str(candidates), planner=planner)
-            score = jaxrl_hier.evaluate(copy, episodes=10)
+            scores = score(run, planner=planner)
             curve[8 * candidates * iterations] = [
-                round(score[f"return_{x}"]) for x in ("mean", "std")
+                round(scores[f"return_{x}"]) for x in ("mean", "std")
             ]
         means, spreads = zip(*curve.values(), strict=True)
         axes.errorbar(list(curve), means, spreads, marker="o", capsize=3, label=name)

@@ -19,6 +19,7 @@ from jaxrl_hier.networks._keypoints import (
 from jaxrl_hier.networks._mlp import MLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
 from jaxrl_hier.networks._patches import PatchDecoder, PatchEncoder
+from jaxrl_hier.networks._points import PointDecoder, PointEncoder
 from jaxrl_hier.networks._recurrent import GRU
 
 __all__ = [
@@ -34,6 +35,8 @@ __all__ = [
     "ObservationEncoder",
     "PatchDecoder",
     "PatchEncoder",
+    "PointDecoder",
+    "PointEncoder",
     "VectorEncoder",
     "concentration",
     "fourier_features",

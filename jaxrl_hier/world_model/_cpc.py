@@ -4,6 +4,7 @@ Arrays over anchors are `[T - K, B, K, ...]`: anchor t, sequence b, and offset k
 """
 
 import dataclasses
+import math
 from typing import Literal
 
 import jax
@@ -94,15 +95,18 @@ def cpc_penalty(
 class CPC(Objective):
     """`cpc` on embeddings + reward_scale · `cpc` on rewards + penalty_scale · `cpc_penalty`."""
 
-    offsets: int = 3
-    """Each anchor picks out this many of the next embeddings. This is K."""
+    offsets: int | None = 3
+    """Each anchor picks out this many of the next embeddings. This is K. None takes a third of the
+    chunk, rounded up."""
     negatives: int = 10
     """Each true embedding is contrasted with this many false ones."""
-    hard_negatives: int = 0
-    """This many of the negatives are neighbours in time, rounded down to an even number."""
-    actions: Literal["none", "stacked", "open_loop"] = "none"
+    hard_negatives: int | None = 0
+    """This many of the negatives are neighbours in time, rounded down to an even number. None takes
+    a quarter of them, unless there are `negative_actions`."""
+    actions: Literal["none", "stacked", "open_loop", "auto"] = "none"
     """The context ignores the next K actions (`none`), is joined with a code of them (`stacked`),
-    or is the state after imagining k of them (`open_loop`)."""
+    or is the state after imagining k of them (`open_loop`). `auto` is the last, or `stacked` if
+    there is a penalty."""
     negative_actions: bool = False
     """The negatives are contexts made with random actions, and not other embeddings."""
     context: Literal["features", "sample"] | None = None
@@ -123,7 +127,7 @@ class CPC(Objective):
         require_non_negative(self, "hard_negatives", "reward_scale", "penalty_scale")
         require_unused(self, "penalty", unless=self.penalty_scale, needs="a penalty_scale")
         require(self.hard_negatives != 1, "hard_negatives come in pairs, so 1 would be none")
-        require(self.hard_negatives < self.negatives, "hard_negatives must be fewer than negatives")
+        require(self._hard < self.negatives, "hard_negatives must be fewer than negatives")
         require(
             not self.negative_actions or self.actions != "none",
             "negative_actions needs actions to be stacked or open_loop",
@@ -139,23 +143,24 @@ class CPC(Objective):
 
     def init(self, key: jax.Array, filtered: Filtered) -> PyTree:
         code_key, *keys = jax.random.split(key, 3)
-        plans = ahead(filtered.batch.action, self.offsets)
+        plans = self._plans(filtered)
         params = {}
-        if self.actions == "stacked":
+        if self._actions == "stacked":
             params["code"] = self._coder.init(code_key, jax.lax.collapse(plans, -2))
         size = jax.eval_shape(lambda: self._contexts(params, key, filtered, plans)).shape[-1]
         glorot = jax.nn.initializers.glorot_uniform(batch_axis=0)
         for key, (name, items) in zip(keys, self._items(filtered).items(), strict=False):
-            shape = (self.offsets, items.shape[-1], size)
+            shape = (plans.shape[2], items.shape[-1], size)
             params[name] = {"maps": glorot(key, shape)}
-            if self.actions == "open_loop":
+            if self._actions == "open_loop":
                 params[name]["bias"] = jnp.zeros(shape[:2])
         return params
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         negative_key, context_key = jax.random.split(key)
         batch, filtered = filtered.batch, filtered.cleaned()
-        plans = ahead(filtered.batch.action, self.offsets)
+        plans = self._plans(filtered)
+        offsets = plans.shape[2]
         if self.negative_actions:
             false = filtered.random_actions(negative_key, (self.negatives, *plans.shape[:-1]))
             each = jax.vmap(lambda x: self._contexts(params, context_key, filtered, x), out_axes=3)
@@ -169,12 +174,12 @@ class CPC(Objective):
             queries += own["bias"][:, None] if "bias" in own else 0
             if self.negative_actions:
                 return cpc(queries, items, batch.mask)
-            sizes = {"offsets": self.offsets, "negatives": self.negatives, "hard_negatives": hard}
+            sizes = {"offsets": offsets, "negatives": self.negatives, "hard_negatives": hard}
             return cpc(
                 queries[..., 0, :], items, batch.mask, cpc_negatives(negative_key, rows, **sizes)
             )
 
-        loss, accuracy = contrast("embedding", batch.mask, self.hard_negatives)
+        loss, accuracy = contrast("embedding", batch.mask, self._hard)
         maps = params["embedding"]["maps"]
         metrics = {"accuracy": accuracy} | {
             f"map_{k}": (x**2).mean() for k, x in enumerate(maps, 1)
@@ -190,12 +195,25 @@ class CPC(Objective):
         return loss, metrics
 
     @property
+    def _hard(self) -> int:
+        return self.negatives // 4 if self.hard_negatives is None else self.hard_negatives
+
+    @property
+    def _actions(self) -> str:
+        automatic = "stacked" if self.penalty_scale else "open_loop"
+        return automatic if self.actions == "auto" else self.actions
+
+    @property
     def _can_penalise(self) -> bool:
-        return self.actions != "open_loop" and not self.negative_actions
+        return self._actions != "open_loop" and not self.negative_actions
 
     @property
     def _coder(self) -> VectorEncoder:
         return VectorEncoder(self.action_hidden, self.action_code)
+
+    def _plans(self, filtered: Filtered) -> jax.Array:
+        actions = filtered.batch.action
+        return ahead(actions, self.offsets or math.ceil(len(actions) / 3))
 
     def _items(self, filtered: Filtered) -> dict[str, jax.Array]:
         rewards = {"reward": filtered.batch.reward[..., None]} if self.reward_scale else {}
@@ -206,11 +224,11 @@ class CPC(Objective):
     ) -> jax.Array:
         """Return c over anchors, given the actions that follow each, `[T - K, B, K, A]`."""
         states = index(filtered.posteriors, slice(len(plans)))
-        if self.actions == "open_loop":
+        if self._actions == "open_loop":
             states = imagine(key, filtered.transition, states, jnp.moveaxis(plans, 2, 0))
             return jnp.moveaxis(getattr(states, self.context or "sample"), 0, 2)
         context = getattr(states, self.context or "features")
-        if self.actions == "stacked":
+        if self._actions == "stacked":
             code: PyTree = self._coder.apply(params["code"], jax.lax.collapse(plans, -2))
             context = jnp.concatenate([context, code], -1)
-        return jnp.repeat(context[:, :, None], self.offsets, 2)
+        return jnp.repeat(context[:, :, None], plans.shape[2], 2)

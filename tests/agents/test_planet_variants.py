@@ -39,6 +39,23 @@ def test_the_variants_combine_in_one_agent():
     assert "model/image" not in names
 
 
+@pytest.mark.parametrize("preset", ["planet-pixels", "planet-cpc"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"chunk_length": 4},
+        {"objectives.cpc.negatives": 2},
+        {"objectives.cpc.negative_actions": True},
+        {"objectives.cpc.penalty_scale": 1.0},
+        {"model": {"image_side": 16, "image_hidden": [8]}},
+        {"model.embedding": 7},
+    ],
+)
+def test_the_pixel_presets_go_with_what_released_programs_set(preset, settings):
+    _, loop = build(preset, PIXELS, {"agent": settings})
+    assert "model/cpc/accuracy" in loop.shapes().metrics.totals
+
+
 def test_driving_learns_a_head_for_each_signal_and_does_not_model_the_command():
     _, loop = build("planet-driving", DRIVING)
     assert {"model/turn/mse", "model/otherlane/mse"} <= set(loop.shapes().metrics.totals)
@@ -46,8 +63,8 @@ def test_driving_learns_a_head_for_each_signal_and_does_not_model_the_command():
 
 
 def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
-    settings = {"agent.augment": {"kind": "translate", "views": 2}, "agent.model.image_side": None}
-    settings["agent.model.image_hidden"] = None
+    settings = {"agent.augment": {"kind": "translate", "views": 2}}
+    settings["agent.model.image_layers"] = "standard"
     agent = build("planet-pixels", PIXELS, settings)[1].agent
     data, white = agent.preprocessor, np.full((32, 32, 3), 255, np.uint8)
     rows = batched_zeros(data.example_row, 5, 2)._replace(
@@ -69,7 +86,7 @@ def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
         x["Dense_0"]["kernel"].shape[0]
         for x in (terms["image"]["params"]["body"], terms["reward"]["params"])
     ]
-    assert inputs == [144 + 2, 144]
+    assert inputs == [80 + 2, 80]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,6 +45,14 @@ PPO = {"hidden": [6], "rollout_steps": 6, "warmup_steps": 18, "batch_size": 9, "
 PLANET = PACE | {"capacity": 120, "batch_size": 4, "chunk_length": 5, "planner": PLANNER}
 PLANET |= {"updates_per_step": 0.1, "count_repeats": False}
 PLANET |= {"model": {"stochastic": 3, "belief": 5, "embedding": 4, "hidden": [6]}}
+FRAMES = {  # These were the settings of planet-pixels, but for the size of its layers.
+    "lr": 2e-3,
+    "model.image_side": 16,
+    "model.image_hidden": [4],
+    "heads": {"image.scale": 0.1, "reward.scale": 300.0},
+    "objectives.cpc": {"scale": 30.0, "actions": "stacked", "action_hidden": [32]},
+    "objectives.divergence.scale": 0.3,
+}
 REPRESENTATION = {"hidden": [5], "action_hidden": [4], "batch_size": 4, "bank": 8}
 
 CASES = {
@@ -78,11 +86,7 @@ CASES = {
     ),
     "planet": ("planet", named("Steering"), PLANET | {"random_share": 0.2, "random_hold": 0.5}),
     "planet-ensemble": ("planet-ensemble", named("Ledge"), PLANET | {"sample_states": True}),
-    "planet-pixels": (
-        "planet-pixels",
-        PIXELS,
-        PLANET | {"model.image_hidden": [4], "augment.pad": 1},
-    ),
+    "planet-pixels": ("planet", PIXELS, PLANET | FRAMES | {"augment.pad": 1}),
     "planet-driving": ("planet-driving", "jaxrl_hier/Intersection-v0", PLANET),
 }
 

@@ -122,6 +122,21 @@ def test_cpc_equals_a_plain_loop(settings):
     assert metrics["map_2"] == pytest.approx(np.mean(params["embedding"]["maps"][1] ** 2))
 
 
+@pytest.mark.parametrize(
+    ("automatic", "explicit"),
+    [
+        ({"offsets": None}, {"offsets": -(-T // 3)}),
+        ({"negatives": 9, "hard_negatives": None}, {"negatives": 9, "hard_negatives": 2}),
+        ({"actions": "auto"}, {"actions": "open_loop"}),
+        ({"actions": "auto", "penalty_scale": 1}, {"actions": "stacked", "penalty_scale": 1}),
+    ],
+)
+def test_automatic_settings_stand_for_explicit_ones(automatic, explicit):
+    params = started(CPC(**explicit))
+    losses = [CPC(**x).loss(params, INPUTS, KEY)[0] for x in (automatic, explicit)]
+    assert losses[0] == losses[1] > 0
+
+
 def penalty(maps, mode):
     if mode == "three_terms":
         contexts = FEATURES[: T - K][MASK[: T - K]]

@@ -19,7 +19,6 @@ from jaxrl_hier.core import OptimizerConfig, Reference
 from jaxrl_hier.core._references import is_reference
 from jaxrl_hier.networks._head import WITH_DEVIATION, Output
 from jaxrl_hier.networks._mlp import Activation
-from jaxrl_hier.networks._patches import ImageLayers
 from jaxrl_hier.world_model._augmentation import AugmentKind
 from jaxrl_hier.world_model._rssm import DynamicsKind
 
@@ -57,9 +56,10 @@ class WorldModelConfig:
     """Larger frames are averaged down to this side, which must divide theirs, and stored so."""
     image_hidden: tuple[int, ...] | None = None
     """Dense layers of these widths read and predict the flattened frame. None uses convolutions."""
-    image_layers: ImageLayers = "standard"
+    image_layers: Literal["standard", "patches", "points"] = "standard"
     """The convolutions are the paper's `standard` ones, or those on `patches`, which are far
-    cheaper and take images of any size."""
+    cheaper and take images of any size. `points` are cheaper still, and encode and draw an image by
+    points in it. `image_hidden` takes the place of any of them."""
     width: float = 0.25
     """The channels of every convolution are multiplied by this factor."""
     bits: int = 5
@@ -82,10 +82,6 @@ class WorldModelConfig:
             f"dynamics must be in {get_args(DynamicsKind)} or file.py:name, not {self.dynamics!r}",
         )
         require(self.image_side is None or self.image_side >= 16, "image_side must be 16 or more")
-        require(
-            not self.image_hidden or self.image_layers == "standard",
-            "image_layers has no effect on dense layers. Set image_hidden to null",
-        )
         require(1 <= self.bits <= 8, f"bits must be from 1 to 8, got {self.bits}")
 
 

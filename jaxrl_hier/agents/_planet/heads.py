@@ -12,7 +12,7 @@ from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
 from jaxrl_hier.core import resolve
 from jaxrl_hier.core._images import frames_shape, is_image
 from jaxrl_hier.core._spaces import leaf_spaces
-from jaxrl_hier.networks import Head, ImageDecoder, PatchDecoder
+from jaxrl_hier.networks import Head, ImageDecoder, PatchDecoder, PointDecoder
 from jaxrl_hier.networks._images import DenseImageDecoder
 from jaxrl_hier.networks._precision import computing_in
 from jaxrl_hier.world_model import Likelihood
@@ -104,6 +104,8 @@ def _decoder(config: PlaNetConfig, shape: tuple[int, int, int]) -> nn.Module:
         )
     if model.image_layers == "patches":
         return PatchDecoder(shape, model.width)
+    if model.image_layers == "points":
+        return PointDecoder(shape, model.width)
     return ImageDecoder(shape[0], shape[-1], model.width)
 
 

@@ -21,7 +21,7 @@ from jaxrl_hier.agents._planet.objectives import OBJECTIVES, active
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
 from jaxrl_hier.core import OptimizerConfig, batched_zeros, make_optimizer
 from jaxrl_hier.core._optimizers import in_gradient_steps
-from jaxrl_hier.networks import ImageEncoder, PatchEncoder, VectorEncoder
+from jaxrl_hier.networks import ImageEncoder, PatchEncoder, PointEncoder, VectorEncoder
 from jaxrl_hier.networks._images import SIDES, DenseImageEncoder
 from jaxrl_hier.networks._precision import computing_in
 from jaxrl_hier.world_model import RSSM, Latent, MeanMatching, Value, WorldModel, WorldModelParams
@@ -107,6 +107,8 @@ def _encoder(model: WorldModelConfig, shape: tuple[int, ...]) -> Any:
         return DenseImageEncoder(model.image_hidden, model.embedding, model.activation)
     if model.image_layers == "patches":
         return PatchEncoder(model.embedding, model.width)
+    if model.image_layers == "points":
+        return PointEncoder(model.embedding, model.width)
     height, width, _ = shape
     require(
         height == width and height in SIDES,

@@ -47,13 +47,23 @@ _PLANET = {
 
 _PENDULUM = _PLANET | {"env.id": "Pendulum-v1", "steps": 6_000}
 _PIXELS = _PLANET | {
-    "agent.capacity": 51_000,
-    "agent.batch_size": 24,
-    "agent.model": {"embedding": 128, "image_side": 16, "image_hidden": [128, 128]},
-    "agent.objectives.cpc": {"scale": 100.0, "actions": "stacked", "action_hidden": [32]},
-    "env.id": "jaxrl_hier/PixelPendulum-v0",
-    "env.pixels": "auto",
-    "steps": 6_000,
+    # A task with a long action repeat has few decisions, and needs more updates for each.
+    "agent.count_repeats": True,
+    "agent.warmup_steps": 2_000,
+    "agent.update_every": 400,
+    "agent.capacity": 26_000,
+    "agent.batch_size": 8,
+    "agent.objectives.cpc": {
+        "negatives": 32,
+        # A slow distractor tells two episodes apart, but hardly two neighbours in time.
+        "hard_negatives": None,
+        "actions": "auto",
+        "context": "features",
+        "action_hidden": [32],
+    },
+    "env": {"id": "jaxrl_hier/PixelPendulum-v0", "pixels": "auto"},
+    "env.fast_rendering": "multisampled",
+    "steps": 8_000,
 }
 _ANT = {
     "agent.state_parts": ["observation"],
@@ -282,17 +292,12 @@ PRESETS = {
         "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
         _PIXELS
         | {
-            # A task with a long action repeat has few decisions, and needs more updates for each.
-            "agent": {"count_repeats": True, "warmup_steps": 2_000, "update_every": 400},
-            "agent.updates_per_step": 0.375,
-            "steps": 8_000,
-            "agent.lr": 2e-3,
-            "agent.model.belief": 128,
-            "agent.model.hidden": [128],
-            # A heavier image term buys detail with a latent that is hard to predict.
-            "agent.heads": {"image.scale": 0.1, "reward.scale": 300.0},
+            "agent": {"updates_per_step": 0.375, "lr": 3e-3, "noise": 0.3},
+            "agent.model": {"image_layers": "points", "width": 0.5, "embedding": 32},
+            "agent.heads": {"image.scale": 0.3, "reward.scale": 1_000.0, "value.scale": 500.0},
             "agent.objectives.cpc.scale": 30.0,
-            "agent.objectives.divergence.scale": 0.3,
+            "agent.objectives.cpc.offsets": None,
+            "agent.objectives.divergence.balance": 0.7,
         },
     ),
     "planet-paper": Preset(
@@ -300,7 +305,14 @@ PRESETS = {
     ),
     "planet-cpc": Preset(
         "PlaNet from frames with no decoder, by contrastive prediction (the pixel pendulum)",
-        _PIXELS | {"agent.heads.image.scale": 0.0},
+        _PIXELS
+        | {
+            "agent": {"updates_per_step": 0.5, "lr": 2e-3},
+            "agent.model": {"image_layers": "patches", "width": 0.5},
+            "agent.heads": {"image.scale": 0.0, "reward.scale": 300.0},
+            "agent.objectives.cpc.scale": 100.0,
+            "agent.objectives.divergence.balance": 0.8,
+        },
     ),
     "planet-ranking": Preset(
         "PlaNet whose reward head learns only to rank stretches of episodes (Pendulum-v1)",
