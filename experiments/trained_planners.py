@@ -2,7 +2,7 @@
 
     python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
     python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
-    python experiments/trained_planners.py audit runs/planet-cpc/71/planet-cpc/seed-71
+    python experiments/trained_planners.py audit runs/planet-cpc/81/planet-cpc/seed-81
 
 Each writes experiments/results/NAME.json.
 """
@@ -36,12 +36,12 @@ def score(run: Path, **sections: dict) -> dict:
 
 
 def driving(runs: list[Path], scratch: Path) -> dict:
-    """Score both planners, and the composite reward, on each model, and on an untrained one."""
+    """Score other plan objectives than the preset's on each model, and on an untrained one."""
     models = {run.name: run for run in runs} | {"untrained": untrained(runs[0], scratch / "new")}
     result = {}
     planners = {
-        "driving": {"driving": {"reward": "head"}},
-        "composite": {"driving": {"reward": "composite"}},
+        "head": {"driving": {"reward": "head"}},
+        "free detours": {"driving": {"detour": 0}},
         "command": {"driving": {"scale": 0}, "command": {"scale": 1}},
     }
     for (planner, terms), (name, run) in itertools.product(planners.items(), models.items()):

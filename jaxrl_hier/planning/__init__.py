@@ -7,6 +7,7 @@ from jaxrl_hier.planning._driving import (
     Driving,
     command_bonus,
     driving_reward,
+    heading_detour,
     heading_penalty,
 )
 from jaxrl_hier.planning._graph import CellGraph, edge_costs, shortest_paths, trace_path
@@ -56,6 +57,7 @@ __all__ = [
     "edge_costs",
     "exploration_weights",
     "follow_journey",
+    "heading_detour",
     "heading_penalty",
     "imagine_subgoals",
     "is_stalled",

@@ -44,9 +44,20 @@ def heading_penalty(
     w is 0.3 if Δ < 90 - 9 max(9 - distance, 0), and 1000 otherwise. Only the commands for straight
     on, right and left have a penalty.
     """
-    error = jnp.abs((jnp.subtract(goal, heading) - turns.sum(0) + 180) % 360 - 180)
-    error = jnp.where(jnp.isin(command, jnp.array([_STRAIGHT, _RIGHT, _LEFT])), error, 0)
+    error = _heading_error(turns.sum(0), command, goal, heading)
     return error * jnp.where(error < 90 - 9 * jax.nn.relu(jnp.subtract(9, distance)), 0.3, 1000)
+
+
+def heading_detour(
+    turns: jax.Array, command: ArrayLike, *, goal: ArrayLike, heading: ArrayLike
+) -> jax.Array:
+    """Return Σ max(Δᵢ - Δᵢ₋₁, 0), the degrees that `turns [H, ...]` turn away from the goal.
+
+    Δᵢ is the Δ of `heading_penalty` after i turns. That penalty sees only a plan's end, so it
+    allows a swerve whose correction every new plan puts off again. This sum is our own.
+    """
+    turned = jnp.cumulative_sum(turns, axis=0, include_initial=True)
+    return jax.nn.relu(jnp.diff(_heading_error(turned, command, goal, heading), axis=0)).sum(0)
 
 
 def driving_reward(
@@ -90,6 +101,8 @@ class Driving(PlanObjective):
     collects with the head, which dares to try turns, and evaluates with the steadier composite."""
     biased: bool = False
     """Start the search with the steering at ±0.5 for a turn."""
+    detour: float = 0.0
+    """Subtract this much for each degree that a plan turns away from the goal heading."""
 
     def score(self, imagined: Imagined) -> jax.Array:
         obs, predict = imagined.obs, imagined.predict
@@ -97,13 +110,10 @@ class Driving(PlanObjective):
             rewards = predict("reward")
         else:
             rewards = driving_reward(*map(predict, ("speed", "collision", "offroad", "otherlane")))
-        penalty = heading_penalty(
-            predict("turn"),
-            _read(obs, "command"),
-            goal=_read(obs, "goal_heading"),
-            heading=_read(obs, "heading"),
-            distance=_read(obs, "distance"),
-        )
+        turns, command = predict("turn"), _read(obs, "command")
+        course = {"goal": _read(obs, "goal_heading"), "heading": _read(obs, "heading")}
+        penalty = heading_penalty(turns, command, **course, distance=_read(obs, "distance"))
+        penalty += self.detour * heading_detour(turns, command, **course)
         return imagined.total(rewards) - penalty.mean()
 
     def bias(self, obs: PyTree) -> jax.Array | None:
@@ -111,6 +121,13 @@ class Driving(PlanObjective):
 
     def for_evaluation(self) -> "Driving":
         return dataclasses.replace(self, reward="composite") if self.reward == "staged" else self
+
+
+def _heading_error(
+    turned: jax.Array, command: ArrayLike, goal: ArrayLike, heading: ArrayLike
+) -> jax.Array:
+    error = jnp.abs((jnp.subtract(goal, heading) - turned + 180) % 360 - 180)
+    return jnp.where(jnp.isin(command, jnp.array([_STRAIGHT, _RIGHT, _LEFT])), error, 0)
 
 
 def _side(command: ArrayLike) -> jax.Array:

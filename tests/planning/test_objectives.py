@@ -13,6 +13,7 @@ from jaxrl_hier.planning import (
     agreement,
     audit,
     cem,
+    heading_detour,
     heading_penalty,
 )
 
@@ -87,6 +88,31 @@ def test_the_heading_penalty_tightens_near_the_crossing_and_wraps_any_angle(
 ):
     got = heading_penalty(jnp.full(3, 10.0), command, goal=90, heading=heading, distance=distance)
     assert got == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "goal", "heading", "turns", "expected"),
+    [
+        (1, 0, 0, [-20, -20, 40], 40),
+        (1, 0, 30, [-10, -10, -10], 0),
+        (2, 90, 0, [-15, 100, 15], 15 + 5),
+        (3, -170, 170, [10, 5, -5], 5),
+        (4, 0, 0, [-20, -20, 40], 0),
+    ],
+)
+def test_a_detour_counts_only_the_degrees_turned_away(command, goal, heading, turns, expected):
+    got = heading_detour(jnp.array(turns, float), command, goal=goal, heading=heading)
+    assert got == pytest.approx(expected)
+
+
+def test_driving_pays_for_each_degree_of_a_detour():
+    obs = {"command": 1, "goal_heading": 0.0, "heading": 0.0, "distance": 1000.0}
+    imagined = IMAGINED._replace(obs={k: np.array(x) for k, x in obs.items()})
+    errors = np.abs(np.cumsum(HEADS["turn"], 0))
+    away = np.maximum(np.diff(errors, axis=0, prepend=0), 0).sum(0).mean()
+    assert away > 0
+    cost = Driving().score(imagined) - Driving(detour=2.0).score(imagined)
+    assert cost == pytest.approx(2 * away, 1e-3)
 
 
 def test_only_a_staged_reward_changes_for_evaluation():

@@ -53,6 +53,10 @@ _PIXELS = _PLANET | {
     "agent.update_every": 400,
     "agent.capacity": 26_000,
     "agent.batch_size": 8,
+    "agent.lr": 3e-3,
+    "agent.noise": 0.3,
+    "agent.model": {"image_layers": "points", "width": 0.5, "embedding": 32},
+    "agent.heads": {"reward.scale": 1_000.0, "value.scale": 500.0},
     "agent.objectives.cpc": {
         "negatives": 32,
         # A slow distractor tells two episodes apart, but hardly two neighbours in time.
@@ -292,9 +296,8 @@ PRESETS = {
         "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
         _PIXELS
         | {
-            "agent": {"updates_per_step": 0.375, "lr": 3e-3, "noise": 0.3},
-            "agent.model": {"image_layers": "points", "width": 0.5, "embedding": 32},
-            "agent.heads": {"image.scale": 0.3, "reward.scale": 1_000.0, "value.scale": 500.0},
+            "agent.updates_per_step": 0.375,
+            "agent.heads.image.scale": 0.3,
             "agent.objectives.cpc.scale": 30.0,
             "agent.objectives.cpc.offsets": None,
             "agent.objectives.divergence.balance": 0.7,
@@ -307,9 +310,8 @@ PRESETS = {
         "PlaNet from frames with no decoder, by contrastive prediction (the pixel pendulum)",
         _PIXELS
         | {
-            "agent": {"updates_per_step": 0.5, "lr": 2e-3},
-            "agent.model": {"image_layers": "patches", "width": 0.5},
-            "agent.heads": {"image.scale": 0.0, "reward.scale": 300.0},
+            "agent.updates_per_step": 0.5,
+            "agent.heads.image.scale": 0.0,
             "agent.objectives.cpc.scale": 100.0,
             "agent.objectives.divergence.balance": 0.8,
         },
@@ -341,6 +343,7 @@ PRESETS = {
             # The composite reward makes a young model too wary to try a turn and learn it, and
             # a longer horizon lets every plan put the turn off.
             "agent.plan_objectives": {"return.scale": 0.0, "driving.reward": "staged"},
+            "agent.plan_objectives.driving.detour": 0.3,
             "agent.planner": {"horizon": 8, "discount": 0.99},
             "agent.warmup_steps": 4_000,
             "agent.updates_per_step": 0.6,
