@@ -48,8 +48,8 @@ planet-pixel-pendulum: &seen {<<: *planet, preset: planet-pixels, eval.episodes:
 planet-pixel-swingup: {<<: *swingup, preset: planet-pixels, steps: 100_000, log_every: 5_000, eval.episodes: 1, seeds: [71, 72]}
 planet-ranking: {<<: *planet, preset: planet-ranking}
 planet-ensemble: {<<: *planet, preset: planet-ensemble}
-planet-cpc: {<<: *seen, preset: planet-cpc, seeds: [81, 82, 83, 84, 85]}
-planet-cpc-distractor: &distractor {<<: *seen, preset: planet-cpc, env.kwargs.distractor: true, steps: 20_000, seeds: [81, 82, 83]}
+planet-cpc: {<<: *seen, preset: planet-cpc, seeds: [91, 92, 93, 94, 95]}
+planet-cpc-distractor: &distractor {<<: *seen, preset: planet-cpc, env.kwargs.distractor: true, steps: 20_000, seeds: [91, 92, 93]}
 planet-pixels-distractor: {<<: *distractor, preset: planet-pixels}
 planet-driving: {<<: *planet, preset: planet-driving, seeds: [41, 42, 43]}
 cem-simulator: {preset: cem-simulator, env: dm_control/cartpole-swingup-v0, eval.episodes: 0, seeds: [21], episodes: 3}

@@ -2,7 +2,7 @@
 
     python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
     python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
-    python experiments/trained_planners.py audit runs/planet-cpc/81/planet-cpc/seed-81
+    python experiments/trained_planners.py audit runs/planet-cpc/91/planet-cpc/seed-91
 
 Each writes experiments/results/NAME.json.
 """

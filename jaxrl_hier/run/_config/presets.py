@@ -310,7 +310,9 @@ PRESETS = {
         "PlaNet from frames with no decoder, by contrastive prediction (the pixel pendulum)",
         _PIXELS
         | {
-            "agent.updates_per_step": 0.5,
+            "agent.updates_per_step": 1.0,
+            # The model learns to see three steps ahead, and a longer plan exploits its errors.
+            "agent.planner.horizon": 5,
             "agent.heads.image.scale": 0.0,
             "agent.objectives.cpc.scale": 100.0,
             "agent.objectives.divergence.balance": 0.8,
