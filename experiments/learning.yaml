@@ -1,10 +1,12 @@
 # The experiments of learning.py. Each is a sweep with one arm, and `episodes` to score it on.
 
-hiro-point-maze: &maze {preset: hiro-point-maze, seeds: &five [21, 22, 23, 24, 25], episodes: 100}
-hiro-point-maze-fun: {<<: *maze, agent.relabel: fun}
-hiro-point-maze-none: {<<: *maze, agent.relabel: none}
+hiro-point-maze: &maze {preset: hiro-point-maze, seeds: [61, 62, 63, 64, 65, 66, 67, 68, 69, 70], episodes: 100}
+hiro-point-maze-fun: {<<: *maze, agent.relabel: fun, seeds: &five [61, 62, 63, 64, 65]}
+hiro-point-maze-none: {<<: *maze, agent.relabel: none, seeds: *five}
+hiro-point-maze-no-stalls: {<<: *maze, agent.stall_threshold: 0, seeds: *five}
 td3-point-maze: &flat
   <<: *maze
+  seeds: [21, 22, 23, 24, 25]
   preset: td3
   env: {id: jaxrl_hier/PointMaze-v0, num_envs: 10}
   steps: 500_000
@@ -58,6 +60,7 @@ hiro-plan-dense: &dense {<<: *maze, preset: hiro-plan, seeds: [26, 27, 28, 29, 3
 hiro-matched-dense: &matched
   <<: *maze
   preset: hiro
+  seeds: [21, 22, 23, 24, 25]
   steps: 150_000
   eval.every: 5_000
   agent: {low.updates_per_step: 1.16, high.updates_per_step: 0.24}

@@ -28,9 +28,10 @@ pixels:
 
 hiro:
   - &maze {name: hiro-point-maze, task: The point maze, preset: "`hiro-point-maze`", measures: [worst], machine: Zen 3}
-  - {<<: *maze, name: hiro-point-maze-none, preset: "The same, with `relabel none`", machine: null}
-  - {<<: *maze, name: hiro-point-maze-fun, preset: "The same, with `relabel fun`", machine: Xeon 2.8}
-  - {<<: *maze, name: td3-point-maze, preset: "`td3`, with as many updates", machine: Xeon 2.8}
+  - {<<: *maze, name: hiro-point-maze-none, preset: "The same, with `relabel none`"}
+  - {<<: *maze, name: hiro-point-maze-fun, preset: "The same, with `relabel fun`"}
+  - {<<: *maze, name: hiro-point-maze-no-stalls, preset: "The same, with `stall_threshold 0`"}
+  - {<<: *maze, name: td3-point-maze, preset: "`td3`, with more updates in all", machine: Xeon 2.8}
   - {<<: *maze, name: hiro-repr-noisy-maze, task: "The point maze, hidden in noise", preset: "`hiro-repr`", machine: Xeon 2.8}
   - {<<: *maze, name: hiro-noisy-maze, task: "The point maze, hidden in noise", preset: "The same, with all 12 entries as the goal space", machine: Xeon 2.8}
   - {name: hiro-umaze, task: PointMaze_UMazeDense-v3, preset: "`hiro`", measures: [success], machine: Zen 3}

@@ -61,6 +61,30 @@ def varied(agent, spec, **changes):
     return HIRO(spec, dataclasses.replace(agent.config, **changes))
 
 
+@pytest.mark.parametrize("relative", [True, False])
+@pytest.mark.parametrize(
+    ("distance", "moved", "is_random"),
+    # Four steps at this pace must cover 0.1 of 5. A subgoal within a quarter of 8 does not count.
+    [(5, 0, True), (5, 0.12, True), (5, 0.13, False), (1.9, 0, False)],
+)
+def test_a_body_that_stalls_far_from_its_subgoal_gets_a_random_one(
+    relative, distance, moved, is_random
+):
+    settings = {"subgoal_range": 8, "stall_threshold": 0.1, "relative_goals": relative}
+    _, loop = build("hiro", Counter, {"agent": SMALL | settings})
+    agent, before = loop.agent, jnp.array([3.0])
+    subgoal = jnp.array([distance]) + (0 if relative else before)
+    memory = agent.init_memory()._replace(obs=before, subgoal=subgoal)
+
+    @jax.jit
+    def subgoals(keys):
+        policy = agent.policy(agent.init(KEY))
+        act = jax.vmap(lambda key: agent.act(policy, memory, before + moved, key, greedy=True))
+        return act(keys).extras["subgoal"]
+
+    assert (np.ptp(subgoals(jax.random.split(KEY, 20))) > 8) == is_random
+
+
 class TestOnACounter:
     """Episodes of 7 steps in segments of 4, on 2 environments, in rollouts of 5."""
 

@@ -54,6 +54,7 @@ from jaxrl_hier.core import (
     select,
 )
 from jaxrl_hier.hierarchy import Context, high_level_batch, relabel_subgoals
+from jaxrl_hier.planning import is_stalled
 from jaxrl_hier.replay import SegmentBuffer
 
 
@@ -153,6 +154,9 @@ class HIRO(Agent):
         subgoal = self.high.act(
             policy.high, inputs, policy.subgoal_bounds, policy.stats.steps, high_key, greedy=greedy
         )
+        if self.config.stall_threshold:
+            drawn = policy.subgoal_bounds.sample(key_for(key, "stall"))
+            subgoal = jnp.where(self._is_stalled(policy, memory, obs), drawn, subgoal)
         decision = self.low.act(policy, memory, obs, subgoal, low_key, greedy=greedy)
         return decision._replace(extras=decision.extras | extras)
 
@@ -303,6 +307,17 @@ class HIRO(Agent):
     def replay_steps(self, learner: HIROState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         return learner.replay.episodes(self.spec)
+
+    def _is_stalled(self, policy: HIROPolicyParams, memory: HIROCarry, obs: PyTree) -> jax.Array:
+        """Tell whether the body hardly moved in its last step, though its subgoal was far off."""
+        goal_space, period = self.low.goal_space(policy), self.config.period
+        before = goal_space.position(memory.obs)
+        return is_stalled(
+            goal_space.point_of(before, memory.subgoal) - before,
+            period * (goal_space.position(obs) - before),
+            typical=policy.subgoal_bounds.scale,
+            threshold=self.config.stall_threshold,
+        )
 
     def _observe(self, memory: HIROCarry, step: Step) -> tuple[HIROCarry, jax.Array]:
         if self._draws_context:

@@ -157,9 +157,13 @@ class HIROConfig(HierarchyConfig):
     curiosity: BonusConfig | None = None
     """Add a curiosity bonus to the high level's reward. Giving any of its settings, such as
     curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
+    stall_threshold: float = 0.0
+    """If a segment at the pace of its last step would cover less than this fraction of the way to
+    its subgoal, the next subgoal is random, in evaluation too. That frees a body from a wall."""
 
     def __post_init__(self) -> None:
         HierarchyConfig.__post_init__(self)
+        require_fraction(self, "stall_threshold")
         require_reward("high_reward", self.high_reward)
         require(
             self.goal_space != "learned" or self.high_reward not in ("distance", "progress"),

@@ -11,8 +11,7 @@ class Preset(NamedTuple):
 
 
 _MAZE = "jaxrl_hier/PointMaze-v0"
-_EXPLORER = {"actor_lr": 1e-3, "discount": 0.99, "noise": 0.5, "saturation_weight": 0.01}
-"""A high level for mazes: far-sighted, noisy, and free to ask for long strides."""
+_DECAY = {"schedule": "linear", "decay_steps": 240_000, "final_fraction": 0.1}
 
 _SAC = {
     "agent.id": "jaxrl_hier.agents:SAC",
@@ -154,14 +153,25 @@ PRESETS = {
         "HIRO tuned for the point maze; ends with a video that shows its subgoals",
         {
             "agent.id": "jaxrl_hier.agents:HIRO",
-            "agent.subgoal_range": 10,
-            "agent.low": {"actor_lr": 5e-4, "updates_per_step": 0.1},
-            "agent.high": _EXPLORER | {"actor_lr": 5e-4},
+            "agent": {"subgoal_range": 10, "candidates": 4, "stall_threshold": 0.002},
+            "agent.low": {"actor_lr": 1e-3, "discount": 0.95, "tau": 0.02, "updates_per_step": 0.1},
+            "agent.high": {
+                "actor_lr": 1.5e-3,
+                "critic_lr": 2e-3,
+                "actor_optimizer": _DECAY,
+                "critic_optimizer": _DECAY,
+                "discount": 0.97,
+                "tau": 0.05,
+                "updates_per_step": 0.08,
+                "noise": 0.7,
+                "target_noise": 0.3,
+                "saturation_weight": 0.1,
+            },
             "env.id": _MAZE,
             "env.num_envs": 10,
-            "steps": 500_000,
+            "steps": 240_000,
             "log_every": 5_000,
-            "eval.every": 25_000,
+            "eval.every": 20_000,
             "video": True,
         },
     ),
@@ -179,7 +189,9 @@ PRESETS = {
                 "updates_per_step": 0.1,
             },
             "agent.low": {"actor_lr": 1e-3},
-            "agent.high": _EXPLORER,
+            # A high level for mazes: far-sighted, noisy, and free to ask for long strides.
+            "agent.high": {"actor_lr": 1e-3, "discount": 0.99, "noise": 0.5},
+            "agent.high.saturation_weight": 0.01,
             "env.id": _MAZE,
             "env.num_envs": 10,
             "steps": 500_000,
