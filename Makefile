@@ -36,6 +36,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv/dev .venv/peers/installed
+	$(INSTALL) seaborn && $(INSTALL) --no-deps gymnax==1.1.0
 	$(BIN)/python experiments/bench/compare.py .venv/peers/bin/python
 	$(BIN)/python experiments/bench/scaling.py
 

@@ -14,7 +14,6 @@ import types
 import warnings
 
 import gymnasium
-import minari
 import mujoco
 import numpy as np
 from gymnasium_robotics.utils import mujoco_utils
@@ -25,6 +24,10 @@ def make(name: str, **kwargs: object) -> gymnasium.Env:
     patched = vars(mujoco) | {"mjtJoint": types.SimpleNamespace(**joints)}
     mujoco_utils.mujoco = types.SimpleNamespace(**patched)
     return gymnasium.make(name, **kwargs)
+
+
+def reach(render_mode: str | None = None) -> gymnasium.Env:
+    return make("FetchReach-v4", render_mode=render_mode)
 
 
 def push(render_mode: str | None = None) -> gymnasium.Env:
@@ -51,6 +54,8 @@ def scripted_action(obs: dict[str, np.ndarray]) -> np.ndarray:
 
 def record(dataset: str, episodes: int) -> float:
     """Write episodes of the script, with Minari's own collector. Return their rate of success."""
+    import minari  # The peers of bench/ load this file too, and do not have it.
+
     env, successes = minari.DataCollector(pick_and_place()), []
     for seed in range(episodes):
         obs, _ = env.reset(seed=seed)

@@ -33,6 +33,14 @@ WORK = {
         "Stable-Baselines3": ("baselines", "ppo", SB3 | {"threads": 1}),
         "SBX": ("baselines", "ppo", {"library": "sbx", "threads": 1}),
     },
+    "gymnax": {
+        "ours": ("ours", "gymnax_ppo", {"seeds": 1}),
+        "rejax": ("rejax_ppo", "gymnax_ppo", {"seeds": 1}),
+    },
+    "gymnax-16": {
+        "ours": ("ours", "gymnax_ppo", {"seeds": 16}),
+        "rejax": ("rejax_ppo", "gymnax_ppo", {"seeds": 16}),
+    },
     "cem": {
         "ours": ("ours", "cem", {}),
         "ours, bfloat16": ("ours", "cem", BFLOAT16),

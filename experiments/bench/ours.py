@@ -4,13 +4,15 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import ANT, main, report
+from timing import ANT, GYMNAX_ROLLOUTS, main, report
 
 from jaxrl_hier import Training
+from jaxrl_hier.run._training.seeds import Seeds
 
 KEY = jax.random.PRNGKey(0)
 LEVEL = {"hidden": [300, 300], "batch_size": 100, "capacity": 200_000, "huber_delta": None}
 ON_ANT = {"env": {"id": "Ant-v5", "kwargs": ANT, "num_envs": 10}, "agent.warmup_steps": 1_000}
+PLAIN_PPO = {"agent.epochs": 4, "agent.kl_weight": 0}
 BURST = 10
 """PlaNet's updates in one call, which maps its working memory anew. `planet-paper` takes 100."""
 
@@ -58,7 +60,15 @@ def hiro_updates() -> None:
 
 
 def ppo() -> None:
-    time_training(warmed_up("ppo", {"agent.epochs": 4, "agent.kl_weight": 0}), 4)
+    time_training(warmed_up("ppo", PLAIN_PPO), 4)
+
+
+def gymnax_ppo(seeds: int) -> None:
+    """Time the seeds as `train --seeds` advances them."""
+    loop = Training("ppo", env="gymnax:CartPole-v1", settings=PLAIN_PPO)._loop
+    group = Seeds(loop, [loop.init(jax.random.PRNGKey(seed)) for seed in range(seeds)], 0)
+    steps = seeds * GYMNAX_ROLLOUTS * loop.cycle_steps
+    report(lambda: group.advance(GYMNAX_ROLLOUTS, [np.iinfo(np.int32).max]), steps)
 
 
 class Blank(gymnasium.Env):

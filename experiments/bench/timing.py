@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 ANT = {"include_cfrc_ext_in_observation": False}
+GYMNAX_ROLLOUTS = 10
 SECONDS = 2
 
 
