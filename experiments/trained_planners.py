@@ -2,7 +2,7 @@
 
     python experiments/trained_planners.py driving runs/planet-driving/*/*/seed-*/
     python experiments/trained_planners.py budget runs/planet-cheetah/31/planet/seed-31
-    python experiments/trained_planners.py audit runs/planet-cpc/91/planet-cpc/seed-91
+    python experiments/trained_planners.py audit runs/planet-cpc/93/planet-cpc/seed-93
 
 Each writes experiments/results/NAME.json.
 """
