@@ -122,7 +122,7 @@ hiro-explore-ant-complex:
   env.kwargs:
     layout: .#.#.../.....#./.#.#.##/.###..#/...##.#/##.#.../S..#...
     targets: [[40, 8], [16, 48], [40, 48], [16, 32]]
-hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [61, 62, 63, 64]}
+hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [71, 72, 73, 74]}
 hiro-explore-ant-fall: {<<: *block, env: jaxrl_hier/AntFall-v0}
 
 ppo-explore-doorkey-8: &grid

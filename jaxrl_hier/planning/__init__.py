@@ -20,7 +20,7 @@ from jaxrl_hier.planning._journeys import (
     plan_path,
 )
 from jaxrl_hier.planning._objectives import Disagreement, Imagined, PlanObjective, Return
-from jaxrl_hier.planning._routes import RouteBook
+from jaxrl_hier.planning._routes import Route, RouteBook
 from jaxrl_hier.planning._scoring import ScoreFn, discounted_return, model_score
 from jaxrl_hier.planning._subgoals import (
     Prediction,
@@ -46,6 +46,7 @@ __all__ = [
     "PlanObjective",
     "Prediction",
     "Return",
+    "Route",
     "RouteBook",
     "ScoreFn",
     "agreement",

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxrl_hier._errors import require_non_negative, require_positive
 from jaxrl_hier.core import PyTree, select
 from jaxrl_hier.planning._graph import CellGraph, edge_costs, shortest_paths, trace_path
-from jaxrl_hier.planning._routes import RouteBook
+from jaxrl_hier.planning._routes import SKIP, WAIT, Route
 
 _LONGEST_PATH, _BARRED_EDGES, _LOOKAHEAD = 128, 8, 4
 _BARRED_COST, _FAILURE_IN_VISITS, _UNKNOWN_GROUND_COST = 100.0, 20.0, 3.0
-_PROGRESS, _NEAR_GOAL, _BLAMED_IN_A_ROW = 0.1, 2.0, 3
+_PROGRESS, _NEAR_GOAL, _BLAMED_IN_A_ROW, _WAIT_IN_PATIENCES = 0.1, 2.0, 3, 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,8 @@ class JourneyConfig:
     """Settings of walking through a graph."""
 
     patience: int = 20
-    """An edge has failed when this many steps bring the body no nearer to its end."""
+    """An edge has failed when this many steps bring the body no nearer to its end. A
+    route's wait lasts twice as long."""
     stride: float = 1.5
     """On the way, the subgoal lies this many cells off, toward the next waypoint."""
     clearance: float = 2.0
@@ -54,8 +55,10 @@ class Journey(NamedTuple):
     is_exploring: jax.Array
     is_roaming: jax.Array
     """The path is done, and the body walks on in a straight line."""
-    stops: jax.Array
-    """`[3]`: these nodes of a route remain to be passed before the goal. The others are -1."""
+    route: Route
+    """These stops remain to be made before the goal."""
+    at_stop: jax.Array
+    """This many steps have passed since the body came within a cell of the next stop."""
     has_reached_goal: jax.Array
 
     @classmethod
@@ -76,7 +79,8 @@ class Journey(NamedTuple):
             jnp.zeros(dimensions),
             no,
             no,
-            RouteBook.init(1).best(),
+            Route.direct(dimensions),
+            zero,
             no,
         )
 
@@ -150,9 +154,10 @@ def follow_journey(
     stays, or without `stays` it soon turns to exploring. Under `vmap`, only those who must plan do.
     """
     plan_key, roam_key = jax.random.split(key)
-    journey = _past_stop(graph, _advanced(graph, journey, position), position)
-    has_stop = (journey.stops >= 0).any()
-    goal = jnp.where(has_stop, graph.waypoints[journey.stops[(journey.stops >= 0).argmax()]], goal)
+    journey = _past_stop(_advanced(graph, journey, position), position, config)
+    remains, is_waiting = journey.route.kinds != SKIP, journey.at_stop > 0
+    has_stop = remains.any()
+    goal = jnp.where(has_stop, journey.route.points[remains.argmax()], goal)
     has_path, is_late = journey.path[0] >= 0, journey.waited >= config.patience
     has_arrived = has_path & journey.is_at_end
     is_near = jnp.linalg.norm(goal - position) < _NEAR_GOAL
@@ -174,7 +179,7 @@ def follow_journey(
         is_roaming=begins_roaming | (journey.is_roaming & ~is_late),
     )
     is_holding &= ~journey.is_exploring
-    must_plan = (has_failed | journey.is_at_end) & ~is_holding & ~journey.is_roaming
+    must_plan = (has_failed | journey.is_at_end) & ~is_holding & ~journey.is_roaming & ~is_waiting
 
     @jax.custom_batching.sequential_vmap
     def path_if(
@@ -196,7 +201,7 @@ def follow_journey(
     # While roaming, the aim keeps its direction from the body.
     roaming = position + config.stride * _unit(journey.aim - position)
     aim = jnp.where(journey.is_roaming & ~begins_roaming, roaming, aim)
-    return journey._replace(aim=aim), blamed
+    return journey._replace(aim=jnp.where(is_waiting, goal, aim)), blamed
 
 
 def _advanced(graph: CellGraph, journey: Journey, position: jax.Array) -> Journey:
@@ -215,15 +220,18 @@ def _advanced(graph: CellGraph, journey: Journey, position: jax.Array) -> Journe
     )
 
 
-def _past_stop(graph: CellGraph, journey: Journey, position: jax.Array) -> Journey:
-    """Strike out the route's next stop if the body has come to it, and with it the path."""
-    first = (journey.stops >= 0).argmax()
-    node = journey.stops[first]
-    is_there = (node >= 0) & (jnp.linalg.norm(graph.waypoints[node] - position) < 1)
-    passed = journey._replace(
-        stops=journey.stops.at[first].set(-1), path=jnp.full_like(journey.path, -1)
+def _past_stop(journey: Journey, position: jax.Array, config: JourneyConfig) -> Journey:
+    """At the route's next stop, drop the path, and after any wait strike out the stop."""
+    points, kinds = journey.route
+    first = (kinds != SKIP).argmax()
+    is_near = (kinds[first] != SKIP) & (jnp.linalg.norm(points[first] - position) < 1)
+    waits = (kinds[first] == WAIT) & (journey.at_stop < _WAIT_IN_PATIENCES * config.patience)
+    there = journey._replace(
+        route=Route(points, jnp.where(waits, kinds, kinds.at[first].set(SKIP))),
+        at_stop=jnp.where(waits, journey.at_stop + 1, 0),
+        path=jnp.full_like(journey.path, -1),
     )
-    return select(is_there & ~journey.is_exploring, passed, journey)
+    return select((is_near | (journey.at_stop > 0)) & ~journey.is_exploring, there, journey)
 
 
 def _unit(vector: jax.Array) -> jax.Array:

@@ -89,7 +89,8 @@ def test_a_task_that_ends_at_its_goal_counts_as_an_arrival():
     learner = learner._replace(stats=learner.stats._replace(steps=jnp.int32(1_000)))
     steps = jax.eval_shape(loop._example_steps, learner, key)
     steps = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), steps)
-    steps.extras["route"][:], steps.extras["is_trial"][:], steps.terminated[0, :2] = -1, True, True
+    steps.extras["route"].points[:], steps.extras["route"].kinds[:] = 0, 0
+    steps.extras["is_trial"][:], steps.terminated[0, :2] = True, True
     steps.obs["desired_goal"][:, 1:] = 9  # The second ends far from its goal.
     routes = jax.jit(loop.agent.record)(learner, steps)[0].high.routes
     assert (routes.arrivals[0], routes.tries[0]) == (1, 2)

@@ -14,6 +14,7 @@ from jaxrl_hier.planning import (
     CellGraph,
     Journey,
     JourneyConfig,
+    Route,
     RouteBook,
     edge_costs,
     exploration_weights,
@@ -110,15 +111,44 @@ def test_an_unknown_goal_is_sought_from_the_frontier():
     assert chosen == [1, 3, -1]
 
 
+def one_stop(x, *, kind):
+    return Route(jnp.array([[x], [0], [0]]), jnp.array([kind, 0, 0]))
+
+
 def test_a_route_is_kept_once_it_arrives_and_must_prove_itself():
-    direct, detour, other = (jnp.array([x, -1, -1]) for x in (-1, 7, 8))
-    book = RouteBook.init(2).record(direct, False).record(other, False)
+    direct, detour, other = Route.direct(1), one_stop(7.0, kind=1), one_stop(7.0, kind=2)
+    book = RouteBook.init(1, capacity=2).record(direct, False).record(other, False)
     assert not book.tries.any()
     book = book.record(detour, True).record(direct, True).record(direct, False)
     np.testing.assert_allclose(book.chances, [1 / 4, 1 / 3])
-    assert book.best().tolist() == detour.tolist()
+    assert book.best().kinds.tolist() == [1, 0, 0]
     book = book.record(direct, True).record(other, True)
-    assert book.stops[:, 0].tolist() == [-1, 8] and book.best().tolist() == direct.tolist()
+    assert book.routes.kinds[:, 0].tolist() == [0, 2] and not book.best().kinds.any()
+
+
+def test_a_varied_route_stays_in_visited_cells_and_may_wait():
+    graph = walked([0], [0], [1], [2])
+    book = RouteBook.init(1, capacity=2).record(one_stop(2.0, kind=1), True)
+    points, kinds = jax.jit(jax.vmap(lambda key: book.draw(graph, key)))(jax.random.split(KEY, 500))
+    assert points.min() >= -0.5 and points.max() <= 2.5
+    assert len(np.unique(points[kinds == 2])) > 5
+
+
+@pytest.mark.parametrize(("kind", "steps_at_stop"), [(1, 0), (2, 5)])
+def test_the_body_waits_at_a_stop_of_that_kind_and_goes_on(kind, steps_at_stop):
+    # It comes within a cell of the stop at 1.5. A wait is 8 steps, of which 4 lead to it.
+    graph, config = walked(*np.arange(-1, 7)[:, None]), JourneyConfig(patience=4)
+
+    def step(carry, key):
+        journey, position = carry
+        journey, failed = follow_journey(graph, journey, position, jnp.full(1, 6.0), key, config)
+        position += jnp.clip(journey.aim - position, -0.25, 0.25)
+        return (journey, position), (position[0], failed)
+
+    start = Journey.init(1)._replace(route=one_stop(2.375, kind=kind)), jnp.zeros(1)
+    _, (positions, failed) = jax.lax.scan(step, start, jax.random.split(KEY, 40))
+    assert (positions == 2.375).sum() == steps_at_stop
+    assert positions[-1] == 6 and (failed == -1).all()
 
 
 def test_the_position_s_entries_are_found_in_any_units():
@@ -137,7 +167,7 @@ def explored(layout, goal, rounds, *, trap=lambda position, is_shut: is_shut, do
 
     def episode(graph, book, key, is_greedy):
         is_exploring = jax.random.bernoulli(key) & ~is_greedy
-        stops = jnp.where(is_greedy, book.best(), book.draw(graph, jax.random.fold_in(key, 1)))
+        route = select(is_greedy, book.best(), book.draw(graph, jax.random.fold_in(key, 1)))
 
         def step(carry, key):
             graph, journey, position, is_shut = carry
@@ -149,13 +179,13 @@ def explored(layout, goal, rounds, *, trap=lambda position, is_shut: is_shut, do
             graph = graph.visit(position[None], moved[None], jnp.zeros(1)).fail(*failed[:, None])
             return (graph, journey, moved, trap(moved, is_shut)), None
 
-        journey = Journey.init(2)._replace(is_exploring=is_exploring, stops=stops)
+        journey = Journey.init(2)._replace(is_exploring=is_exploring, route=route)
         start = graph, journey, jnp.zeros(2), False
         (graph, journey, end, _), _ = jax.lax.scan(step, start, jax.random.split(key, 150))
-        counted = book.record(stops, journey.has_reached_goal)
+        counted = book.record(route, journey.has_reached_goal)
         return (graph, select(is_exploring, book, counted)), end
 
-    start = CellGraph.init(2, capacity=160), RouteBook.init(8)
+    start = CellGraph.init(2, capacity=160), RouteBook.init(2, capacity=8)
     inputs = jax.random.split(KEY, rounds), np.arange(rounds) >= rounds - 3
     (graph, _), ends = jax.lax.scan(lambda x, y: episode(*x, *y), start, inputs)
     return maze, graph, np.linalg.norm(ends[-3:] - goal, axis=1)

@@ -37,7 +37,7 @@ from jaxrl_hier.core import (
 )
 from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.hierarchy import CoMovement
-from jaxrl_hier.planning import CellGraph, Journey, RouteBook, follow_journey
+from jaxrl_hier.planning import CellGraph, Journey, Route, RouteBook, follow_journey
 
 _CELLS_IN_SPREAD, _MOST_UNEQUAL_SIDES = 4.0, 4.0
 _PRACTICE_PERIODS, _FAR_REACH = 4, 5
@@ -62,8 +62,8 @@ class ExplorerCarry(NamedTuple):
     journey: Journey
     steps: jax.Array
     practice_point: jax.Array
-    route: jax.Array
-    """These were the stops of the episode's route when it began."""
+    route: Route
+    """This was the episode's route when it began."""
     is_trial: jax.Array
     """The episode began by heading for the goal, so it tells how good its route is."""
 
@@ -128,7 +128,7 @@ class HIROExplore(Agent):
             speed=RunningStats.init((size,)),
             spread=RunningStats.init((size,)),
             ends=RunningStats.init((2, size)),
-            routes=RouteBook.init(self.config.routes),
+            routes=RouteBook.init(size, capacity=self.config.routes),
         )
         return self.low.init(key, key, high)
 
@@ -138,7 +138,7 @@ class HIROExplore(Agent):
     def init_memory(self) -> HIROCarry:
         size = self.low.goals.size
         journey, zero = Journey.init(size), jnp.zeros((), jnp.int32)
-        high = ExplorerCarry(journey, zero, jnp.zeros(size), journey.stops, jnp.array(False))
+        high = ExplorerCarry(journey, zero, jnp.zeros(size), journey.route, jnp.array(False))
         return self.low.init_memory()._replace(high=high)
 
     def act(
@@ -268,8 +268,8 @@ class HIROExplore(Agent):
         route = high.routes.best() if greedy else high.routes.draw(high.graph, route_key)
         # A route is of use only between one start and one goal.
         has_routes = (high.ends.std < self.cell_size(high)).all() & (high.graph.size > 0)
-        route = jnp.where(has_routes & (self.config.routes > 1), route, -1)
-        journey = carry.journey._replace(is_exploring=explores, stops=route)
+        route = select(has_routes & (self.config.routes > 1), route, carry.route)
+        journey = carry.journey._replace(is_exploring=explores, route=route)
         return carry._replace(journey=journey, route=route, is_trial=~explores)
 
     def _measure(
