@@ -1,4 +1,9 @@
-"""jaxrl_hier's workloads: the loop and the agents that `train` runs, with no files written."""
+"""jaxrl_hier's workloads: the loop and the agents that `train` runs."""
+
+import contextlib
+import threading
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gymnasium
 import jax
@@ -6,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from timing import ANT, GYMNAX_ROLLOUTS, main, report
 
-from jaxrl_hier import Training
-from jaxrl_hier.run._training.seeds import Seeds
+from jaxrl_hier import Training, train
 
 KEY = jax.random.PRNGKey(0)
 LEVEL = {"hidden": [300, 300], "batch_size": 100, "capacity": 200_000, "huber_delta": None}
@@ -64,11 +68,27 @@ def ppo() -> None:
 
 
 def gymnax_ppo(seeds: int) -> None:
-    """Time the seeds as `train --seeds` advances them."""
-    loop = Training("ppo", env="gymnax:CartPole-v1", settings=PLAIN_PPO)._loop
-    group = Seeds(loop, [loop.init(jax.random.PRNGKey(seed)) for seed in range(seeds)], 0)
-    steps = seeds * GYMNAX_ROLLOUTS * loop.cycle_steps
-    report(lambda: group.advance(GYMNAX_ROLLOUTS, [np.iinfo(np.int32).max]), steps)
+    """Time `train` from one row of metrics to the next. Between turns it waits in its callback."""
+    steps, meeting = GYMNAX_ROLLOUTS * 16 * 128, threading.Barrier(2)
+    settings = PLAIN_PPO | {"log_every": steps, "eval": {"every": 0, "episodes": 0}}
+
+    def meet_twice() -> None:
+        meeting.wait()
+        meeting.wait()
+
+    def time_turns() -> None:
+        report(meet_twice, seeds * steps)
+        meeting.abort()
+
+    def pause(folder: Path, row: dict) -> None:
+        if folder.name == f"seed-{seeds - 1}":
+            meet_twice()
+
+    threading.Thread(target=time_turns, daemon=True).start()
+    meeting.wait()
+    options = {"env": "gymnax:CartPole-v1", "seeds": range(seeds), "steps": 10**9}
+    with TemporaryDirectory() as out, contextlib.suppress(threading.BrokenBarrierError):
+        train("ppo", out, settings=settings, callback=pause, progress=False, **options)
 
 
 class Blank(gymnasium.Env):

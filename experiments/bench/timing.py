@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 ANT = {"include_cfrc_ext_in_observation": False}
-GYMNAX_ROLLOUTS = 10
+GYMNAX_ROLLOUTS = 25
 SECONDS = 2
 
 

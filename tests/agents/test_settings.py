@@ -65,6 +65,7 @@ OF_HIRO = {
     "relative_goals": False,
     "reward": "distance",
     "reward_shift": 0.3,
+    "stall_threshold": 0.5,
     "state_parts": ("observation",),
     "subgoal_center": 1.5,
     "subgoal_range": 2.5,
