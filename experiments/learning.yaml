@@ -112,9 +112,10 @@ hiro-explore-long: &explore {<<: *long, preset: hiro-explore, seeds: [61, 62, 63
 hiro-explore-large: &large
   {preset: hiro-explore, env: "gymnasium_robotics:PointMaze_Large-v3", steps: 300_000, eval.every: 50_000, seeds: [61, 62, 63], episodes: 100}
 sac-her-large: {<<: *large, preset: sac-her}
+hiro-plan-sac-long: {<<: *long, seeds: [61, 62, 63], eval.every: 25_000, agent.high: {algorithm: sac, temperature: 0.005, target_entropy: -2}}
 hiro-explore-ant-maze: &walker
   {preset: hiro-explore-ant, env.kwargs.threads: 1, steps: 1_000_000, eval.every: 100_000, seeds: [61, 62], episodes: 100}
-hiro-explore-ant-complex:
+hiro-explore-ant-complex: &complex
   <<: *walker
   steps: 3_000_000
   eval.every: 500_000
@@ -124,6 +125,15 @@ hiro-explore-ant-complex:
     targets: [[40, 8], [16, 48], [40, 48], [16, 32]]
 hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [71, 72, 73, 74]}
 hiro-explore-ant-fall: {<<: *block, env: jaxrl_hier/AntFall-v0}
+complex-whole: &whole {<<: *complex, steps: 500_000, eval.every: 0, eval.episodes: 1, video: false, episodes: 20}
+complex-no-counts: {<<: *whole, agent.half_life_steps: 1}
+complex-no-forgetting: {<<: *whole, agent.half_life_steps: 100_000_000}
+complex-no-exploring: {<<: *whole, agent.explore_fraction: 0}
+complex-no-novelty: {<<: *whole, agent.journey.novelty_exponent: 0}
+complex-no-clearance: {<<: *whole, agent.journey.clearance: 0}
+complex-no-relabelling: {<<: *whole, agent.hindsight: 0, agent.low_relabel: 0}
+push-whole: &short {<<: *block, steps: 1_000_000, eval.every: 0, eval.episodes: 1, video: false, seeds: [71]}
+push-no-routes: {<<: *short, agent.routes: 1}
 
 ppo-explore-doorkey-8: &grid
   {preset: ppo-explore, env: "minigrid:MiniGrid-DoorKey-8x8-v0", steps: 300_000, eval.every: 0, eval.episodes: 1, seeds: [61, 62, 63], episodes: 100}

@@ -107,12 +107,27 @@ def suite_table(columns: list[dict], results: Path) -> str:
     return markdown([*table], [*zip(*table.values(), strict=True)])
 
 
+def ablation_table(grid: dict, results: Path) -> str:
+    """Return each seed's success in the experiments TASK-ARM, with a row for each arm."""
+
+    def cell(name: str) -> str:
+        return " / ".join(map(MEASURES["success"][1], read_lines(results / f"{name}.jsonl")))
+
+    tasks, arms = grid["tasks"], grid["arms"]
+    rows = [
+        [words, f"`{arm}`", *(cell(f"{task}-{arm}") for task in tasks)]
+        for arm, words in arms.items()
+    ]
+    titles = [f"`{task}`: {words}" for task, words in tasks.items()]
+    return markdown(["Agent", "ARM", *titles], rows)
+
+
 def rewritten(page: str, results: Path = RESULTS) -> str:
     """Return the page with each of its tables made anew."""
     tables = YAML(typ="safe", pure=True).load(HERE / "tables.yaml")
 
     def table(found: re.Match) -> str:
-        make = suite_table if found[1] == "suite" else family_table
+        make = {"suite": suite_table, "ablations": ablation_table}.get(found[1], family_table)
         return f"<!-- table: {found[1]} -->\n\n{make(tables[found[1]], results)}\n<!-- end -->"
 
     return re.sub(r"<!-- table: (\S+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)

@@ -59,6 +59,18 @@ graphs:
   - {<<: *ant, name: hiro-explore-ant-push, task: Ant Push, published: "HIRO: 0.92 at 10M steps, by its best checkpoint"}
   - {<<: *ant, name: hiro-explore-ant-fall, task: Ant Fall, published: "HIRO: 0.66, likewise"}
 
+ablations:
+  tasks: {complex: "the Complex maze after 500,000 steps", push: "Ant Push after 1,000,000"}
+  arms:
+    whole: "`hiro-explore-ant`"
+    no-counts: Edges are not measured, though a failed one is avoided for its episode
+    no-forgetting: The edges' counts never fade
+    no-exploring: No episode explores before it has reached the goal
+    no-novelty: An explorer does not prefer seldom visited cells
+    no-clearance: Paths hug the walls
+    no-relabelling: The walker's subgoals are not relabelled
+    no-routes: It always takes the direct way
+
 planet:
   - &pendulum {name: planet-pendulum, task: Pendulum-v1, preset: "`planet`", measures: [return], machine: Zen 3}
   - {<<: *pendulum, name: planet-pendulum-bfloat16, preset: "The same, in bfloat16", machine: Xeon 2.0}

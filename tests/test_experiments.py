@@ -58,7 +58,10 @@ def test_the_results_page_is_current(tables):
 def test_every_experiment_has_a_row(tables):
     experiments = tables.YAML(typ="safe", pure=True).load(ROOT / "experiments/learning.yaml")
     rows = re.findall(r"name: ([\w-]+)", (ROOT / "experiments/tables.yaml").read_text("utf-8"))
-    assert set(rows) - {"sbx-sac", "exploration-lake", "exploration-car"} == set(experiments)
+    assert set(rows) - {"sbx-sac", "exploration-lake", "exploration-car"} <= set(experiments)
+    grid = tables.YAML(typ="safe", pure=True).load(ROOT / "experiments/tables.yaml")["ablations"]
+    cells = {f"{task}-{arm}" for task in grid["tasks"] for arm in grid["arms"]}
+    assert set(experiments) <= set(rows) | cells
 
 
 def test_a_row_has_every_seed_of_its_arm_and_the_slowest_time(tables, tmp_path):
@@ -71,6 +74,14 @@ def test_a_row_has_every_seed_of_its_arm_and_the_slowest_time(tables, tmp_path):
     assert tables.family_table(rows, tmp_path).splitlines()[2:] == [
         "| T | P | 3,000 | Return: −1,235 / 0<br>Solved from: 3 / never |  | 1.5 (M) | `x` |"
     ]
+
+
+def test_an_ablation_that_was_not_run_leaves_its_cell_empty(tables, tmp_path):
+    store(tmp_path / "far-less.jsonl", {"success": 0.254}, {"success": 1.0})
+    grid = {"tasks": {"near": "N", "far": "F"}, "arms": {"less": "L"}}
+    header, _, row = tables.ablation_table(grid, tmp_path).splitlines()
+    assert header == "| Agent | ARM | `near`: N | `far`: F |"
+    assert row == "| L | `less` |  | 0.25 / 1 |"
 
 
 def test_the_suite_s_mean_weighs_tasks_alike_and_waits_for_all(tables, tmp_path):
