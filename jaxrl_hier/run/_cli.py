@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import gc
 import importlib.metadata
 import json
 import os
@@ -290,6 +291,7 @@ def main(args: Sequence[str] | None = None) -> int:
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
     sys.path.append(str(Path.cwd()))  # `module:name` finds the user's files, as `python -m` would
     _cache_compilations()
+    gc.set_threshold(50_000)  # At Python's 700, imports and tracing spend a second in collections.
     try:
         if args[0] == "train" and {"-h", "--help"} & set(args[2:]) and args[1][:1] != "-":
             from jaxrl_hier.run._config.help import describe_settings
