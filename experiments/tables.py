@@ -108,10 +108,11 @@ def suite_table(columns: list[dict], results: Path) -> str:
 
 
 def ablation_table(grid: dict, results: Path) -> str:
-    """Return each seed's success in the experiments TASK-ARM, with a row for each arm."""
+    """Return each seed's success and return in the experiments TASK-ARM, with a row an arm."""
 
     def cell(name: str) -> str:
-        return " / ".join(map(MEASURES["success"][1], read_lines(results / f"{name}.jsonl")))
+        runs = read_lines(results / f"{name}.jsonl")
+        return " / ".join(f"{fraction(x['success'])} ({whole(x['return_mean'])})" for x in runs)
 
     tasks, arms = grid["tasks"], grid["arms"]
     rows = [

@@ -77,11 +77,12 @@ def test_a_row_has_every_seed_of_its_arm_and_the_slowest_time(tables, tmp_path):
 
 
 def test_an_ablation_that_was_not_run_leaves_its_cell_empty(tables, tmp_path):
-    store(tmp_path / "far-less.jsonl", {"success": 0.254}, {"success": 1.0})
+    runs = {"success": 0.254, "return_mean": 20.4}, {"success": 1.0, "return_mean": 1500}
+    store(tmp_path / "far-less.jsonl", *runs)
     grid = {"tasks": {"near": "N", "far": "F"}, "arms": {"less": "L"}}
     header, _, row = tables.ablation_table(grid, tmp_path).splitlines()
     assert header == "| Agent | ARM | `near`: N | `far`: F |"
-    assert row == "| L | `less` |  | 0.25 / 1 |"
+    assert row == "| L | `less` |  | 0.25 (20) / 1 (1,500) |"
 
 
 def test_the_suite_s_mean_weighs_tasks_alike_and_waits_for_all(tables, tmp_path):
