@@ -48,6 +48,7 @@ subgoals:
   - {<<: *failed, name: td3-sparse, preset: "`td3`, with as many updates"}
   - {<<: *failed, name: planet-sparse, preset: "`planet`, holding each action for 10 steps", machine: Zen 3}
   - {<<: *sparse, name: hiro-plan-long, task: The long sparse maze}
+  - {<<: *sparse, name: hiro-plan-sac-long, task: The long sparse maze, preset: "The same, with SAC at the high level", machine: Zen 3}
   - {<<: *dense, name: hiro-plan-ant, task: Ant Maze, preset: "`hiro-plan`'s high level over `hiro-ant-maze`'s low one"}
 
 graphs:
