@@ -130,7 +130,10 @@ class Train:
 
 @dataclasses.dataclass(frozen=True)
 class Eval:
-    """Score a run's policy on fresh greedy episodes."""
+    """Score a run's policy on fresh greedy episodes.
+
+    Any setting under env is a flag too, and changes the task, such as --env.kwargs.size 9.
+    """
 
     folder: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")]
     """This folder holds the run."""
@@ -146,7 +149,7 @@ class Eval:
     """Score the last policy, the best by evaluation, or that of a snapshot's step."""
 
     def run(self, flags: Sequence[str]) -> None:
-        _refuse(flags)
+        _refuse([x for x in flags if x.startswith("--") and not x.startswith("--env")])
         with contextlib.redirect_stdout(sys.stderr):  # environments print things
             result = jaxrl_hier.evaluate(
                 self.folder,
@@ -154,6 +157,7 @@ class Eval:
                 seed=self.seed,
                 video=self.video,
                 checkpoint=self.checkpoint,
+                settings=_settings(flags),
             )
         if self.json:
             print(json.dumps(result))

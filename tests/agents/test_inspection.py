@@ -99,3 +99,16 @@ def test_a_goal_space_that_barely_moves_is_diagnosed(preset, env, warns):
     )
     row = loop.advance(loop.init(KEY), 1, update=False).train.metrics.means()
     assert ["barely moves" in text for text in loop.agent.diagnose(row)] == [True] * warns
+
+
+def test_the_entries_of_a_dict_broadcast():
+    _, loop = build("td3", Reach, {"agent": LEVEL | {"capacity": 200}})
+    agent, learner = loop.agent, loop.agent.init(KEY)
+    obs, goals = Reach.observation_space.sample(), np.arange(6.0).reshape(3, 2)
+    expected = [agent.q_values(learner, obs | {"desired_goal": goal}) for goal in goals]
+    found = agent.q_values(learner, obs | {"desired_goal": goals})
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(UsageError, match="do not agree within obs"):
+        agent.q_values(learner, obs | {"desired_goal": goals, "achieved_goal": goals[:2]})
+    with pytest.raises(UsageError, match="must be a dict, not ndarray"):
+        agent.q_values(learner, goals)

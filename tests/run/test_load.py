@@ -147,3 +147,25 @@ class Remembering(Recorder):
 def test_a_snapshot_keeps_a_buffer_only_if_the_policy_acts_with_it(tmp_path, agent, size):
     train(agent, tmp_path, env=Dial, steps=15, settings={"snapshot_every": 10, "eval.episodes": 0})
     assert load_run(tmp_path, 10).state.size == size
+
+
+def test_a_policy_is_scored_on_a_changed_task(tmp_path, capsys):
+    train(Overshooter, tmp_path, env=Dial, steps=50, settings={"eval.episodes": 0}, progress=False)
+    assert main(["eval", str(tmp_path), "--json", "--env.kwargs.best", "-0.5"]) == 0
+    assert json.loads(capsys.readouterr().out)["return_mean"] == pytest.approx(
+        -7 * (0.5 + 0.5) ** 2
+    )
+    assert evaluate(tmp_path)["return_mean"] == pytest.approx(0)
+    for settings, cause in [
+        ({"agent.rate": 1}, "only settings under env"),
+        ({"env": HostDial}, "shapes"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            evaluate(tmp_path, settings=settings)
+
+
+def test_a_folder_of_seeds_points_to_one_of_them(tmp_path):
+    (tmp_path / "seed-3").mkdir()
+    (tmp_path / "seed-3/run.json").touch()
+    with pytest.raises(UsageError, match=r"a run such as .*seed-3"):
+        load_run(tmp_path)

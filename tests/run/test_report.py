@@ -278,7 +278,7 @@ def test_a_paper_gets_panels_their_numbers_and_a_table(tmp_path, two_tasks):
     assert (out / "aggregate.pdf").exists()
     lines = (out / "table.tex").read_text().splitlines()
     assert lines[2] == r"Task & 50\% \$x\_1\$ \textbackslash{}input & {[}ours{]} \\"
-    assert lines[4].startswith(r"R\&D & $2.5~[") and lines[5].startswith(r"A\_b\%-v0 & $250~[")
+    assert lines[4].startswith(r"R\&D & $2.50~[") and lines[5].startswith(r"A\_b\%-v0 & $250~[")
 
 
 def test_seeds_are_resampled_within_their_tasks_and_tasks_weigh_the_same():
@@ -313,3 +313,41 @@ def test_a_mistake_in_a_figure_s_wording_is_named(tmp_path, two_tasks, settings,
     with pytest.raises(jaxrl_hier.UsageError, match=cause):
         jaxrl_hier.report(two_tasks, tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_tasks_that_differ_unseen_get_a_warning(tmp_path, arms, recwarn):
+    fake_arm(tmp_path / "s/easy", "easy", [1])
+    fake_arm(tmp_path / "s/hard", "hard", [2], more={"env.kwargs.size": 9})
+    arms()
+    assert not recwarn.list
+    fake_run(tmp_path / "loose", 3, more={"env.kwargs.size": 7})
+    with pytest.warns(match="differ in env.kwargs.size, so"):
+        arms()
+    arms(by="env.kwargs.size")
+    assert not recwarn.list
+
+
+def test_the_run_that_turns_all_curves_to_training_is_named(tmp_path, arms):
+    for seed, evaluated in enumerate([(100, 200), (200,)]):
+        fake_run(tmp_path / f"run-{seed}", 1, seed=seed)
+        rows = [{"step": step, "seconds": 1, "train/return": 0} for step in (100, 200)]
+        rows = [row | {"eval/return_mean": 1} if row["step"] in evaluated else row for row in rows]
+        lines = "".join(json.dumps(row) + "\n" for row in rows)
+        (tmp_path / f"run-{seed}/metrics.jsonl").write_text(lines)
+    with pytest.warns(match="run-1 has no curve of eval/return_mean, so all .* train/return"):
+        arms()
+
+
+@pytest.mark.parametrize(
+    ("scores", "cells"),
+    [
+        ((1, 29 / 30), "$1.00$ & $0.97$"),
+        ((-1234.4, -0.2), "$-1{,}234$ & $0$"),
+        ((0.00125, 0), "$0.00125$ & $0.00000$"),
+    ],
+)
+def test_a_row_of_the_latex_table_has_one_number_of_decimals(tmp_path, arms, scores, cells):
+    for i, score in enumerate(scores):
+        fake_run(tmp_path / f"run-{i}", score, lr=i + 1)
+    arms()
+    assert f"Toy-v0 & {cells} " in (tmp_path / "r/table.tex").read_text()

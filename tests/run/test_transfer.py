@@ -121,3 +121,9 @@ def test_a_user_s_agent_is_one_part_and_the_command_takes_the_flags(tmp_path, mo
     command += ["--init-from", "010", "--init-from.freeze", "[learner]", "--eval.episodes", "0"]
     assert main(command) == main(command) == 0
     chex.assert_trees_all_equal(load_run("010").state, load_run("new").state)
+
+
+def test_a_source_from_another_task_is_named_before_its_misfit(source, tmp_path):
+    told = pytest.warns(match=r"trained on .*Reach, and this run is on .*Dial")
+    with told, pytest.raises(UsageError, match="does not fit"):
+        train("hiro", tmp_path, env=Dial, steps=40, settings=HIRO, init_from=source)

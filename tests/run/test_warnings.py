@@ -88,3 +88,11 @@ def test_a_run_whose_first_rewards_were_not_stored_gets_no_warning():
     seen = metrics.rewards._replace(lowest=1.0, highest=1.0, episodes=20, steps=np.int32(10_000))
     assert metrics._replace(rewards=seen).lacks_reward(10_000)
     assert not metrics._replace(rewards=seen).lacks_reward(50_000)
+
+
+def test_a_run_that_ends_within_its_warm_up_is_told_so(tmp_path):
+    agent = {"hidden": [4], "batch_size": 4, "warmup_steps": 20, "update_every": 10}
+    settings = {"agent": agent, "eval.episodes": 0, "env.num_envs": 1}
+    (message,) = told(train, "td3", tmp_path, env=Paying, steps=20, settings=settings)
+    assert "warm-up of 20 steps, so it makes no update" in message
+    assert not told(train, "td3", tmp_path, steps=30)

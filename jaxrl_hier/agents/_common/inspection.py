@@ -1,6 +1,6 @@
 """What the agents' functions of raw observations share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +13,30 @@ from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 
 
 def as_arrays(name: str, space: Space, x: PyTree) -> tuple[PyTree, tuple[int, ...]]:
-    """Return members of a space as JAX arrays, and the leading axes that they share."""
+    """Return members of a space as JAX arrays, and the leading axes to which they broadcast."""
     examples = [zeros(part) for part in leaf_spaces(space)]
     shapes = jax.tree.map(np.shape, zeros(space))
     wanted = f"{name} must have the shape {shapes} after any leading axes"
+    require(
+        isinstance(x, Mapping) or not isinstance(space, spaces.Dict),
+        f"{wanted}, so it must be a dict, not {type(x).__name__}.",
+    )
     try:
         values = zip(leaf_values(space, x), examples, strict=True)
         arrays = [jnp.asarray(value, example.dtype) for value, example in values]
     except (LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{wanted}: {type(error).__name__}: {error}") from error
-    leading = arrays[0].shape[: max(arrays[0].ndim - examples[0].ndim, 0)]
+    given = jax.tree.map(np.shape, nest(space, arrays))
+    pairs = list(zip(arrays, examples, strict=True))
     require(
-        all(a.shape == leading + b.shape for a, b in zip(arrays, examples, strict=True)),
-        f"{wanted}, but has {jax.tree.map(np.shape, nest(space, arrays))}.",
+        all(a.ndim >= b.ndim and a.shape[a.ndim - b.ndim :] == b.shape for a, b in pairs),
+        f"{wanted}, but has {given}.",
     )
-    return nest(space, arrays), leading
+    try:
+        leading = np.broadcast_shapes(*(a.shape[: a.ndim - b.ndim] for a, b in pairs))
+    except ValueError:
+        raise UsageError(f"The leading axes do not agree within {name}: {given}.") from None
+    return nest(space, [jnp.broadcast_to(a, leading + b.shape) for a, b in pairs]), leading
 
 
 def map_items(function: Callable[..., PyTree], **arguments: tuple[Space, PyTree]) -> PyTree:

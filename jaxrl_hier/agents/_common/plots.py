@@ -77,7 +77,7 @@ def draw_values(values: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Draw the `values [T]` of an episode's states, and the `returns [T]` that followed."""
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel="decision", ylabel="discounted, normalised reward")
-    axes.plot(returns, color="0.2", label="what followed")
+    axes.plot(returns, color="0.2", label="what followed, with the value at the time limit")
     axes.plot(values, label="the critics' value")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

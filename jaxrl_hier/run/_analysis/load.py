@@ -3,16 +3,19 @@
 import contextlib
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl_hier._errors import require, require_at_most
-from jaxrl_hier.core import Agent, EnvSpec, PyTree
+from jaxrl_hier.core import Agent, EnvSpec, PyTree, zeros
+from jaxrl_hier.core._settings import Settings, flatten, merge
 from jaxrl_hier.run._analysis.video import film
 from jaxrl_hier.run._config.limits import MAX_EPISODES
-from jaxrl_hier.run._config.schema import RunConfig
+from jaxrl_hier.run._config.schema import RunConfig, check
 from jaxrl_hier.run._engine.build import make_agent, make_camera, read_spec, with_chosen_parts
 from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
 from jaxrl_hier.run._engine.loop import LoopState
@@ -80,18 +83,21 @@ def evaluate(
     seed: int = 0,
     video: str | os.PathLike[str] | None = None,
     checkpoint: str | int = "last",
+    settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Score a run's policy on fresh greedy episodes. The `checkpoint` is that of `load_policy`.
 
     Returns `step`, `episodes`, `return_mean` and `return_std`, the run's `eval.metrics`, and
     `success` if the task reports it. An environment that names targets gets `episodes` for each
     of them, and adds `success_by_target`. A `video`, which is a .gif or a .webp, shows one more
-    episode for each target.
+    episode for each target. Any `settings` under "env" change the task, whose shapes must stay.
     """
     require_evaluation(episodes, seed)
     file = Path(video).expanduser() if video else None
     require(not file or file.suffix in (".gif", ".webp"), f"Name a .gif or a .webp, not {file}.")
     config, spec, agent, (step, _, params) = open_run(run, checkpoint)
+    if settings:
+        config = _on_changed_task(config, spec, merge(settings))
     if file:
         with make_camera(config) as camera:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +108,22 @@ def evaluate(
         key = evaluation_key(seed, during_training=False)
         result = evaluator(params, key, step, has_success=has_success)
     return {"step": step, "episodes": episodes, **result}
+
+
+def _on_changed_task(config: RunConfig, spec: EnvSpec, settings: Settings) -> RunConfig:
+    others = [key for key, _ in flatten(settings) if key.partition(".")[0] != "env"]
+    require(not others, f"An evaluation can change only settings under env, not {others}.")
+    changed = check(merge(dataclasses.asdict(config), settings))
+    old, new = (
+        jax.tree.map(np.shape, (zeros(x.observation_space), zeros(x.action_space)))
+        for x in (spec, read_spec(changed))
+    )
+    require(
+        old == new,
+        f"The policy's observations and actions have the shapes {old}, but the changed task's "
+        f"have {new}.",
+    )
+    return changed
 
 
 def require_evaluation(episodes: int, seed: int) -> None:

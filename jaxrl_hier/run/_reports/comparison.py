@@ -17,6 +17,7 @@ _QUANTITIES = {
     "train/success": "success in training",
     "train/return": "return in training",
 }
+_OF_THE_TASK = ("env.kwargs.", "env.time_limit")
 _POINTS = 200
 _RESAMPLES = 2_000
 
@@ -53,6 +54,11 @@ class Comparison(NamedTuple):
         chosen = metric or (next(common, _METRICS[-1]) if judged else _METRICS[-1])
         like = chosen.replace("eval/", "train/").removesuffix("_mean")
         shown = like if fewest_rows(chosen) < 2 <= fewest_rows(like) else chosen
+        if shown != chosen and any(sum(chosen in row for row in x.rows) > 1 for x in judged):
+            once = min(judged, key=lambda x: sum(chosen in row for row in x.rows))
+            message = f"{once.path} has no curve of {chosen}, so all the curves show {shown}."
+            warnings.warn(message, stacklevel=1)
+        _warn_of_unlike_tasks(results)
         arms: dict[str, list[Result]] = {}
         for result in results:
             arms.setdefault(result.arm, []).append(result)
@@ -102,6 +108,21 @@ class Comparison(NamedTuple):
     def _curve(self, result: Result, x: str) -> np.ndarray:
         y = self.curve_metric
         return np.array([(row[x], row[y]) for row in result.rows if y in row])
+
+
+def _warn_of_unlike_tasks(results: Sequence[Result]) -> None:
+    """Name the settings of the task that differ, unless an arm's name or a sweep's file does."""
+    begun = [x for x in results if x.identity]
+    if len({x.path.parents[1] if x.is_in_sweep else x.path for x in begun}) == 1:
+        return
+    keys = {key for x in begun for key in x.identity if key.startswith(_OF_THE_TASK)}
+    unlike = (key for key in keys if len({x.identity.get(key) for x in begun}) > 1)
+    if untold := sorted(key for key in unlike if not any(f"{key}=" in x.arm for x in begun)):
+        warnings.warn(
+            f"The runs on {begun[0].env} differ in {', '.join(untold)}, so their scores may not "
+            "be comparable. Report them apart, or show the difference with --by.",
+            stacklevel=1,
+        )
 
 
 def _aligned(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """A report's tables, for a terminal, a spreadsheet and LaTeX. Users' text stays text in each."""
 
 import csv
-import re
+import math
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,13 +40,19 @@ def latex_table(
     def text(words: str) -> str:
         return " ".join(words.split()).translate(_LATEX).replace("--", "-{}-").replace("--", "-{}-")
 
-    def mathematics(row: Mapping[str, Any]) -> str:
-        cell = interval(row["iqm"], row["low"], row["high"]).replace(" [", "~[")
-        cell = re.sub(r"e([+-]\d+)", lambda x: rf"\cdot 10^{{{int(x[1])}}}", cell)
-        return "$" + re.sub(r",(?=\d)", "{,}", cell) + "$"
+    def mathematics(row: Mapping[str, Any], decimals: int) -> str:
+        def figure(name: str) -> str:
+            return f"{row[name]:z,.{decimals}f}".replace(",", "{,}")
+
+        bounds = "" if row["low"] is None else f"~[{figure('low')}, {figure('high')}]"
+        return f"${figure('iqm')}{bounds}$"
 
     def line(name: str, rows: Sequence[Mapping[str, Any]]) -> str:
-        cells = {x["arm"]: mathematics(x) for x in rows if x["iqm"] is not None}
+        rows = [x for x in rows if x["iqm"] is not None]
+        # The figures of a row share their decimals, which give the largest three digits.
+        largest = max((abs(x["iqm"]) for x in rows), default=0) or 1
+        decimals = max(2 - math.floor(math.log10(largest)), 0)
+        cells = {x["arm"]: mathematics(x, decimals) for x in rows}
         figures = (cells.get(arm, "--") for arm in wording.arms)
         return " & ".join([text(name), *figures]) + r" \\"
 

@@ -115,7 +115,8 @@ class Checkpoints:
         if is_first and (logged := last_logged_step(self._run)) > restored.step:
             warnings.warn(
                 f"Using step {restored.step}, the newest in {self._folder}, though {LOG} reaches "
-                f"step {logged}. The run is still training, or its later checkpoints are lost.",
+                f"step {logged}. The run was killed between two saves, is still training, or has "
+                "lost its later checkpoints.",
                 stacklevel=3,
             )
         return restored

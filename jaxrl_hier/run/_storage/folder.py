@@ -90,10 +90,13 @@ class RunFolder:
                 for key, kind in _OPTIONAL_TYPES.items():
                     require(isinstance(record.get(key, kind()), kind), "")
         except (OSError, ValueError, LookupError, TypeError):
+            inner = min(self.path.glob("*/run.json"), default=None)
+            remedy = f"Name a new folder, or a run such as {inner.parent}." if inner else ""
             raise UsageError(
                 f"{file} is {'damaged' if file.exists() else 'missing'}. Restore it."
                 if self.holds_run()
-                else f"{self.path} is not a jaxrl-hier run, and is not empty. Name another folder."
+                else f"{self.path} is not a jaxrl-hier run, and is not empty. "
+                + (remedy or "Name another folder.")
             ) from None
         require(
             record["format_version"] <= FORMAT_VERSION,

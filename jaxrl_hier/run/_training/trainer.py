@@ -39,7 +39,13 @@ class Trainer:
 
     def finish(self, *, progress: bool) -> list[PyTree]:
         """Return the last policies. A signal or an exception ends this after a checkpoint."""
-        runs = self._runs
+        runs, warmup = self._runs, self._loop.warmup_cycles * self._loop.cycle_steps
+        if self._step < self._last_step <= warmup:
+            warnings.warn(
+                f"The run ends within its warm-up of {warmup:,} steps, so it makes no update. "
+                "Raise steps, or shorten the agent's warm-up.",
+                stacklevel=2,
+            )
         with contextlib.ExitStack() as stack:
             for run, metrics in zip(runs, self._seeds.metrics(), strict=True):
                 stack.enter_context(run.training(metrics))

@@ -14,6 +14,7 @@ from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._analysis.load import load_run
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.build import chosen_parts
+from jaxrl_hier.run._storage.user_code import without_folders
 
 
 def load_parts(config: RunConfig, agent: Agent) -> dict[str, PyTree]:
@@ -21,6 +22,13 @@ def load_parts(config: RunConfig, agent: Agent) -> dict[str, PyTree]:
     if not (settings := config.init_from):
         return {}
     source = load_run(settings.run, checkpoint=settings.checkpoint)
+    old_env, new_env = (without_folders(x.env.id) for x in (source.config, config))
+    if old_env != new_env:
+        warnings.warn(
+            f"init_from: {settings.run} was trained on {old_env}, and this run is on {new_env}. "
+            "If you meant the same task, name it with --env.",
+            stacklevel=2,
+        )
     stored = dict(named_leaves(source.state))
     shapes = dict(named_leaves(jax.eval_shape(agent.init, jax.random.PRNGKey(0))))
     loaded, frozen = chosen_parts(config, type(agent))
