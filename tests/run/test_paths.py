@@ -18,7 +18,7 @@ from jaxrl_hier.run._storage.folder import RunFolder, read_config_file
 from jaxrl_hier.run._sweeps.spec import parse_sweep
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-QUICK = {"steps": 10, "eval.episodes": 0}
+QUICK = {"steps": 30, "eval.episodes": 0}
 ARRAYS = {"x": np.arange(3.0, dtype=np.float32)}
 
 
@@ -108,7 +108,7 @@ def test_a_renamed_project_trains_on_and_can_move_again(trained_project, tmp_pat
     shutil.copytree(trained_project, tmp_path / "backup")
     monkeypatch.chdir(trained_project.rename(tmp_path / "renamed"))
     try:
-        train("mine.py:Climber", "runs/a", env="mine.py:Dial", steps=20)
+        train("mine.py:Climber", "runs/a", env="mine.py:Dial", steps=40)
         moved = (tmp_path / "renamed").rename(tmp_path / "again")
         assert load_policy(moved / "runs/a").params.shape == (1,)
     finally:
