@@ -5,13 +5,16 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 PYTEST := $(BIN)/pytest $(PARALLEL)
 OLDEST ?= .venv/oldest
 
-.PHONY: run test test-all test-oldest coverage lint bench accelerator notebooks api constraints
+.PHONY: run test test-thorough test-all test-oldest coverage lint bench accelerator notebooks api constraints
 
 run: .venv/base
 	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
 
 test: .venv/dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not thorough"
+
+test-thorough: .venv/dev
+	$(PYTEST) -m "thorough and not slow"
 
 test-all: .venv/dev
 	$(PYTEST)

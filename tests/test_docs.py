@@ -111,6 +111,7 @@ def test_the_callback_with_the_real_wandb(monkeypatch):
     assert b"train/return" in record.read_bytes()
 
 
+@pytest.mark.thorough
 def test_the_search_for_settings():
     names, code = {}, example("troubleshooting.md", "optuna")
     exec(code.replace("n_trials=20", "n_trials=1").replace("10_000", "1"), names)

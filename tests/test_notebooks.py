@@ -15,6 +15,7 @@ NOTEBOOKS = [
 
 
 @pytest.mark.parametrize("file", NOTEBOOKS)
+@pytest.mark.thorough
 def test_every_cell_runs_and_a_picture_is_stored(file, monkeypatch, tmp_path):
     """A kernel would import JAX anew, so the cells run here, as `__main__` like a kernel's."""
     cells = [cell for cell in json.loads(file.read_bytes())["cells"] if cell["cell_type"] == "code"]

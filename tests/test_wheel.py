@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 STEP_EVERY_ENVIRONMENT = """
@@ -17,6 +19,7 @@ for name in [name for name in gymnasium.registry if name.startswith("jaxrl_hier/
 """
 
 
+@pytest.mark.thorough
 def test_the_installed_wheel_works_in_another_folder(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "jaxrl_hier", source / "jaxrl_hier")

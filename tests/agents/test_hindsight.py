@@ -249,6 +249,7 @@ class Needle(JaxEnv):
 @pytest.mark.parametrize(
     ("hindsight", "low", "high"), [(0.8, 0.8, 1), pytest.param(0, 0, 0.1, marks=pytest.mark.slow)]
 )
+@pytest.mark.thorough
 def test_a_sparse_task_is_solved_with_hindsight_and_not_without(hindsight, low, high):
     agent = {"hidden": [64], "critic_hidden": [48], "batch_size": 64, "updates_per_step": 0.5}
     agent |= {"hindsight": hindsight, "discount": 0.9, "actor_lr": 2e-3, "critic_lr": 2e-3}

@@ -159,6 +159,7 @@ class TestRelabelling:
             "relabelled"
         ]
 
+    @pytest.mark.thorough
     def test_goals_stand_until_the_low_level_changes(self, run):
         agent, learner, spec = run
         assert self.relabelled(agent, learner) == 0

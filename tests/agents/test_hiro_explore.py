@@ -61,6 +61,7 @@ class Corner(JaxEnv):
         pytest.param({"has_goal": False}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.thorough
 def test_it_solves_a_sparse_maze_in_any_units(kwargs):
     settings = {"agent": SMALL, "env.kwargs": kwargs}
     with jaxrl_hier.Training("hiro-explore", env=Corner, settings=settings) as training:

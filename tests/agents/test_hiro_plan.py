@@ -18,6 +18,7 @@ LEVEL = {"hidden": [32, 32], "batch_size": 64, "capacity": 20_000}
 SMALL = {"agent": {"low": LEVEL, "high": LEVEL, "period": 4, "warmup_steps": 300}}
 
 
+@pytest.mark.thorough
 def test_it_learns_to_reach_a_target_and_foresees_where_a_subgoal_leads(tmp_path):
     settings = SMALL | {"eval": {"every": 0, "episodes": 50}}
     run = jaxrl_hier.train("hiro-plan", tmp_path, env=named("Reach"), steps=6e3, settings=settings)
@@ -27,6 +28,7 @@ def test_it_learns_to_reach_a_target_and_foresees_where_a_subgoal_leads(tmp_path
     assert np.std(Image.open(run / "plans.png")) > 10
 
 
+@pytest.mark.thorough
 def test_the_model_learns_from_whole_segments_and_their_endings():
     """Episodes of 7 steps, which each pay 1, in segments of 4."""
     raw = {"agent.normalize": False, "agent.normalize_rewards": False, "agent.subgoal_range": 2}

@@ -43,6 +43,7 @@ def distances(agent, learner):
     return np.abs(drawn[:, None] - true).max(2).min(1)
 
 
+@pytest.mark.thorough
 def test_stored_points_catch_up_with_a_changed_encoder(collected):
     agent, learner = collected
     learner, refresh = with_new_encoders(learner), jax.jit(agent.keypoints.refresh)

@@ -64,6 +64,7 @@ def test_learning_retraces_what_acting_computed():
     assert abs(metrics["ppo/kl"]) < 1e-8 and abs(metrics["ppo/exact_kl"]) < 1e-6
 
 
+@pytest.mark.thorough
 def test_it_remembers_a_cue_and_so_does_its_policy():
     agent = SMALL | {"lr": 1e-2, "batch_size": 128}
     with jaxrl_hier.Training("ppo-recurrent", env=Recall, settings={"agent": agent}) as training:

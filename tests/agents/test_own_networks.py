@@ -161,6 +161,7 @@ def test_td3_learns_from_an_image_and_a_vector_together():
 @pytest.mark.parametrize(
     "more", [{}, {"goal_space": "learned", "subgoal_range": 1, "curiosity.weight": 1}]
 )
+@pytest.mark.thorough
 def test_both_of_hiro_s_levels_convolve(more):
     _, loop = build("hiro", Lamp, {"agent": SEEING | more | {"low": LEVEL, "high": LEVEL}})
     learner = loop.shapes().learner

@@ -71,6 +71,7 @@ def test_a_video_s_policy_sees_the_stacks_that_it_was_trained_on():
     assert (stacks[-1][0] != stacks[-1][1]).any()
 
 
+@pytest.mark.thorough
 def test_storing_frames_once_changes_no_episode():
     def episodes(once):
         settings = {"agent": {"store_frames_once": once, "n_step": 2}, "env.frame_stack": 3}

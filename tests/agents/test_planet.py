@@ -36,6 +36,7 @@ def planet(observations=box(3), actions=box(2, 1), **settings):  # noqa: B008
     return PlaNet(EnvSpec(observations, actions, action_repeat=2), agent_parts(own)[1])
 
 
+@pytest.mark.thorough
 def test_it_learns_to_survive_with_discrete_actions_and_a_users_head_and_objective(tmp_path):
     """Only the continuation and the value tell plans apart: every step pays 1."""
     settings = SMALL | {

@@ -51,6 +51,7 @@ def test_the_variants_combine_in_one_agent():
         {"model.embedding": 7},
     ],
 )
+@pytest.mark.thorough
 def test_the_pixel_presets_go_with_what_released_programs_set(preset, settings):
     _, loop = build(preset, PIXELS, {"agent": settings})
     assert "model/cpc/accuracy" in loop.shapes().metrics.totals

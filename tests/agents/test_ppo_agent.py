@@ -57,6 +57,7 @@ class Lock(JaxEnv):
         return place, Outcome(place, place == 14, place == 14)
 
 
+@pytest.mark.thorough
 def test_it_learns_every_kind_of_action():
     *_, score = trained("ppo", Panel, 60_000, {"agent.hidden": [16], "agent.lr": 3e-3})
     assert score["return_mean"] > 4.7

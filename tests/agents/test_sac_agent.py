@@ -17,6 +17,7 @@ QUICK = {
 }
 
 
+@pytest.mark.thorough
 def test_it_learns_to_reach_a_target_in_mixed_units():
     settings = {"agent.discount": 0.9, "agent.actor_lr": 2e-3, "env.num_envs": 10}
     *_, score = trained("sac", Reach, 5000, QUICK | settings)
@@ -24,6 +25,7 @@ def test_it_learns_to_reach_a_target_in_mixed_units():
 
 
 @pytest.mark.parametrize(("env", "value"), [("time_limit", 5), ("kwargs.ends_at", (1.8 + 1) / 2)])
+@pytest.mark.thorough
 def test_n_step_values_bootstrap_at_a_time_limit_and_stop_at_an_ending(env, value):
     """Episodes have two steps that pay 1, so a window of three always meets their end."""
     agent = {"discount": 0.8, "n_step": 3, "tau": 0.1, "critic_lr": 3e-3, "reward_scale": 1}

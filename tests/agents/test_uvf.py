@@ -55,6 +55,7 @@ def counts_and_places(learner):
         ({"reset_when": is_third}, [0, 1, 2] * 3 + [0], [0, 0, 0, 1, 1, 1, 2, 2, 2, 3]),
     ],
 )
+@pytest.mark.thorough
 def test_conditions_decide_what_is_stored_redrawn_and_reset(settings, counts, places):
     assert counts_and_places(counted(settings)[1]) == (counts, places)
 

@@ -44,6 +44,7 @@ def greedy_actions(agent, learner, obs):
     return jax.jit(jax.vmap(act))(jax.random.split(KEY, 20))
 
 
+@pytest.mark.thorough
 def test_the_search_finds_the_best_action_where_the_actor_has_learned_nothing():
     settings = {"agent.actor_lr": 1e-12, "agent.planner.iterations": 4, "agent.planner.horizon": 1}
     agent, learner, _ = trained("value-plan", Dial, 1200, QUICK | settings)
@@ -57,6 +58,7 @@ def ledge():
     return trained("value-plan", Ledge, 2000, QUICK | {"agent.imagined_fraction": 0.25})
 
 
+@pytest.mark.thorough
 def test_it_learns_to_survive_where_every_step_pays_the_same(ledge):
     assert ledge[2]["return_mean"] > 48
 

@@ -48,6 +48,7 @@ def fitted(bonus, rows):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough
 def test_each_feature_space_learns_with_every_kind_of_action_at_once(kind):
     bonus, rows = curiosity(box(3, 1), ACTIONS, features=kind), drawn(box(3, 1), ACTIONS, 9)
     before, after = fitted(bonus, rows)
@@ -59,6 +60,7 @@ def test_each_feature_space_learns_with_every_kind_of_action_at_once(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seen", [IMAGE, spaces.Dict(eye=IMAGE, room=spaces.Discrete(4))])
+@pytest.mark.thorough
 def test_each_feature_space_takes_images(kind, seen):
     actions = spaces.Discrete(3) if seen is IMAGE else box(2, 1)
     bonus = curiosity(seen, actions, features=kind)

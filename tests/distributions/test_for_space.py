@@ -68,6 +68,7 @@ def check(space, batch, squash, scale):
 
 @hypothesis.settings(max_examples=6)
 @hypothesis.given(SPACES, st.sampled_from([(), (7,), (5, 7)]), st.booleans())
+@pytest.mark.thorough
 def test_actions_are_in_any_nested_space_and_score_finite(space, batch, squash):
     check(space, batch, squash, 1)
 

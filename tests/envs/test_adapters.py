@@ -89,6 +89,7 @@ for other in [lambda: Pixels(reacher(), 32), reacher]:
 """
 
 
+@pytest.mark.thorough
 def test_deepmind_control_renders_from_the_camera_that_follows_the_body(tmp_path):
     pytest.importorskip("dm_control")
     assert render_in_a_new_process(DEEPMIND_CONTROL, tmp_path) == 0
@@ -112,6 +113,7 @@ for name, kwargs in [("dm_control/walker-walk-v0", {}), ("Hopper-v5", {"width": 
 """
 
 
+@pytest.mark.thorough
 def test_fast_rendering_draws_the_same_scene_more_plainly(tmp_path):
     pytest.importorskip("dm_control")
     assert render_in_a_new_process(FAST_RENDERING, tmp_path) == 0

@@ -15,6 +15,7 @@ QUICK = ("td3", "uvf", "hiro", "ppo", "planet")
 @pytest.mark.parametrize(
     "case", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in CASES]
 )
+@pytest.mark.thorough
 def test_the_state_after_a_few_updates_is_the_recorded_one(case):
     config, state = trained_state(case)
     recorded = json.loads(FILE.read_text())[case]

@@ -13,6 +13,7 @@ PLANNER = {"agent.planner": {"horizon": 4, "candidates": 40, "elites": 4, "itera
 BRIEF = {"env": named("Reach"), "steps": 1, "progress": False}
 
 
+@pytest.mark.thorough
 def test_the_true_model_solves_a_task_and_passes_an_audit_that_an_untrained_rival_fails(
     tmp_path, capsys, monkeypatch
 ):

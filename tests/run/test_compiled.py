@@ -30,6 +30,7 @@ CONVOLUTIONS = {"image_side": None, "image_hidden": None, "compute": "bfloat16"}
         ("planet-pixels", PIXELS, {"agent.model": CONVOLUTIONS}),
     ],
 )
+@pytest.mark.thorough
 def test_training_lowers_for_accelerators_with_no_call_to_the_host(preset, env, settings):
     _, loop = build(preset, env, settings)
     leaves, structure = jax.tree.flatten(jax.eval_shape(loop.init, KEY))

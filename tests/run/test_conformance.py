@@ -35,6 +35,7 @@ QUICK = ("sac-her", "ppo", "cem-simulator")
 @pytest.mark.parametrize(
     "preset", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in PRESETS]
 )
+@pytest.mark.thorough
 def test_a_preset_s_agent_conforms(preset):
     agent = SMALL[PRESETS[preset].settings["agent.id"].partition(":")[2]]
     settings = {"agent": agent, "env.num_envs": 2}

@@ -71,6 +71,7 @@ def create(name="demo-v0", observation_space=None, action_space=None, **changes)
         ("uvf", "time_limit"),
     ],
 )
+@pytest.mark.thorough
 def test_a_replay_comes_out_as_its_episodes(preset, ending, tmp_path):
     """The ring has wrapped, and the two environments' steps lie in turns."""
     settings = settings_of(preset, **{f"env.{ending}": 7, "env.action_repeat": 1})
@@ -122,6 +123,7 @@ def test_an_export_recovers_its_environment_and_never_overwrites(tmp_path, store
 
 
 @pytest.mark.parametrize("preset", ["sac", "uvf", "planet"])
+@pytest.mark.thorough
 def test_a_set_fraction_of_each_batch_comes_from_the_data(preset):
     """`sac` and `planet` would repeat their actions, and follow the dataset in not doing so."""
     settings = settings_of(preset, **{"agent.data_fraction": 0.25, "agent.normalize": False})
@@ -134,6 +136,7 @@ def test_a_set_fraction_of_each_batch_comes_from_the_data(preset):
     assert (counts.reshape(5, 8) >= 100).sum(1).tolist() == [2] * 5
 
 
+@pytest.mark.thorough
 def test_the_data_alone_teaches_seeds_that_train_together(tmp_path):
     """In the dataset the best action is -0.6, while the environment's is 0.5."""
     actions, rng = np.linspace(-1, 1, 99)[:, None], np.random.default_rng(0)
@@ -150,6 +153,7 @@ def test_the_data_alone_teaches_seeds_that_train_together(tmp_path):
         assert action.item() == pytest.approx(-0.6, abs=0.15)
 
 
+@pytest.mark.thorough
 def test_a_resume_is_exact_notices_other_data_and_a_run_opens_without_it(tmp_path, store):
     def train(name, steps, **data):
         settings = settings_of("sac", log_every=20)

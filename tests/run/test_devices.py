@@ -43,6 +43,7 @@ def start(words, devices):
 
 
 @pytest.mark.parametrize("env", ["Dial", "HostDial"])
+@pytest.mark.thorough
 def test_each_seed_ends_as_an_ordinary_run(tmp_path, env):
     toy, seen = TOY | {"env": named(env)}, []
     jaxrl_hier.train(

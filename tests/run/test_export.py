@@ -123,6 +123,7 @@ def test_the_example_of_load_run():
     assert names["before"]([0.0]) != names["after"]([0.0]) == names["state"].action
 
 
+@pytest.mark.thorough
 def test_the_example_of_training_in_memory():
     code, names = example("interactive.md", "Training("), {}
     small = 'settings={"agent": {"hidden": [4], "batch_size": 4, "updates_per_step": 0.02}}'

@@ -66,6 +66,7 @@ checkpoints.sync = sync
 """
 
 
+@pytest.mark.thorough
 def test_kill_9_during_a_save_changes_nothing_in_the_result(tmp_path, launch):
     run = tmp_path / "run"
     assert launch(500, KILL_IN_SECOND_SAVE).wait() == -signal.SIGKILL

@@ -15,6 +15,7 @@ ANT_PRESETS = ["hiro-ant-maze", "hiro-orig-paper", "hiro-xy-paper", "hiro-repr-p
     ],
 )
 @pytest.mark.parametrize("preset", ANT_PRESETS)
+@pytest.mark.thorough
 def test_an_ant_preset_fits_every_ant_task(preset, task):
     _, loop = build(preset, f"jaxrl_hier/Ant{task}-v0")
     policy = jax.eval_shape(loop.agent.policy, loop.shapes().learner)

@@ -79,6 +79,7 @@ def test_seeds_are_a_count_a_list_or_a_range(tmp_path, text, seeds):
     assert parse_sweep(read_settings(tmp_path / "sweep.yaml"))[0].seed_list == seeds
 
 
+@pytest.mark.thorough
 def test_workers_get_the_meaning_of_words_and_arms_keep_their_names(tmp_path, monkeypatch):
     jobs = []
     monkeypatch.setattr(
@@ -111,6 +112,7 @@ def test_a_stranger_s_folder_is_refused(tmp_path, capsys):
     assert "not a sweep" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_one_failure_spares_the_rest_and_a_rerun_skips_what_is_finished(tmp_path, capsys):
     arms = {"bad": {"agent.diverge_at": 40}, "good": {}}
     assert main([*written(tmp_path, arms=arms, seeds=[3, 4], together=True), "--workers=2"]) == 1
@@ -193,6 +195,7 @@ def test_many_jobs_go_in_arrays_that_slurm_accepts(tmp_path, monkeypatch):
     assert len(set(json.loads((tmp_path / "out/.slurm/jobs.json").read_text()).values())) == 1003
 
 
+@pytest.mark.thorough
 def test_a_job_goes_through_submitit_and_can_be_queued_again(tmp_path, monkeypatch):
     fake_slurm(tmp_path, monkeypatch)
     with pytest.raises(UsageError, match="partiton"):

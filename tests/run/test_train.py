@@ -56,6 +56,7 @@ def test_an_outside_agent_on_an_unregistered_class_trains_resumes_and_is_scored(
     assert evaluate(tmp_path, episodes=3) == pytest.approx(expected | {"return_std": 0}, abs=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_resumed_hiro_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
     level = {"hidden": [8], "batch_size": 8, "capacity": 500}
     settings = {"agent.low": level, "agent.high": level, "agent.warmup_steps": 200}

@@ -31,6 +31,7 @@ def differ(first, second):
     return not all(jax.tree.leaves(jax.tree.map(np.array_equal, first, second)))
 
 
+@pytest.mark.thorough
 def test_a_frozen_low_level_acts_from_the_first_step_under_a_new_high_level(source, tmp_path):
     own = shutil.copytree(source, tmp_path / "source")
     settings = HIRO | {"init_from.parts": ["low"], "init_from.freeze": ["low"]}

@@ -50,6 +50,7 @@ def told(function, *args, **kwargs):
         ({"kwargs": {"prize": 1.0}, "num_envs": 200}, None),  # no episode has got far yet
     ],
 )
+@pytest.mark.thorough
 def test_only_rewards_that_teach_nothing_get_a_warning(env, cause):
     training = Training(Climber, env=Paying, settings={"env": env, "agent.capacity": 1000})
     assert not told(training.advance, 4000)
@@ -61,6 +62,7 @@ class Relabeller(Climber):
     relabels_rewards = True
 
 
+@pytest.mark.thorough
 def test_an_agent_that_relabels_rewards_needs_none_from_the_task():
     assert not told(Training(Relabeller, env=Paying).advance, 6000)
     assert Training("sac-her").agent.relabels_rewards
