@@ -192,8 +192,8 @@ class Diagnosis:
         seen = f"every reward was {reward:g}, and no episode terminated" if reward else "all were 0"
         warnings.warn(
             f"{self._prefix}No reward to learn from has been seen in {step:,} steps: {seen}. "
-            "Check the task's reward. If it is sparse, make the task easier, or explore more, "
-            "as with a curiosity bonus.",
+            "Check the task's reward. If it is sparse, the agent may yet find it. An easier task "
+            "helps, and so does a curiosity bonus, if the agent has none.",
             stacklevel=2,
         )
 
