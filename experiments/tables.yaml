@@ -48,15 +48,15 @@ subgoals:
   - {<<: *failed, name: td3-sparse, preset: "`td3`, with as many updates"}
   - {<<: *failed, name: planet-sparse, preset: "`planet`, holding each action for 10 steps", machine: Zen 3}
   - {<<: *sparse, name: hiro-plan-long, task: The long sparse maze}
-  - {<<: *sparse, name: hiro-plan-sac-long, task: The long sparse maze, preset: "The same, with SAC at the high level", machine: Zen 3}
+  - {<<: *sparse, name: hiro-plan-sac-long, task: The long sparse maze, preset: "The same, with SAC at the high level", machine: Zen 5}
   - {<<: *dense, name: hiro-plan-ant, task: Ant Maze, preset: "`hiro-plan`'s high level over `hiro-ant-maze`'s low one"}
 
 graphs:
   - &long {name: hiro-explore-long, task: The long sparse maze, preset: "`hiro-explore`", measures: [success, solved], machine: Zen 3}
-  - &large {<<: *long, name: hiro-explore-large, task: PointMaze_Large-v3, measures: [success]}
+  - &large {<<: *long, name: hiro-explore-large, task: PointMaze_Large-v3, measures: [success], machine: Zen 5}
   - {<<: *large, name: sac-her-large, preset: "`sac-her`"}
-  - &ant {<<: *large, name: hiro-explore-ant-maze, task: "Ant Maze, rewarded only at its far target", preset: "`hiro-explore-ant`"}
-  - {<<: *ant, name: hiro-explore-ant-complex, task: The ant's Complex maze}
+  - &ant {<<: *large, name: hiro-explore-ant-maze, task: "Ant Maze, rewarded only at its far target", preset: "`hiro-explore-ant`", machine: Zen 3, published: "DHRL: 0.91, with random targets"}
+  - {<<: *ant, name: hiro-explore-ant-complex, task: The ant's Complex maze, published: "DHRL: 0.40 at 4M steps"}
   - {<<: *ant, name: hiro-explore-ant-push, task: Ant Push, published: "HIRO: 0.92 at 10M steps, by its best checkpoint"}
   - {<<: *ant, name: hiro-explore-ant-fall, task: Ant Fall, published: "HIRO: 0.66, likewise"}
 
@@ -97,10 +97,10 @@ ppo:
   - &car {<<: *lake, name: exploration-car, task: MountainCar-v0, steps: 300_000, machine: Zen 3}
   - {<<: *car, where: {arm: plain}, preset: The same with no bonus}
   - &grid {name: ppo-explore-doorkey-8, task: DoorKey-8x8, preset: "`ppo-explore`", measures: [small return], machine: Zen 3, published: "DEIR: 0.91 at 123,000 steps"}
-  - {<<: *grid, name: ppo-explore-doorkey-16, task: DoorKey-16x16, published: "E3B: 0.98. ICM: 0.07"}
-  - {<<: *grid, name: ppo-explore-multiroom, task: MultiRoom-N6, measures: [success], published: "PPO and ICM: 0"}
-  - {<<: *grid, name: ppo-explore-keycorridor, task: KeyCorridorS3R3, measures: [success], published: ""}
-  - &repeat {<<: *grid, name: ppo-recurrent-repeat, task: RepeatPreviousEasy, preset: "`ppo-recurrent`", published: "POPGym: about 1 within 15M steps"}
+  - &hard {<<: *grid, name: ppo-explore-doorkey-16, task: DoorKey-16x16, machine: Zen 5, published: "E3B: 0.98. ICM: 0.07"}
+  - {<<: *hard, name: ppo-explore-multiroom, task: MultiRoom-N6, measures: [success], published: "PPO and ICM: 0"}
+  - {<<: *hard, name: ppo-explore-keycorridor, task: KeyCorridorS3R3, measures: [success], published: ""}
+  - &repeat {<<: *hard, name: ppo-recurrent-repeat, task: RepeatPreviousEasy, preset: "`ppo-recurrent`", published: "POPGym: about 1 within 15M steps"}
   - {<<: *repeat, name: ppo-repeat, preset: "`ppo`", published: ""}
   - {<<: *repeat, name: ppo-recurrent-cartpole, task: PositionOnlyCartPoleEasy}
   - {<<: *repeat, name: ppo-position-cartpole, task: PositionOnlyCartPoleEasy, preset: "`ppo`", published: ""}
