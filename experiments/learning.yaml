@@ -136,11 +136,11 @@ push-whole: &short {<<: *block, steps: 1_000_000, eval.every: 0, eval.episodes: 
 push-no-routes: {<<: *short, agent.routes: 1}
 
 ppo-explore-doorkey-8: &grid
-  {preset: ppo-explore, env: "minigrid:MiniGrid-DoorKey-8x8-v0", steps: 300_000, eval.every: 0, eval.episodes: 1, seeds: [61, 62, 63], episodes: 100}
+  {preset: ppo-explore, env: "minigrid:MiniGrid-DoorKey-8x8-v0", steps: 300_000, eval.every: 0, eval.episodes: 1, seeds: [71, 72, 73], episodes: 100}
 ppo-explore-doorkey-16: {<<: *grid, env: "minigrid:MiniGrid-DoorKey-16x16-v0", steps: 3_000_000}
 ppo-explore-multiroom: {<<: *grid, env: "minigrid:MiniGrid-MultiRoom-N6-v0", steps: 4_000_000}
 ppo-explore-keycorridor: {<<: *grid, env: "minigrid:MiniGrid-KeyCorridorS3R3-v0", steps: 4_000_000}
-ppo-recurrent-repeat: &repeat {<<: *grid, preset: ppo-recurrent, env: "popgym:popgym-RepeatPreviousEasy-v0", steps: 3_000_000, log_every: 100_000}
+ppo-recurrent-repeat: &repeat {<<: *grid, preset: ppo-recurrent, env: "popgym:popgym-RepeatPreviousEasy-v0", steps: 3_000_000, log_every: 100_000, seeds: [61, 62, 63]}
 ppo-recurrent-cartpole: &position {<<: *repeat, env: "popgym:popgym-PositionOnlyCartPoleEasy-v0"}
 ppo-repeat: {<<: *repeat, preset: ppo}
 ppo-position-cartpole: {<<: *position, preset: ppo}

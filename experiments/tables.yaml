@@ -96,8 +96,8 @@ ppo:
   - {<<: *lake, where: {arm: constant}, preset: The same with a constant bonus}
   - &car {<<: *lake, name: exploration-car, task: MountainCar-v0, steps: 300_000, machine: Zen 3}
   - {<<: *car, where: {arm: plain}, preset: The same with no bonus}
-  - &grid {name: ppo-explore-doorkey-8, task: DoorKey-8x8, preset: "`ppo-explore`", measures: [small return], machine: Zen 3, published: "DEIR: 0.91 at 123,000 steps"}
-  - &hard {<<: *grid, name: ppo-explore-doorkey-16, task: DoorKey-16x16, machine: Zen 5, published: "E3B: 0.98. ICM: 0.07"}
+  - &grid {name: ppo-explore-doorkey-8, task: DoorKey-8x8, preset: "`ppo-explore`", measures: [small return], machine: Zen 5, published: "DEIR: 0.91 at 123,000 steps"}
+  - &hard {<<: *grid, name: ppo-explore-doorkey-16, task: DoorKey-16x16, published: "E3B: 0.98. ICM: 0.07"}
   - {<<: *hard, name: ppo-explore-multiroom, task: MultiRoom-N6, measures: [success], published: "PPO and ICM: 0"}
   - {<<: *hard, name: ppo-explore-keycorridor, task: KeyCorridorS3R3, measures: [success], published: ""}
   - &repeat {<<: *hard, name: ppo-recurrent-repeat, task: RepeatPreviousEasy, preset: "`ppo-recurrent`", published: "POPGym: about 1 within 15M steps"}

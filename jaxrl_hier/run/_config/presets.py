@@ -403,12 +403,15 @@ PRESETS = {
             "agent": {"hidden": [128, 64], "activation": "relu", "shared": True},
             "agent.lam": 0.95,
             "agent.epochs": 4,
-            "agent.entropy_weight": 0.01,
+            # With short rollouts and less entropy, a policy in a large room settles for the bonus.
+            "agent.rollout_steps": 256,
+            "agent.batch_size": 512,
+            "agent.entropy_weight": 0.02,
             "agent.samples_when_greedy": True,
             # Normalising would blow up the first rare reward, and keep the bonus from fading.
             "agent.normalize_rewards": False,
             "agent.mix_rewards": True,
-            "agent.curiosity": {"bonus": "noveld", "weight": 0.03, "epochs": 1},
+            "agent.curiosity": {"bonus": "noveld", "weight": 0.05, "epochs": 1},
             "env.id": "jaxrl_hier/OpenLake-v0",
             "steps": 300_000,
         },
