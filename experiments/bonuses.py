@@ -93,7 +93,7 @@ def draw(rows: list[dict]) -> None:
         axes.set_ylim(-0.03, 1.03)
     switch.axvline(1 / 7, color="0.5", linestyle=":")
     switch.set(title="The last policies, with noise", xlim=(-0.03, 1.03))
-    switch.set_xlabel("share of steps at the switch (dotted: chance)")
+    switch.set_xlabel("share of steps at the switch\n(dotted: by chance)")
     switch.invert_yaxis()
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
