@@ -125,7 +125,7 @@ hiro-explore-ant-complex: &complex
     targets: [[40, 8], [16, 48], [40, 48], [16, 32]]
 hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [71, 72, 73, 74]}
 hiro-explore-ant-fall: {<<: *block, env: jaxrl_hier/AntFall-v0}
-complex-whole: &whole {<<: *complex, steps: 500_000, eval.every: 0, eval.episodes: 1, video: false, episodes: 20}
+complex-whole: &whole {<<: *complex, steps: 500_000, eval.every: 0, eval.episodes: 1, video: false, seeds: [61], episodes: 20}
 complex-no-counts: {<<: *whole, agent.half_life_steps: 1}
 complex-no-forgetting: {<<: *whole, agent.half_life_steps: 100_000_000}
 complex-no-exploring: {<<: *whole, agent.explore_fraction: 0}
