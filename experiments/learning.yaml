@@ -26,7 +26,7 @@ sac-her-push: &push {preset: sac-her, seeds: [41, 42, 43], episodes: 100}
 sac-her-push-no-hindsight: {<<: *push, agent.hindsight: 0}
 sac-her-fetch-push: &fetch {<<: *push, env: "experiments/fetch.py:push", steps: 400_000, eval.every: 25_000}
 # First write the demonstrations: python experiments/fetch.py fetch/pick-and-place-v0
-sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", steps: 200_000, data: fetch/pick-and-place-v0}
+sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", steps: 200_000, data: fetch/pick-and-place-v0, seeds: [41, 42]}
 
 # suite.py runs the DeepMind Control tasks.
 sac-hopper-v5: &gymnasium
