@@ -45,7 +45,7 @@ def fit_epochs(
     count = row_count(data)
     batches = minibatches_per_epoch(count, batch_size)
     order_keys = jax.random.split(order_key, epochs)
-    orders = jax.vmap(lambda key: jax.random.permutation(key, count))(order_keys)
+    orders = jax.vmap(lambda key: shuffled_indices(key, count))(order_keys)
     minibatches = orders[:, : count - count % batches].reshape(epochs * batches, -1)
 
     def step(carry: PyTree, inputs: PyTree) -> tuple[PyTree, Metrics]:
@@ -69,6 +69,19 @@ def fit_epochs(
     inputs = minibatches, jax.random.split(loss_key, len(minibatches))
     (params, opt_state), metrics = jax.lax.scan(step, (params, opt_state), inputs)
     return params, opt_state, jax.tree.map(jnp.mean, metrics)
+
+
+def shuffled_indices(key: jax.Array, count: int) -> jax.Array:
+    """Return the numbers below `count` in a random order.
+
+    On a CPU, XLA sorts bare integers several times as fast as pairs. So where the shuffle takes
+    long, and an index leaves 16 bits to spare, each index is sorted with random bits before it.
+    """
+    if not 2**10 <= count <= 2**16:
+        return jax.random.permutation(key, count)
+    width = (count - 1).bit_length()
+    tagged = jax.random.bits(key, (count,), jnp.uint32) << width | jnp.arange(count, dtype="uint32")
+    return (jnp.sort(tagged, stable=False) % 2**width).astype(int)
 
 
 def minibatches_per_epoch(count: int, batch_size: int) -> int:

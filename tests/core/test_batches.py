@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import optax
 import pytest
+import scipy.stats
 from gymnasium import spaces
 
 from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.core._batches import in_pieces, scan_prefetched
-from jaxrl_hier.core._descent import fit_epochs
+from jaxrl_hier.core._descent import fit_epochs, shuffled_indices
 from jaxrl_hier.core._observations import Normalizer
 
 
@@ -73,3 +74,17 @@ def test_the_normalizer_counts_a_prime_number_of_observations_once_each(monkeypa
     normalizer, obs = Normalizer(spaces.Box(0, 200, (1,))), np.arange(13.0)[:, None] ** 2
     stats = normalizer.update_in_pieces(normalizer.init(), obs)["vector"]
     np.testing.assert_allclose(np.hstack(stats), [13, 50, obs.var()], rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 1023, 1024, 1025, 2**16, 2**16 + 1])
+def test_a_shuffle_holds_each_index_once_and_keeps_no_trace_of_their_order(count):
+    order = np.asarray(shuffled_indices(jax.random.key(0), count))
+    np.testing.assert_array_equal(np.sort(order), np.arange(count))
+    # In a uniform shuffle, the correlation of place and index has a variance of 1 / (count - 1).
+    assert count == 1 or abs(np.corrcoef(order, np.arange(count))[0, 1]) < 4 / np.sqrt(count - 1)
+
+
+def test_every_index_is_as_likely_to_land_in_the_first_minibatch():
+    keys = jax.random.split(jax.random.key(0), 400)
+    first = jax.vmap(lambda key: shuffled_indices(key, 2048)[:256])(keys)
+    assert scipy.stats.chisquare(np.bincount(first.ravel(), minlength=2048)).pvalue > 0.01

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -37,7 +37,7 @@ class Collector:
     def __init__(self, agent: Agent, envs: VectorEnv, length: int, *, greedy: bool) -> None:
         self._agent, self._envs, self._length, self._greedy = agent, envs, length, greedy
         self._decide = self._decide_all if envs.pure else _on_host(self._decide_all)
-        self._split = self._bridge(lambda key: jax.random.split(key, (length, 3)))
+        self._split = self._bridge(self._rollout_keys)
         observe = getattr(agent, "observe", None)
         self._observe = observe and (
             jax.vmap(observe) if envs.pure else _on_host(jax.vmap(observe))
@@ -54,7 +54,8 @@ class Collector:
             (zeros(self._envs.spec.observation_space), False, 0.0, initial_memory(self._agent)),
             num_envs,
         )
-        _, (action, extras, _) = self._decide_all(policy, obs, memory, flag, key)
+        keys = jax.random.split(key, num_envs)
+        _, (action, extras, _) = self._decide_all(policy, obs, memory, flag, keys)
         info = dict.fromkeys(("success", *self._envs.spec.signals), number)
         step = Step(obs, action, number, obs, flag, flag, flag, info, extras)
         return batched_zeros(step, self._length)
@@ -64,6 +65,12 @@ class Collector:
             return function
         compiled = jax.jit(function)
         return lambda *args: jax.tree.map(np.asarray, compiled(*args))
+
+    def _rollout_keys(self, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Return each step's keys: one for each action, one to step, and one to restart."""
+        acting, stepping, restarting = jax.random.split(key, (self._length, 3)).swapaxes(0, 1)
+        acting = jax.vmap(lambda key: jax.random.split(key, self._envs.spec.num_envs))(acting)
+        return acting, stepping, restarting
 
     def _start(self, key: jax.Array, options: Options) -> CollectorState:
         env, obs = self._envs.reset(key, options)
@@ -78,13 +85,13 @@ class Collector:
         if self._envs.pure:
             return jax.lax.scan(step, collector, self._split(key))
         steps = []
-        for keys in self._split(key):
+        for keys in zip(*self._split(key), strict=True):
             collector, transition = step(collector, keys)
             steps.append(transition)
         return collector, stack(steps)
 
     def _step(
-        self, policy: PyTree, collector: CollectorState, keys: jax.Array
+        self, policy: PyTree, collector: CollectorState, keys: Sequence[jax.Array]
     ) -> tuple[CollectorState, Step]:
         memory, (action, extras, safe_action) = self._decide(policy, *collector[1:], keys[0])
         env, outcome = self._envs.step(collector.env, safe_action, keys[1])
@@ -101,12 +108,12 @@ class Collector:
         return CollectorState(env, obs, memory, step.done), step
 
     def _decide_all(
-        self, policy: PyTree, obs: PyTree, memory: PyTree, first: jax.Array, key: jax.Array
+        self, policy: PyTree, obs: PyTree, memory: PyTree, first: jax.Array, keys: jax.Array
     ) -> tuple[PyTree, PyTree]:
         """Return the memories, and the actions with their extras and their finite copies."""
         act = functools.partial(self._agent.act, policy, greedy=self._greedy)
         memory = select(first, initial_memory(self._agent), memory)
-        decision = Decision(*jax.vmap(act)(memory, obs, jax.random.split(key, len(first))))
+        decision = Decision(*jax.vmap(act)(memory, obs, keys))
         # A NaN is reported after the rollout. Until then the simulator must not choke on it.
         safe_action = jax.tree.map(jnp.nan_to_num, decision.action)
         return decision.memory, (decision.action, decision.extras, safe_action)
