@@ -30,7 +30,7 @@ sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", ste
 
 # suite.py runs the DeepMind Control tasks.
 sac-hopper-v5: &gymnasium
-  {preset: sac, env: Hopper-v5, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [41, 42], episodes: 20}
+  {preset: sac, env: Hopper-v5, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [81, 82], episodes: 20}
 sac-walker2d-v5: {<<: *gymnasium, env: Walker2d-v5}
 value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, seeds: [53, 54]}
 

@@ -1,6 +1,6 @@
 """Run presets on eight DeepMind Control tasks, and draw them beside the published figures.
 
-    python experiments/suite.py sac value-plan --seeds 41 42
+    python experiments/suite.py sac value-plan --seeds 81 82
 
 Each finished seed is a line of RESULTS/PRESET-TASK.jsonl, and is not run again. A stopped run
 resumes, but its time is then short. So name new folders after you change a preset. With no seeds,
@@ -116,7 +116,7 @@ def summarise(preset: str, by_task: dict[str, list[dict]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("presets", nargs="+")
-    parser.add_argument("--seeds", type=int, nargs="*", default=[41, 42])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[81, 82])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS, help="run only these")
     parser.add_argument("--runs", type=Path, default=Path("runs/suite"), help="for run folders")
     parser.add_argument("--results", type=Path, default=Path("runs/suite"), help="for the scores")

@@ -19,19 +19,21 @@ _SAC = {
     "agent.batch_size": 128,
     "steps": 20_000,
 }
-_SAC_CONTROL = _SAC | {
-    "agent": {"actor_lr": 3e-4, "critic_lr": 5e-4, "tau": 0.03},
-    "agent.critic_hidden": [192],
+_CONTROL = _SAC | {
     "agent.critic_reduction": "auto",
-    "agent.updates_per_step": 2.0,
-    "agent.update_every": 20,
     "agent.warmup_steps": 2_500,
-    "agent.actor_optimizer.weight_decay": 0.1,
-    "agent.critic_optimizer.weight_decay": 0.1,
+    # A surer policy settles into the first gait that it finds.
+    "agent.target_entropy": -0.25,
     "env": {"id": "Pendulum-v1", "num_envs": 5, "action_repeat": 2},
 }
-_VALUE_PLAN = _SAC_CONTROL | {
+_VALUE_PLAN = _CONTROL | {
     "agent.id": "jaxrl_hier.agents:ValuePlan",
+    "agent": {"actor_lr": 3e-4, "critic_lr": 5e-4, "tau": 0.03},
+    "agent.critic_hidden": [192],
+    "agent.updates_per_step": 2.0,
+    "agent.update_every": 20,
+    "agent.actor_optimizer.weight_decay": 0.1,
+    "agent.critic_optimizer.weight_decay": 0.1,
     # With one step, the critics overestimate severalfold on the planner's data.
     "agent.n_step": 3,
     "agent.imagined_fraction": 0.1,
@@ -106,7 +108,13 @@ PRESETS = {
     ),
     "sac": Preset(
         "Soft actor-critic with residual critics, for continuous actions (Pendulum-v1)",
-        _SAC_CONTROL,
+        _CONTROL
+        | {
+            "agent": {"actor_lr": 5e-4, "critic_lr": 1e-3, "tau": 0.05},
+            "agent.discount": 0.985,
+            "agent.critic_hidden": [128],
+            "agent.update_every": 50,
+        },
     ),
     "sac-her": Preset(
         "SAC with hindsight replay, for goal tasks with a sparse reward (a puck to push)",
@@ -275,8 +283,6 @@ PRESETS = {
         _VALUE_PLAN
         | {
             "agent.curiosity.weight": 0.2,
-            # A surer policy settles into the first gait that it finds.
-            "agent.target_entropy": -0.25,
             "agent.constraint_weight": 0.1,
             "agent.imagined_fraction": 0.5,
             "agent.model.updates_per_step": 2.0,
@@ -291,7 +297,6 @@ PRESETS = {
             "agent.capacity": 25_000,
             "agent.updates_per_step": 1.0,
             "agent.warmup_steps": 1_000,
-            "agent.target_entropy": -0.25,
             "agent.constraint_weight": 0.1,
             "agent.imagined_fraction": 0.25,
             "env": {"id": "jaxrl_hier/PixelPendulum-v0", "num_envs": 5, "action_repeat": 2},
