@@ -1,6 +1,5 @@
 """The one training loop: collect a rollout, record it, update. It touches no file."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -66,9 +65,8 @@ class Loop:
         # Under jit these are traced once, though their metrics' names are needed beforehand.
         self._record = jax.jit(_keeping(frozen, agent.record), inline=True)
         self._update = jax.jit(_keeping(frozen, agent.update), inline=True)
-        compiled = functools.partial(jax.jit, static_argnames="update", donate_argnums=0)
-        self._learn_compiled = compiled(self._learn)
-        self._advance_compiled = compiled(self.advance_pure)
+        self._learn_compiled = jax.jit(self._learn, static_argnames="update", donate_argnums=0)
+        self._advance_compiled = jax.jit(self.advance_pure, donate_argnums=0)
         self._update_compiled = jax.jit(self._update_alone, donate_argnums=0)
         self._policy_copy = jax.jit(lambda x: jax.tree.map(jnp.copy, agent.policy(x)))
         self._rollout_key = jax.jit(lambda key, cycle: _keys(key, cycle)[0])
@@ -136,9 +134,12 @@ class Loop:
         return TrainState(learner, metrics, key, cycle)
 
     def advance_pure(
-        self, state: LoopState, cycles: jax.Array, data: PyTree, *, update: bool
+        self, state: LoopState, cycles: jax.Array, data: PyTree, *, update: bool | jax.Array
     ) -> LoopState:
-        """Do as `advance` does with JAX environments, for a caller that compiles it."""
+        """Do as `advance` does with JAX environments, for a caller that compiles it.
+
+        If `update` is traced, one program serves the warm-up too, which saves seconds of compiling.
+        """
 
         def cycle(_: jax.Array, state: LoopState) -> LoopState:
             collector, steps = self._collect(*state)
@@ -150,14 +151,25 @@ class Loop:
         key = self._rollout_key(train.key, train.cycle)
         return self._collector.roll(self.agent.policy(train.learner), collector, key)
 
-    def _learn(self, train: TrainState, steps: Step, data: PyTree, *, update: bool) -> TrainState:
+    def _learn(
+        self, train: TrainState, steps: Step, data: PyTree, *, update: bool | jax.Array
+    ) -> TrainState:
         learner, metrics, key, cycle = train
         learner, new = self._record(learner, steps)
-        if update:
-            learner, losses = self._update(learner, steps, _keys(key, cycle)[1], *data)
-            new = new | losses
         metrics = metrics.add_steps(steps, cycle * self.cycle_steps, self._envs.spec.action_repeat)
-        metrics = metrics.add_metrics(new, (cycle + 1) * self.cycle_steps)
+        end = (cycle + 1) * self.cycle_steps
+
+        def updated() -> tuple[PyTree, MetricAccumulator]:
+            result, losses = self._update(learner, steps, _keys(key, cycle)[1], *data)
+            return result, metrics.add_metrics(new | losses, end)
+
+        def recorded() -> tuple[PyTree, MetricAccumulator]:
+            return learner, metrics.add_metrics(new, end)
+
+        if isinstance(update, bool):
+            learner, metrics = updated() if update else recorded()
+        else:
+            learner, metrics = jax.lax.cond(update, updated, recorded)
         return TrainState(learner, metrics, key, cycle + 1)
 
     def _init_train_state(self, key: jax.Array) -> TrainState:

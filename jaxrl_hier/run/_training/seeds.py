@@ -34,9 +34,7 @@ class Seeds:
             used = max(n for n in range(1, len(devices) + 1) if self._count % n == 0)
             shared = NamedSharding(Mesh(np.array(devices[:used]), "seed"), PartitionSpec("seed"))
             self.state = jax.tree.map(lambda *xs: jax.device_put(jnp.stack(xs), shared), *states)
-            self._advance_all = jax.jit(
-                self._under_vmap, static_argnames="update", donate_argnums=0, out_shardings=shared
-            )
+            self._advance_all = jax.jit(self._under_vmap, donate_argnums=0, out_shardings=shared)
 
     def begins_updates(self) -> bool:
         """Tell whether the next cycle is the first with an update."""
@@ -97,6 +95,6 @@ class Seeds:
             self.state = self._advance_all(self.state, cycles, self._loop.data, update=update)
 
     def _under_vmap(
-        self, state: LoopState, cycles: jax.Array, data: PyTree, *, update: bool
+        self, state: LoopState, cycles: jax.Array, data: PyTree, *, update: jax.Array
     ) -> LoopState:
         return jax.vmap(lambda x: self._loop.advance_pure(x, cycles, data, update=update))(state)
