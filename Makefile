@@ -42,6 +42,7 @@ bench: .venv/dev .venv/peers/installed
 	$(INSTALL) seaborn && $(INSTALL) --no-deps gymnax==1.1.0
 	$(BIN)/python experiments/bench/compare.py .venv/peers/bin/python
 	$(BIN)/python experiments/bench/scaling.py
+	$(BIN)/python experiments/bench/workers.py
 
 accelerator: .venv/dev
 	$(BIN)/python experiments/accelerator.py

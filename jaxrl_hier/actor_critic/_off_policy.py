@@ -22,6 +22,7 @@ from jaxrl_hier.core import (
 )
 
 Reduction = Literal["min", "mean", "auto"]
+_LARGE_CRITICS = 150_000  # parameters
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -174,7 +175,9 @@ def step_critics(
         return state._replace(critics=critics, critic_optimizer=opt_state), metrics
 
     keys = jax.random.split(key, config.critic_steps)
-    state, metrics = jax.lax.scan(step, state, (batches, keys))
+    # Unrolled, one step's optimiser runs beside the next one's targets, but compiling takes longer.
+    is_large = sum(jnp.size(x) for x in jax.tree.leaves(state.critics)) > _LARGE_CRITICS
+    state, metrics = jax.lax.scan(step, state, (batches, keys), unroll=2 if is_large else 1)
     return state, jax.tree.map(jnp.mean, metrics)
 
 

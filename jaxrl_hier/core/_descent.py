@@ -89,7 +89,9 @@ def minibatches_per_epoch(count: int, batch_size: int) -> int:
 
 
 def _norm(gradient: PyTree) -> jax.Array:
-    """Return the Euclidean norm. On a CPU, XLA vectorises a product with ones, but not a sum."""
+    """Return the Euclidean norm. On a CPU, JAX 0.10 vectorises a product with ones, but no sum."""
+    if jax.__version_info__ >= (0, 11):
+        return optax.tree.norm(gradient)
     squares = [jnp.atleast_2d(x * x) for x in jax.tree.leaves(gradient)]
     return jnp.sqrt(sum((jnp.ones(x.shape[-2], x.dtype) @ x).sum() for x in squares))
 

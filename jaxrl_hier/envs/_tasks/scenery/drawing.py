@@ -33,7 +33,9 @@ def draw_maze(
     """
     cell_pixels = _OVERSAMPLING * max(_SIDE // max(layout.walls.shape), 4)
     zoom, dot = cell_pixels / layout.cell_size, cell_pixels / 14
-    image = Image.fromarray(cell_colours(layout).repeat(cell_pixels, 0).repeat(cell_pixels, 1))
+    cells = Image.fromarray(cell_colours(layout))
+    size = cell_pixels * cells.width, cell_pixels * cells.height
+    image = cells.resize(size, Image.Resampling.NEAREST)
     pen = ImageDraw.Draw(image, "RGBA")
 
     def pixels(*points: np.ndarray) -> list[float]:
