@@ -75,7 +75,8 @@ def test_a_video_s_policy_sees_the_stacks_that_it_was_trained_on():
 def test_storing_frames_once_changes_no_episode():
     def episodes(once):
         settings = {"agent": {"store_frames_once": once, "n_step": 2}, "env.frame_stack": 3}
-        _, loop = build("sac", PENDULUM, SMALL, settings, {"agent.warmup_steps": 100})
+        pace = {"agent.warmup_steps": 100, "agent.update_every": 20}
+        _, loop = build("sac", PENDULUM, SMALL, settings, pace)
         learner = collect(loop, 2)
         return loop.agent.replay_steps(learner), sum(
             x.nbytes for x in jax.tree.leaves(learner.replay)

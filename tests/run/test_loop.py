@@ -48,6 +48,13 @@ def test_agents_keep_their_state_s_types_under_vmap(preset):
     chex.assert_trees_all_equal_shapes_and_dtypes(state, after)
 
 
+def test_one_program_serves_the_warm_up_and_the_updates():
+    _, loop = build("td3", Dial, {"agent.hidden": [4], "agent.warmup_steps": 0})
+    state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
+    traces = [loop._advance_compiled.trace(state, 1, loop.data, update=x) for x in (False, True)]
+    assert traces[0].jaxpr is traces[1].jaxpr
+
+
 def test_a_cycle_of_hiro_does_not_copy_its_buffers():
     def scratch_bytes(capacity):
         sizes = {"capacity": capacity, "hidden": [4]}
