@@ -108,4 +108,5 @@ def test_a_resumed_run_from_pixels_equals_a_whole_one(tmp_path, no_pictures):
     jaxrl_hier.train("value-plan-pixels", tmp_path / "split", steps=320)
     whole, split = (jaxrl_hier.load_run(tmp_path / x).state for x in ("whole", "split"))
     chex.assert_trees_all_equal(whole, split)
-    assert whole.replay.size == 80 and whole.stored_points.points["image"][:80].all()
+    decisions = 320 // 2  # The preset holds each action for two steps.
+    assert whole.replay.size == decisions and whole.stored_points.points["image"][:decisions].all()
