@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -193,6 +194,70 @@ def test_many_jobs_go_in_arrays_that_slurm_accepts(tmp_path, monkeypatch):
     flags = re.findall("--((?:array|dependency)=.*)", (tmp_path / "scripts").read_text())
     assert flags == ["array=0-999%20", "array=0-2%3", "dependency=afterany:1"]
     assert len(set(json.loads((tmp_path / "out/.slurm/jobs.json").read_text()).values())) == 1003
+
+
+@pytest.mark.parametrize(
+    ("slurm", "cause"),
+    [
+        ({"job_name": "a\ntouch marker"}, "slurm.job_name .* line break"),
+        ({"partition": "a\rb"}, "slurm.partition .* line break"),
+        ({"comment": "a\\' --hold '"}, "slurm.comment .* backslash"),
+        ({"signal_delay_s": "9\ntouch marker"}, "slurm.signal_delay_s .* line break"),
+        ({"dependency": "singleton\0"}, "slurm.dependency .* control character"),
+        ({"exclude": ["a", "b"]}, "takes one value"),
+        ({"array_parallelism": "2; touch marker"}, "whole number"),
+        ({"srun_args": "--label"}, "takes a list"),
+        ({"srun_args": ["--label\ntouch marker"]}, "slurm.srun_args .* line break"),
+        ({"additional_parameters": {"nice": "1\ntouch marker"}}, "parameters.nice .* line break"),
+        ({"additional_parameters": {"hold\ntouch marker": True}}, "one option of sbatch"),
+        ({"additional_parameters": {"hold --nice": 1}}, "one option of sbatch"),
+        ({"additional_parameters": [["a\nb", 1]]}, "option: value"),
+        ({"setup": [["a"]]}, "list of commands"),
+    ],
+)
+def test_text_that_would_leave_its_place_in_the_batch_script_is_refused(tmp_path, slurm, cause):
+    with pytest.raises(UsageError, match=cause):
+        jaxrl_hier.sweep(TOY | {"slurm": slurm}, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["top5%j", "%t/a", "a%x", "a%%", "a\ntouch marker", "a\\b"])
+def test_a_folder_that_slurm_would_misread_is_refused(tmp_path, name):
+    with pytest.raises(UsageError, match="Slurm cannot write its logs"):
+        jaxrl_hier.sweep(TOY | {"slurm": {}}, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Spare a test the process that builds each agent."""
+    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", lambda *_, **__: None)
+
+
+def test_only_the_setup_of_a_batch_script_is_run(tmp_path, monkeypatch, unchecked):
+    fake_slurm(tmp_path, monkeypatch, srun='printf "%s\\n" "$@" > words')
+    text = "it's $(touch marker); `touch marker` #"
+    slurm = {"comment": "first try\ntouch marker\n", "job_name": text, "partition": "short\n"}
+    slurm |= {"srun_args": [text, 2], "setup": "echo a > made\necho b >> made\n"}
+    jaxrl_hier.sweep(TOY | {"slurm": slurm}, tmp_path / text, progress=False)
+    assert (tmp_path / "made").read_text() == "a\nb\n" and not (tmp_path / "marker").exists()
+    assert {text, "2"} <= set((tmp_path / "words").read_text().splitlines())
+    lines = (tmp_path / "script").read_text().splitlines()
+    options = [shlex.split(x)[1:] for x in lines if x.startswith("#SBATCH")]
+    for option in ("--comment=first try touch marker", f"--job-name={text}", "--partition=short"):
+        assert [option] in options
+
+
+@pytest.mark.parametrize("link", ["a/seed-0.log", ".slurm"])
+def test_a_sweep_writes_no_log_through_a_link(tmp_path, monkeypatch, unchecked, link):
+    fake_slurm(tmp_path, monkeypatch)
+    (tmp_path / "out/a").mkdir(parents=True)
+    (tmp_path / "out/a/arm.json").touch()
+    (tmp_path / "out" / link).symlink_to(tmp_path / "elsewhere")
+    entries = {"arms": {"a": {}}, "slurm": {} if link == ".slurm" else None}
+    with pytest.raises(UsageError, match=f"{link} is a link"):
+        jaxrl_hier.sweep(TOY | entries, tmp_path / "out")
+    assert not (tmp_path / "elsewhere").exists()
 
 
 @pytest.mark.thorough

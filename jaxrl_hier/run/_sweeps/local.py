@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxrl_hier._errors import require
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._training.signals import deferred_signals
 
@@ -20,13 +21,16 @@ def run_locally(jobs: Sequence[Job], out: Path, workers: int) -> Iterator[tuple[
     """Yield each job as it ends, with its log and whether it ended well."""
     waiting, workers = list(jobs), min(workers, len(jobs))
     running: dict[int, tuple[Job, Path, subprocess.Popen]] = {}
-    gpus = visible_gpus()
+    gpus, logs = visible_gpus(), {job.name: out / f"{job.name}.log" for job in jobs}
+    for log in logs.values():
+        is_plain = not log.is_symlink() and (log.is_file() or not log.exists())
+        require(is_plain, f"{log} is a link or a special file, and cannot be a log. Delete it.")
     with deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
                 for slot in sorted(set(range(workers)) - set(running))[: len(waiting)]:
                     job = waiting.pop(0)
-                    log = out / f"{job.name}.log"
+                    log = logs[job.name]
                     share = gpu_share(gpus, slot, workers), _cores(slot, workers)
                     running[slot] = job, log, _start(job, log, *share)
                 time.sleep(0.1)

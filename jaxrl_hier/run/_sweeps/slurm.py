@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,57 @@ _POLL_SECONDS = 10.0
 _ARRAY_SIZE = 1_000
 """By default, Slurm refuses an array of more than 1,001 jobs."""
 _DEFAULTS = {"job_name": "jaxrl-hier", "time": 240, "stderr_to_stdout": True}
+_COMMANDS = ("setup", "teardown")
+_UNQUOTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\\]")
+"""A line break ends an #SBATCH line whatever its quotes, and a backslash can undo a quote."""
 
 
 def slurm_parameters(given: dict[str, Any]) -> dict[str, Any]:
     """Return a sweep's `slurm` entry as submitit needs it, with the time in minutes."""
     parameters = _DEFAULTS | untyped("slurm", given)
-    whole = {k: int(x) for k, x in parameters.items() if isinstance(x, float) and x.is_integer()}
-    return parameters | whole | {"time": _minutes(parameters["time"])}
+    parameters["time"] = _minutes(parameters["time"])
+    if isinstance(comment := parameters.get("comment"), str):
+        parameters["comment"] = " ".join(comment.split())
+    return {key: _checked(key, value) for key, value in parameters.items() if value is not None}
+
+
+def _checked(key: str, value: Any) -> Any:
+    """Return one parameter in a form that cannot leave its place in the batch script."""
+    name = f"slurm.{key}"
+    if key in _COMMANDS:
+        commands = value if isinstance(value, list) else [value]
+        require(all(isinstance(x, str) for x in commands), f"{name} takes a list of commands.")
+        return commands
+    if key == "srun_args":
+        require(isinstance(value, list), f"{name} takes a list, such as [--cpu-bind, none].")
+        return [str(_one_word(name, x)) for x in value]
+    if key == "additional_parameters":
+        require(isinstance(value, dict), f"{name} takes lines of `option: value`.")
+        for option in value:
+            require(
+                re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", str(option)),
+                f"{name} has {option!r}. Name one option of sbatch, such as mail-type.",
+            )
+        return {option: _one_word(f"{name}.{option}", x) for option, x in value.items()}
+    value = _one_word(name, value)
+    require(
+        key != "array_parallelism" or (isinstance(value, int) and value > 0),
+        f"{name} is {value!r}, but takes a whole number of 1 or more.",
+    )
+    return value
+
+
+def _one_word(name: str, value: Any) -> str | float:
+    """Return a value that submitit's quotes keep whole. A YAML block's last line break goes."""
+    require(isinstance(value, str | int | float), f"{name} is {value!r}, but takes one value.")
+    if not isinstance(value, str):
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+    require(
+        not _UNQUOTABLE.search(text := value.strip()),
+        f"{name} is {value!r}, but a batch script's option cannot hold a line break, a control "
+        "character or a backslash. Write it as one plain line. Commands go in slurm.setup.",
+    )
+    return text
 
 
 def _minutes(limit: Any) -> int:
@@ -52,6 +97,11 @@ class Slurm:
 
     def __init__(self, out: Path, given: dict[str, Any]) -> None:
         parameters = slurm_parameters(given)
+        require(
+            "%" not in str(out) and not _UNQUOTABLE.search(str(out)),
+            f"Slurm cannot write its logs in {str(out)!r}. It reads a % as a pattern, and takes "
+            "no backslash, line break or control character. Name a folder without them.",
+        )
         try:
             import submitit
         except ImportError:
@@ -62,7 +112,10 @@ class Slurm:
                 f"There is no {command} here. Drop `slurm` to run on this machine.",
             )
         self._folder, self._dependency = out / ".slurm", parameters.get("dependency")
-        self._executor = submitit.SlurmExecutor(self._folder, max_num_timeout=1000)
+        require(not self._folder.is_symlink(), f"{self._folder} is a link. Delete it.")
+        # A job unpickles whatever bears its id, so its folder must be one that nobody has filled.
+        fresh = self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}"
+        self._executor = submitit.SlurmExecutor(fresh, max_num_timeout=1000)
         try:
             self._executor.update_parameters(**parameters)
         except (ValueError, TypeError) as error:
@@ -79,6 +132,7 @@ class Slurm:
         ids = read_json(record, {}, "Delete it once none of the sweep's jobs is in the queue.")
         queued = _queue()
         require(queued is not None, "Slurm does not answer: squeue fails.")
+        ids = {name: x for name, x in ids.items() if isinstance(x, str)}
         new = [job for job in jobs if ids.get(job.name) not in (queued or ())]
         for start in range(0, len(new), _ARRAY_SIZE):
             ids |= self._submit(new[start : start + _ARRAY_SIZE])
@@ -89,7 +143,12 @@ class Slurm:
             time.sleep(_POLL_SECONDS)
             if (queued := _queue()) is not None:
                 for name in [name for name in waiting if ids[name] not in queued]:
-                    yield waiting.pop(name), self._folder / f"{ids[name]}_0_log.out", True
+                    yield waiting.pop(name), self._log(ids[name]), True
+
+    def _log(self, job_id: str) -> Path:
+        """Find a job's log, which an earlier command may have submitted."""
+        name = f"{job_id}_0_log.out"
+        return max(self._folder.glob(f"*/{name}"), default=self._folder / name)
 
     def _submit(self, jobs: Sequence[Job]) -> dict[str, str]:
         """Submit one array. The next waits for it, so `array_parallelism` holds for them all."""

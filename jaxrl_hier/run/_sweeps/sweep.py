@@ -59,15 +59,15 @@ def sweep(
     def is_finished(run: Path) -> bool:
         return RunFolder(run).is_finished(configs[run].steps)
 
+    carry_out: Any = functools.partial(run_locally, out=root.path, workers=options.workers)
+    if options.slurm is not None and not all(map(is_finished, configs)):
+        carry_out = Slurm(root.path, options.slurm).run
+
     firsts = [(arm, seed_folder(root.path / arm.folder, seeds[0])) for arm in arms]
     if new := [(arm, configs[run]) for arm, run in firsts if not RunFolder(run).holds_run()]:
         require_suitable(
             [(arm.name, arm.preset, _without_words(arm.settings, x)) for arm, x in new]
         )
-
-    carry_out: Any = functools.partial(run_locally, out=root.path, workers=options.workers)
-    if options.slurm is not None and not all(map(is_finished, configs)):
-        carry_out = Slurm(root.path, options.slurm).run
 
     with root.locked():
         jobs, done = [], 0
@@ -139,6 +139,7 @@ def _without_words(settings: Settings, config: RunConfig) -> Settings:
 
 def _last_line(log: Path) -> str:
     """Return the last complaint in a log. A process that was killed leaves none."""
-    lines = log.read_text("utf-8", "replace").splitlines() if log.exists() else []
+    is_own = log.is_file() and not log.is_symlink()
+    lines = log.read_text("utf-8", "replace").splitlines() if is_own else []
     complaints = (x for x in reversed(lines) if re.match(r"error: |[\w.]*(Error|Exception)\b", x))
     return next(complaints, "it was stopped").removeprefix("error: ")[:300]
