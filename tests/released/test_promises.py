@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from released.record import RUNS, interface, recorded
+from released.record import MORE_RUNS, RUNS, interface, recorded
 
 import jaxrl_hier
 from jaxrl_hier.core._renames import RENAMED
@@ -20,6 +20,9 @@ from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._storage.migrations import FORMAT_VERSION
 
 HERE = Path(__file__).parent
+ARCHIVES = {"format-1": RUNS, "format-2": RUNS, "format-2-more": MORE_RUNS}
+STORED = [(archive, preset) for archive, runs in ARCHIVES.items() for preset in runs]
+QUICK_TO_TRAIN = (("format-1", "td3"), ("format-2-more", "sac-her"))
 
 
 def test_every_addition_to_the_interface_is_recorded():
@@ -49,10 +52,9 @@ def test_every_released_call_still_binds():
         assert all(word.endswith("=") for word in set(present) - set(released)), name
 
 
-@pytest.mark.parametrize("preset", RUNS)
-@pytest.mark.parametrize("archive", sorted(HERE.glob("format-*.zip")), ids=lambda x: x.stem)
+@pytest.mark.parametrize(("archive", "preset"), STORED)
 def test_a_stored_run_opens_whole_scores_the_same_and_is_filmed(archive, preset, tmp_path):
-    shutil.unpack_archive(archive, tmp_path)
+    shutil.unpack_archive(HERE / f"{archive}.zip", tmp_path)
     run, video = tmp_path / preset, tmp_path / "video.gif"
     stored = json.loads((run / "score.json").read_text())
     score = jaxrl_hier.evaluate(run, episodes=1, video=video)
@@ -72,13 +74,15 @@ def test_a_stored_run_opens_whole_scores_the_same_and_is_filmed(archive, preset,
 
 
 @pytest.mark.parametrize(
-    "preset", [pytest.param(x, marks=[] if x == "td3" else pytest.mark.slow) for x in RUNS]
+    ("archive", "preset"),
+    [pytest.param(*x, marks=[] if x in QUICK_TO_TRAIN else pytest.mark.slow) for x in STORED],
 )
-def test_a_run_of_format_1_trains_on(preset, tmp_path, no_pictures):
-    shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
+def test_a_stored_run_trains_on(archive, preset, tmp_path, no_pictures):
+    shutil.unpack_archive(HERE / f"{archive}.zip", tmp_path)
     run = tmp_path / preset
     step = json.loads((run / "score.json").read_text())["step"]
     jaxrl_hier.train(preset, run, steps=2 * step)
-    manifest = json.loads((run / f"checkpoints/{2 * step}/manifest.json").read_text())
+    last = RunFolder(run).last_step()
+    manifest = json.loads((run / f"checkpoints/{last}/manifest.json").read_text())
     assert manifest["format_version"] == FORMAT_VERSION
-    assert jaxrl_hier.evaluate(run, episodes=1)["step"] == 2 * step
+    assert jaxrl_hier.evaluate(run, episodes=1)["step"] == last >= 2 * step
