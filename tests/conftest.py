@@ -33,6 +33,12 @@ def quick_compilation(tmp_path_factory):
         os.environ[name.upper()] = str(value)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_record_of_trust(tmp_path_factory):
+    """Keep the tests, and the processes that they start, out of the user's state directory."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Spare a test the time of drawing at the end of each run."""

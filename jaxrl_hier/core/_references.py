@@ -3,11 +3,14 @@
 import functools
 import hashlib
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import os
 import re
+import site
 import sys
+import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -39,11 +42,37 @@ def resolve(reference: Reference) -> Any:
 
 
 def import_source(where: str) -> ModuleType:
-    """Import the `module` or `file.py` of a reference."""
+    """Import the `module` or `file.py` of a reference.
+
+    Code under the working directory may import from there, as under `python -m`. No other code
+    puts it on the path, where any library's optional import could run a file that lies in it.
+    """
+    if (source := locate(where)) and source.is_relative_to(Path.cwd()):
+        _add_to_path(Path.cwd())
     try:
         return _import_file(where) if where.endswith(".py") else importlib.import_module(where)
     except (ImportError, SyntaxError) as error:
         raise UsageError(f"Cannot import {where}: {error}") from error
+
+
+def locate(where: str) -> Path | None:
+    """Find a `file.py`, or the top of a `module`, and import nothing.
+
+    The result is a file, or a package's folder. It is None for a module that is installed, is
+    already running as `__main__`, or is nowhere.
+    """
+    if where.endswith(".py"):
+        return Path(where).expanduser().resolve()
+    top = where.partition(".")[0]
+    if top in ("", "__main__", "jaxrl_hier"):
+        return None
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else _find_module(top)
+    if spec is None:
+        return None
+    places = spec.submodule_search_locations or [spec.origin] * spec.has_location
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    own = (x for x in places if x and not any(map(Path(x).is_relative_to, libraries)))
+    return next((Path(x).absolute() for x in own), None)
 
 
 def require_not_importing(function: str) -> None:
@@ -102,6 +131,16 @@ def _name_of(value: Callable[..., Any]) -> str:
     return f"{Path(str(file)).resolve() if is_script else module}:{name}"
 
 
+def _find_module(name: str) -> importlib.machinery.ModuleSpec | None:
+    here = [os.getcwd()]
+    return importlib.util.find_spec(name) or importlib.machinery.PathFinder.find_spec(name, here)
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
 def _import_file(file: str) -> ModuleType:
     path = Path(file).expanduser().resolve()
     require(path.is_file(), f"There is no file {path}.")
@@ -113,8 +152,7 @@ def _import_file(file: str) -> ModuleType:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
-        if str(path.parent) not in sys.path:  # it may import its neighbours, as a script may
-            sys.path.append(str(path.parent))
+        _add_to_path(path.parent)  # it may import its neighbours, as a script may
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])

@@ -22,6 +22,7 @@ from jaxrl_hier._errors import NonFiniteError, UsageError, WorkerError, require
 from jaxrl_hier.run._config.presets import PRESETS
 
 _Repeats = tyro.conf.UseAppendAction
+_Trust = Annotated[bool, tyro.conf.FlagCreatePairsOff]
 _REPEATED_FLAGS = ("--label", "--title", "--range")
 
 
@@ -101,6 +102,8 @@ class Train:
     """This many hosts train together."""
     host_index: Annotated[int | None, tyro.conf.arg(metavar="I")] = None
     """This is the number of this host, counting from 0."""
+    trust: _Trust = False
+    """From now on, run the code that a stored run names: in --out, --init-from or --config."""
 
     def run(self, flags: Sequence[str]) -> None:
         from jaxrl_hier.run._config.yaml_io import parse_value
@@ -125,6 +128,7 @@ class Train:
             init_from=self.init_from,
             data=self.data,
             data_parallel=self.data_parallel or bool(self.coordinator),
+            trust=self.trust,
         )
 
 
@@ -147,6 +151,8 @@ class Eval:
     """Print one JSON object."""
     checkpoint: Annotated[str, tyro.conf.arg(metavar="last|best|STEP")] = "last"
     """Score the last policy, the best by evaluation, or that of a snapshot's step."""
+    trust: _Trust = False
+    """From now on, run the code that this run names."""
 
     def run(self, flags: Sequence[str]) -> None:
         _refuse([x for x in flags if x.startswith("--") and not x.startswith("--env")])
@@ -158,6 +164,7 @@ class Eval:
                 video=self.video,
                 checkpoint=self.checkpoint,
                 settings=_settings(flags),
+                trust=self.trust,
             )
         if self.json:
             print(json.dumps(result))
@@ -186,6 +193,8 @@ class Audit:
     """Write audit.png and audit.npz here, and not in the run's folder."""
     json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Print one JSON object."""
+    trust: _Trust = False
+    """From now on, run the code that these runs name."""
 
     def run(self, flags: Sequence[str]) -> None:
         _refuse(flags)
@@ -293,7 +302,6 @@ class Export:
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
-    sys.path.append(str(Path.cwd()))  # `module:name` finds the user's files, as `python -m` would
     _cache_compilations()
     gc.set_threshold(50_000)  # At Python's 700, imports and tracing spend a second in collections.
     try:

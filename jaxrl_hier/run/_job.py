@@ -28,6 +28,7 @@ class Job:
     preset: str
     settings: dict[str, Any]
     callback: str | None
+    trust: bool = False
 
     @property
     def name(self) -> str:
@@ -61,6 +62,7 @@ class Job:
                 seeds=seeds,
                 settings=self.settings,
                 callback=self.callback,
+                trust=self.trust,
             )
         except (UsageError, NonFiniteError, WorkerError) as error:
             print(f"\nerror: {error}", file=sys.stderr)

@@ -295,4 +295,4 @@ def test_a_user_s_agent_in_a_run_of_the_first_release_may_not_lose_a_setting(run
     assert RunFolder(run).config().steps == 60
     spoil(run / "config.yaml", "without its last line")
     with pytest.raises(UsageError, match=r"config\.yaml lacks agent\.diverge_at"):
-        load_policy(run)
+        load_policy(run, trust=True)

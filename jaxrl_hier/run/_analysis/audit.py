@@ -41,6 +41,7 @@ def audit(
     probability: float = 0.1,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Play a run's planner greedily, and score all candidates of some decisions in the simulator.
 
@@ -54,6 +55,7 @@ def audit(
         seed: decides the episodes.
         out: the folder for audit.png and audit.npz, which has the `returns` of the simulator and
             each model as `[decisions, iterations, candidates, scorers]`. None is the run's.
+        trust: from now on, run the code that these runs name.
 
     Returns:
         For the "model" and any "rival", each figure of `planning.Agreement` as a list over
@@ -63,7 +65,8 @@ def audit(
     require_at_most("decisions", decisions, MAX_DECISIONS)
     require(0 < probability <= 1, f"probability must be above 0 and at most 1, got {probability}.")
     require(0 <= seed < 2**32, f"seed must be in 0..2**32-1, got {seed}.")
-    models = {"model": _load(run)} | ({"rival": _load(rival)} if rival else {})
+    runs = {"model": run} | ({"rival": rival} if rival else {})
+    models = {name: _load(folder, trust=trust) for name, folder in runs.items()}
     for name in ("id", "kwargs", "action_repeat", "pixels", "frame_stack", "fast_rendering"):
         values = [getattr(model.config.env, name) for model in models.values()]
         require(values[0] == values[-1], f"The two runs differ in env.{name}: {values}.")
@@ -85,8 +88,8 @@ def audit(
     return summary
 
 
-def _load(run: str | os.PathLike[str]) -> _Model:
-    config, _, agent, restored = open_run(run)
+def _load(run: str | os.PathLike[str], *, trust: bool) -> _Model:
+    config, _, agent, restored = open_run(run, trust=trust)
     require(
         hasattr(agent, "search") and hasattr(agent, "foresee"),
         f"The agent of {run} does not plan, so it cannot be audited.",

@@ -49,13 +49,16 @@ class LoadedRun:
         return Policy(self.agent, params, self.spec, greedy=greedy, seed=seed)
 
 
-def load_run(run: str | os.PathLike[str], checkpoint: str | int = "last") -> LoadedRun:
-    """Load a run's agent with all that it has learned. This imports the code that the run names.
+def load_run(
+    run: str | os.PathLike[str], checkpoint: str | int = "last", *, trust: bool = False
+) -> LoadedRun:
+    """Load a run's agent with all that it has learned.
 
     The `checkpoint` is "last", "best" by evaluation, or a step. In the best and in snapshots the
-    replay buffers are empty.
+    replay buffers are empty. A run that names code which you have neither trained nor trusted is
+    refused, until you give `trust=True` once.
     """
-    path, config, spec, agent = _rebuild(run)
+    path, config, spec, agent = _rebuild(run, trust=trust)
     shapes = LoopState.of_learner(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
     step, _, state = Checkpoints(path).restore("state", shapes, checkpoint)
     return LoadedRun(step, config, agent, state.train.learner, spec)
@@ -67,12 +70,10 @@ def load_policy(
     greedy: bool = True,
     seed: int = 0,
     checkpoint: str | int = "last",
+    trust: bool = False,
 ) -> Policy:
-    """Load a run's policy alone. This imports the code that the run names.
-
-    The `checkpoint` is "last", "best" by evaluation, or a step.
-    """
-    _, spec, agent, restored = open_run(run, checkpoint)
+    """Load a run's policy alone. The `checkpoint` and `trust` are those of `load_run`."""
+    _, spec, agent, restored = open_run(run, checkpoint, trust=trust)
     return Policy(agent, restored.tree, spec, greedy=greedy, seed=seed)
 
 
@@ -84,8 +85,9 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     checkpoint: str | int = "last",
     settings: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
-    """Score a run's policy on fresh greedy episodes. The `checkpoint` is that of `load_policy`.
+    """Score a run's policy on fresh greedy episodes. `checkpoint` and `trust` are `load_run`'s.
 
     Returns `step`, `episodes`, `return_mean` and `return_std`, the run's `eval.metrics`, and
     `success` if the task reports it. An environment that names targets gets `episodes` for each
@@ -95,7 +97,7 @@ def evaluate(
     require_evaluation(episodes, seed)
     file = Path(video).expanduser() if video else None
     require(not file or file.suffix in (".gif", ".webp"), f"Name a .gif or a .webp, not {file}.")
-    config, spec, agent, (step, _, params) = open_run(run, checkpoint)
+    config, spec, agent, (step, _, params) = open_run(run, checkpoint, trust=trust)
     if settings:
         config = _on_changed_task(config, spec, merge(settings))
     if file:
@@ -133,16 +135,18 @@ def require_evaluation(episodes: int, seed: int) -> None:
 
 
 def open_run(
-    run: str | os.PathLike[str], checkpoint: str | int = "last"
+    run: str | os.PathLike[str], checkpoint: str | int = "last", *, trust: bool = False
 ) -> tuple[RunConfig, EnvSpec, Agent, Restored]:
     """Return a run's settings, its environment's description, its agent and its policy."""
-    path, config, spec, agent = _rebuild(run)
+    path, config, spec, agent = _rebuild(run, trust=trust)
     shapes = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.PRNGKey(0))
     return config, spec, agent, Checkpoints(path).restore("policy", shapes, checkpoint)
 
 
-def _rebuild(run: str | os.PathLike[str]) -> tuple[Path, RunConfig, EnvSpec, Agent]:
+def _rebuild(run: str | os.PathLike[str], *, trust: bool) -> tuple[Path, RunConfig, EnvSpec, Agent]:
     folder = RunFolder(run)
+    if trust:
+        folder.trust()
     config = folder.config()
     require(config, f"There is no run in {folder.path}. Name the folder that train wrote.")
     assert config is not None

@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ _LITTER = (
     *(".spotlight-v*", ".temporaryitems", ".trash*", "thumbs.db", "ehthumbs.db", "desktop.ini"),
     *("$recycle.bin", "system volume information", "lost+found", ".directory", ".nfs*"),
     *(".fuse_hidden*", "@eadir", ".ipynb_checkpoints", "__pycache__", ".gitkeep", ".keep"),
+    f".jaxrl-hier-*{PARTIAL}",
 )
 
 
@@ -70,11 +72,11 @@ def sync(path: Path) -> None:
 
 
 def replace(path: Path, data: bytes) -> None:
-    """Write a file whole or not at all."""
-    partial = path.with_name(path.name + PARTIAL)
+    """Write a file whole or not at all. It takes the place of any link, whose target stays."""
+    partial = path.with_name(f".jaxrl-hier-{secrets.token_hex(8)}{PARTIAL}")
     try:
-        with writing_to(path):
-            partial.write_bytes(data)
+        with writing_to(path), partial.open("xb") as stream:
+            stream.write(data)
         sync(partial)
         partial.replace(path)
     finally:

@@ -25,6 +25,13 @@ from jaxrl_hier.run._storage.files import PARTIAL, entries, replace, saved_steps
 from jaxrl_hier.run._storage.logs import LOG, Row, checksum, last_logged_step, read_rows
 from jaxrl_hier.run._storage.migrations import FORMAT_VERSION
 from jaxrl_hier.run._storage.stored_settings import notice_lost_agent_settings, read_stored
+from jaxrl_hier.run._storage.trust import (
+    claim,
+    objections,
+    record_folder,
+    remember,
+    require_trusted,
+)
 from jaxrl_hier.run._storage.user_code import code_hashes, has_changed, relocated, without_folders
 
 ARM_FILE = "arm.json"
@@ -52,15 +59,30 @@ def decides_result(setting: str) -> bool:
     return not is_under(setting, _WATCHING)
 
 
-def read_config_file(file: str | os.PathLike[str]) -> Settings:
-    """Read a file of settings. A run's own `config.yaml` follows the files that moved with it."""
-    settings, path = read_settings(file), Path(file).expanduser()
-    if path.name == "config.yaml":
-        with contextlib.suppress(UsageError):
-            folder = RunFolder(path.parent)
-            if record := folder.record():
-                return relocated(settings, folder.path, record)
+def read_config_file(file: str | os.PathLike[str], *, trust: bool = False) -> Settings:
+    """Read a file of settings, which the user wrote unless it is a run's own `config.yaml`.
+
+    That one follows the files that moved with it, and needs the same trust as its run.
+    """
+    path = Path(file).expanduser()
+    folder = RunFolder(path.parent)
+    settings = read_settings(file)
+    if path.name != "config.yaml" or not folder.holds_run():
+        claim(settings)
+        return settings
+    with contextlib.suppress(UsageError):
+        settings = relocated(settings, folder.path, folder.record() or {})
+    if trust:
+        _grant(settings)
+    require_trusted(settings, folder.path)
     return settings
+
+
+def _grant(settings: Settings) -> None:
+    if not remember(settings):
+        warnings.warn(
+            f"Cannot write to {record_folder()}, so the trust ends with this process.", stacklevel=3
+        )
 
 
 class RunFolder:
@@ -111,12 +133,19 @@ class RunFolder:
             return None
         return read_stored(self.path / "config.yaml", record)
 
+    def trust(self) -> None:
+        """Let the code that the run names be run from now on. This imports none of it."""
+        _grant(self._located_settings())
+
     def config(self) -> RunConfig | None:
-        """Return the stored settings checked and complete, with the user's files where they are."""
-        if (settings := self.settings()) is None:
+        """Return the stored settings checked and complete, with the user's files where they are.
+
+        This imports the code that they name, so it refuses a run that the user has not trusted.
+        """
+        if not (settings := self._located_settings()):
             return None
+        require_trusted(settings, self.path)
         record, file = self.record() or {}, self.path / "config.yaml"
-        settings = relocated(settings, self.path, record)
         try:
             config = check(settings)
         except UsageError as error:
@@ -140,7 +169,12 @@ class RunFolder:
         """Return the settings of a new run, or the stored ones under the explicit ones.
 
         A stored run may get more steps, and settings that change no result. Others are refused.
+        Code that the caller names with the same arguments as the run needs no other trust.
         """
+        if objections(self._located_settings()):
+            with contextlib.suppress(UsageError):  # They may be valid only over the stored ones.
+                given = merge({"env.id": ""}, preset_under(preset, explicit))
+                remember(dataclasses.asdict(check(given)))
         if not (stored := self.config()):
             return check(preset_under(preset, explicit))
         wanted = check(merge(dataclasses.asdict(stored), explicit))
@@ -207,6 +241,7 @@ class RunFolder:
 
     def create(self, preset: str, config: RunConfig, data_digest: str | None = None) -> None:
         settings = dataclasses.asdict(config)
+        remember(settings)
         record = {
             "package": "jaxrl_hier",
             "format_version": FORMAT_VERSION,
@@ -224,6 +259,7 @@ class RunFolder:
     def update(self, config: RunConfig) -> None:
         """Store the settings, the place and the format with which a run is about to go on."""
         record, old, new = self.record() or {}, self.settings(), dataclasses.asdict(config)
+        remember(new)
         record.pop("next_settings", None)
         record.pop("stopped_at", None)
         if old != merge(new):
@@ -255,6 +291,9 @@ class RunFolder:
                     f"Its hash is in {self.path / 'run.json'}.",
                     stacklevel=2,
                 )
+
+    def _located_settings(self) -> Settings:
+        return relocated(self.settings() or {}, self.path, self.record() or {})
 
     def _check_rows(self, rows: list[Row]) -> bool:
         step = self.last_step()

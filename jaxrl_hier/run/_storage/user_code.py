@@ -16,12 +16,20 @@ from jaxrl_hier.core._settings import Settings, flatten
 def code_hashes(settings: Settings) -> dict[str, str]:
     """Return the SHA-256 of the file behind each reference to code that is not ours."""
     return {
-        value: _digest(file)
+        value: file_digest(file)
         for _, value in flatten(settings)
         if isinstance(value, str)
         and not value.startswith(("jaxrl_hier.", "jaxrl_hier:"))
         and (file := source_file(value))
     }
+
+
+def file_digest(file: Path) -> str:
+    """Return a file's SHA-256, or no text for anything but a readable file."""
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return ""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def has_changed(reference: str, digest: str, stored: dict[str, str]) -> bool | None:
@@ -81,12 +89,8 @@ def _find(file: Path, digests: set[str], run: Path, origin: str | None) -> Path:
     roots = (run, *run.parents, Path.cwd())
     places = (root.joinpath(*names[i:]) for root in roots for i in range(len(names)))
     near = [place for place in places if os.path.isfile(place)]
-    unchanged = [place for place in near if _digest(place) in digests]
+    unchanged = [place for place in near if file_digest(place) in digests]
     found = next(filter(os.path.isfile, [*unchanged, file, *near]), file)
     if near and found == file != near[0]:
         warnings.warn(f"The run in {run} uses {file}, and not {near[0]}.", stacklevel=2)
     return found
-
-
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()

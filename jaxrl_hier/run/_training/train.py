@@ -35,6 +35,7 @@ from jaxrl_hier.run._engine.loop import Loop
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.files import writing_to
 from jaxrl_hier.run._storage.folder import RunFolder, decides_result, read_config_file, seed_folder
+from jaxrl_hier.run._storage.trust import claim
 from jaxrl_hier.run._training.run import Callback, Run
 from jaxrl_hier.run._training.trainer import Trainer
 from jaxrl_hier.run._training.transfer import load_parts
@@ -55,6 +56,7 @@ def train(
     data: str | None = None,
     data_parallel: bool = False,
     progress: bool = True,
+    trust: bool = False,
 ) -> Path:
     """Train an agent in the folder `out`, or resume the run that is there. Return the folder.
 
@@ -74,6 +76,8 @@ def train(
         data: the id of a Minari dataset, such as demonstrations, to learn from as well.
         data_parallel: spread each batch of a world model over all devices, on every host.
         progress: show a progress bar, and at the end where the pictures are.
+        trust: from now on, run the code that a stored run names: the one in `out`, that of
+            `init_from`, or that whose `config.yaml` is the `config`.
 
     Raises:
         UsageError: for a mistake, or a setting that would change the stored run's result.
@@ -81,9 +85,9 @@ def train(
     """
     require_not_importing("train")
     name = portable(preset)
-    explicit = explicit_settings(
-        config, settings, env=env, seed=seed, steps=steps, init_from=init_from, data=data
-    )
+    claim({"agent.id": name})
+    named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
+    explicit = explicit_settings(config, settings, trust=trust, **named)
     require(
         jax.process_count() == 1 or data_parallel,
         "JAX spans several processes here, so train with data_parallel.",
@@ -97,29 +101,38 @@ def train(
         runs = {
             seed_folder(Path(out), each): explicit | {"seed": each} for each in seed_list(seeds)
         }
+    for run in runs if trust else ():
+        RunFolder(run).trust()
     on_row = resolve(callback) if callback else None
     with on_all_devices() if data_parallel else contextlib.nullcontext():
-        _train_all(name, runs, on_row, progress=progress and is_first_host())
+        _train_all(name, runs, on_row, progress=progress and is_first_host(), trust=trust)
     return RunFolder(out).path
 
 
 def explicit_settings(
-    file: str | os.PathLike[str] | None, settings: Mapping[str, Any] | None, **named: Any
+    file: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any] | None,
+    *,
+    trust: bool = False,
+    **named: Any,
 ) -> Settings:
     """Lay the arguments that were given by name over the settings, and those over a file's."""
-    explicit = merge(
-        read_config_file(file) if file else {},
-        settings or {},
-        {key: value for key, value in named.items() if value is not None},
-    )
+    given = [settings or {}, {key: value for key, value in named.items() if value is not None}]
+    claim(merge(*given))
+    explicit = merge(read_config_file(file, trust=trust) if file else {}, *given)
     return with_repeat_of_data(explicit)
 
 
 def _train_all(
-    preset: str, runs: Mapping[Path, Settings], callback: Callback | None, *, progress: bool
+    preset: str,
+    runs: Mapping[Path, Settings],
+    callback: Callback | None,
+    *,
+    progress: bool,
+    trust: bool,
 ) -> None:
     """Train runs that differ in their seed: together if the environment is pure, else in turn."""
-    stored = {folder: folder.config() for folder in map(RunFolder, runs)}
+    stored = {folder: folder.settings() for folder in map(RunFolder, runs)}
     wanted = {
         f: f.wanted(preset, explicit) for f, explicit in zip(stored, runs.values(), strict=True)
     }
@@ -131,7 +144,7 @@ def _train_all(
     if not all(alike):  # seeds that are logged or evaluated differently cannot share a loop
         for side in (True, False):
             part = dict(itertools.compress(runs.items(), (x == side for x in alike)))
-            _train_all(preset, part, callback, progress=progress)
+            _train_all(preset, part, callback, progress=progress, trust=trust)
         return
 
     with contextlib.ExitStack() as stack:
@@ -143,7 +156,8 @@ def _train_all(
         dataset = read_dataset(config, agent, envs.spec)
         loop = Loop(agent, envs, frozen_fields(config, agent), dataset.steps)
         require_fits(loop.shapes(), len(runs) if loop.pure else 1)
-        loaded = {} if all(folder.last_step() for folder in wanted) else load_parts(config, agent)
+        have_begun = all(folder.last_step() for folder in wanted)
+        loaded = {} if have_begun else load_parts(config, agent, trust=trust)
         evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)
         stack.callback(evaluator.envs.close)
         camera = stack.enter_context(make_camera(config, shared)) if config.video else None
@@ -152,7 +166,7 @@ def _train_all(
         for folder in wanted if is_first_host() else ():
             stack.enter_context(folder.locked())
             require(
-                folder.config() == stored[folder],
+                repr(folder.settings()) == repr(stored[folder]),
                 f"Another process has just written to {folder.path}.",
             )
             if stored[folder]:

@@ -14,14 +14,16 @@ from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._analysis.load import load_run
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.build import chosen_parts
+from jaxrl_hier.run._storage.trust import remember
 from jaxrl_hier.run._storage.user_code import without_folders
 
 
-def load_parts(config: RunConfig, agent: Agent) -> dict[str, PyTree]:
+def load_parts(config: RunConfig, agent: Agent, *, trust: bool = False) -> dict[str, PyTree]:
     """Return the arrays that replace those of a new learner, by dotted name, or refuse a misfit."""
     if not (settings := config.init_from):
         return {}
-    source = load_run(settings.run, checkpoint=settings.checkpoint)
+    remember(dataclasses.asdict(config))  # The source may name the same code as this run.
+    source = load_run(settings.run, checkpoint=settings.checkpoint, trust=trust)
     old_env, new_env = (without_folders(x.env.id) for x in (source.config, config))
     if old_env != new_env:
         warnings.warn(
