@@ -1,13 +1,23 @@
+import base64
 import csv
 import dataclasses
+import errno
+import hashlib
+import io
 import json
+import os
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 import scipy.stats
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
+from probes import contents
 
 import jaxrl_hier
 from jaxrl_hier.core._settings import merge
@@ -34,15 +44,29 @@ def fake_run(path, score, *, seed=0, reached=200, lr=0.1, env="Toy-v0", more=(),
     (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+def note(run, **entries):
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | entries))
+
+
+def log(run, *rows):
+    """Replace a run's rows. Each is a step, and its return or else its metrics."""
+    rows = [(step, x if isinstance(x, dict) else {"eval/return_mean": x}) for step, x in rows]
+    lines = [json.dumps({"step": step, "seconds": step, **x}) + "\n" for step, x in rows]
+    (run / "metrics.jsonl").write_text("".join(lines))
+    shutil.rmtree(run / "checkpoints")
+
+
 def fake_arm(path, name, scores, *, seeds=None, place=0, **more):
     for seed, score in enumerate(scores):
         fake_run(path / f"seed-{seed}", score, seed=seed, **more)
     about = {"name": name, "place": place, "env": "Toy-v0", "seeds": seeds or []}
+    path.mkdir(parents=True, exist_ok=True)
     (path / "arm.json").write_text(json.dumps(about))
 
 
 def read_csv(file):
-    return list(csv.DictReader(file.read_text("utf-8").splitlines()))
+    return list(csv.DictReader(io.StringIO(file.read_bytes().decode(), newline="")))
 
 
 @pytest.mark.parametrize("count", [1, 3, 4, 9])
@@ -62,21 +86,20 @@ def test_the_intervals_are_those_of_scipy_s_bootstrap():
     assert np.isnan(estimate([1.0])[1:]).all() and np.isnan(estimate(a, minus=[1.0])[1:]).all()
 
 
-def test_arms_are_compared_on_their_finished_runs_and_the_rest_are_marked(tmp_path, capsys):
+def test_every_seed_counts_with_its_last_score(tmp_path, capsys):
     fake_arm(tmp_path / "s/z", "old", [1, 2, 3, 100])
     fake_arm(tmp_path / "s/a", "new", [7, 7], seeds=[0, 1, 2, 3], place=1)
-    fake_run(tmp_path / "s/a/seed-2", 999, seed=2, reached=100)
+    fake_run(tmp_path / "s/a/seed-2", 2, seed=2, reached=100)
     assert main(["report", str(tmp_path / "s"), "--out", str(tmp_path / "r")]) == 0
-    assert "2 (2 unfinished)" in capsys.readouterr().out
+    assert "1 of 4 seeds unfinished" in capsys.readouterr().out
 
     old, new = read_csv(tmp_path / "r/summary.csv")
-    assert (old["iqm"], old["difference"], old["seconds"]) == ("2.5", "", "21.5")
-    assert [new[x] for x in ("iqm", "low", "high", "difference")] == ["7.0", "7.0", "7.0", "4.5"]
-    assert [x["finished"] for x in read_csv(tmp_path / "r/runs.csv")] == ["True"] * 6 + [
-        "False"
-    ] * 2
+    assert (old["iqm"], old["difference"], old["seconds"], old["note"]) == ("2.5", "", "21.5", "")
+    assert [new[x] for x in ("iqm", "difference", "scored")] == ["5.0", "2.5", "3"]
+    finished = [x["finished"] for x in read_csv(tmp_path / "r/runs.csv")]
+    assert finished == ["True"] * 6 + ["False"] * 2
     page = (tmp_path / "r/report.html").read_text("utf-8")
-    assert "<mark>unfinished</mark>" in page and "<mark>not begun</mark>" in page
+    assert "<td>unfinished</td>" in page and "<td>not begun</td>" in page
     assert np.std(Image.open(tmp_path / "r/curves-1.png")) > 10
 
 
@@ -99,7 +122,7 @@ def test_loose_runs_fall_into_arms_by_what_differs_and_environments_stay_apart(t
 @pytest.fixture
 def arms(tmp_path, monkeypatch):
     """Return each arm's name, number of finished runs and IQM, without the time to draw them."""
-    monkeypatch.setattr("jaxrl_hier.run._reports.report.draw_overview", lambda *x: x[-1].touch())
+    monkeypatch.setattr("jaxrl_hier.run._reports.report.draw_overview", lambda *_: b"")
 
     def report(**options):
         rows = jaxrl_hier.report(tmp_path, tmp_path / "r", progress=False, **options)
@@ -195,14 +218,6 @@ def test_grouping_by_a_setting_keeps_other_differences_apart(tmp_path, arms):
     assert arms(by="agent.lr", baseline="1e-3") == expected
     with pytest.raises(jaxrl_hier.UsageError, match="several arms"):
         arms(by="agent.lr", baseline="0.5")
-
-
-def test_an_early_evaluation_is_no_final_score(tmp_path, arms):
-    fake_run(tmp_path / "run", 5, reached=100)
-    with (tmp_path / "run/metrics.jsonl").open("a") as log:
-        log.write('{"step": 200, "seconds": 20}\n')
-    with pytest.warns(UserWarning, match="no score"):
-        assert arms(metric="eval/return_mean") == [("td3", 1, None)]
 
 
 @pytest.mark.filterwarnings("error")
@@ -315,16 +330,25 @@ def test_a_mistake_in_a_figure_s_wording_is_named(tmp_path, two_tasks, settings,
     assert not (tmp_path / "out").exists()
 
 
-def test_tasks_that_differ_unseen_get_a_warning(tmp_path, arms, recwarn):
-    fake_arm(tmp_path / "s/easy", "easy", [1])
+def test_a_task_that_differs_unseen_is_named_beside_the_score(tmp_path, arms):
+    def notes(**options):
+        arms(**options)
+        return [row["note"] for row in read_csv(tmp_path / "r/summary.csv")]
+
+    fake_arm(tmp_path / "s/easy", "easy", [1], more={"env.kwargs.size": 1})
     fake_arm(tmp_path / "s/hard", "hard", [2], more={"env.kwargs.size": 9})
+    assert notes() == ["", ""]
+    fake_run(tmp_path / "t", 3, more={"env.kwargs.size": 7})
+    assert notes() == [f"task with env.kwargs.size={size}" for size in (1, 9, 7)]
+    assert notes(by="env.kwargs.size") == ["", "", ""]
+
+
+def test_an_environment_that_was_edited_between_two_arms_is_named(tmp_path, arms):
+    for name in "ab":
+        fake_arm(tmp_path / "s" / name, name, [1], env="/e.py:Env", code={"/e.py:Env": name * 2})
     arms()
-    assert not recwarn.list
-    fake_run(tmp_path / "loose", 3, more={"env.kwargs.size": 7})
-    with pytest.warns(match="differ in env.kwargs.size, so"):
-        arms()
-    arms(by="env.kwargs.size")
-    assert not recwarn.list
+    notes = [row["note"] for row in read_csv(tmp_path / "r/summary.csv")]
+    assert notes == ["task with e.py:Env@aa", "task with e.py:Env@bb"]
 
 
 def test_the_run_that_turns_all_curves_to_training_is_named(tmp_path, arms):
@@ -351,3 +375,307 @@ def test_a_row_of_the_latex_table_has_one_number_of_decimals(tmp_path, arms, sco
         fake_run(tmp_path / f"run-{i}", score, lr=i + 1)
     arms()
     assert f"Toy-v0 & {cells} " in (tmp_path / "r/table.tex").read_text()
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Make each picture's file hold its words, which is quicker than drawing it."""
+
+    def savefig(figure, stream, **_):
+        words = " ".join(text.get_text() for text in figure.findobj(Text))
+        stream.write(" ".join(words.split()).encode())
+
+    monkeypatch.setattr(Figure, "savefig", savefig)
+
+
+FINAL = {"eval/return_mean": 10}
+ENDINGS = {
+    "stopped": ([(100, 10)], {"stopped_at": 100}, 4, "stopped early"),
+    "stopped, and not evaluated there": (
+        [(50, 10), (100, {})],
+        {"stopped_at": 100},
+        4,
+        "without a final score",
+    ),
+    "crashed": ([(100, 10)], {}, 4, "unfinished"),
+    "diverged": ([(100, 10), (200, float("nan"))], {}, 4, "without a final score"),
+    "not evaluated at the end": ([(100, 10), (200, {})], {}, 4, "without a final score"),
+    "never evaluated": ([(200, {})], {}, 1, "without a score"),
+    "crashed at once": ([], {}, 1, "without a score"),
+    "cut": ([(200, FINAL | {"eval/cut_episodes": 2})], {}, 4, "scored on cut episodes"),
+    "sampled": ([(200, FINAL | {"eval/sampled": 1})], {}, 4, "scored with sampled actions"),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_every_output_counts_a_seed_and_says_how_it_ended(tmp_path, drawn, capsys, ending):
+    rows, record, iqm, mark = ENDINGS[ending]
+    for env in "AB":
+        fake_arm(tmp_path / "s" / env / "odd", "odd", [1, 1, 1], env=env)
+        fake_arm(tmp_path / "s" / env / "plain", "plain", [0], env=env, lr=2, place=1)
+    log(tmp_path / "s/A/odd/seed-2", *rows)
+    note(tmp_path / "s/A/odd/seed-2", **record)
+    out = tmp_path / "r"
+    odd, plain, *_ = jaxrl_hier.report(tmp_path / "s", out, format="pdf", ranges={"A": (0, 1)})
+
+    of_arm, overall = f"1 of 3 seeds {mark}", f"1 of 6 runs {mark}"
+    assert odd["iqm"] == iqm and of_arm in odd["note"]
+    assert (plain["difference"], plain["note"], plain["baseline_note"]) == (-iqm, "", odd["note"])
+    end = [x for x in read_csv(out / "curves.csv") if x["arm"] == "odd" and x["env"] == "A"]
+    assert float(end[-1]["iqm"]) == iqm and of_arm in end[-1]["note"]
+    assert mark in read_csv(out / "runs.csv")[2]["note"]
+    assert float(read_csv(out / "aggregate.csv")[0]["mean"]) == (iqm + 1) / 2
+    texts = {x.name: x.read_text() for x in out.iterdir()} | {"terminal": capsys.readouterr().out}
+    for name in ("summary.csv", "curves-1.png", "curves-1-steps.pdf", "curves-1-seconds.pdf"):
+        assert of_arm in texts[name], name
+    for name in ("aggregate.csv", "aggregate.png", "aggregate.pdf"):
+        assert overall in texts[name], name
+    for name in ("table.tex", "report.html", "terminal"):
+        assert of_arm in texts[name] and overall in texts[name], name
+    marked = [r"$\textsuperscript{" in x for x in texts["table.tex"].splitlines()[4:8]]
+    assert marked == [True, False, False, True]
+
+
+@pytest.mark.parametrize("setting", ["eval.sample", "agent.samples_when_greedy"])
+def test_sampled_scores_are_marked_and_not_pooled_with_greedy_ones(tmp_path, arms, setting):
+    fake_run(tmp_path / "0", 1)
+    fake_run(tmp_path / "1", 3, seed=1, more={setting: True})
+    fake_run(tmp_path / "2", 5, seed=2, more={"eval.sample": True})
+    assert arms() == [("td3 eval.sample=false", 1, 1), ("td3 eval.sample=true", 2, 4)]
+    notes = [row["note"] for row in read_csv(tmp_path / "r/summary.csv")]
+    assert notes == ["", "2 of 2 seeds scored with sampled actions"]
+
+
+def test_an_early_cut_marks_the_curve_and_not_the_score(tmp_path, arms):
+    fake_run(tmp_path / "run", 1)
+    log(tmp_path / "run", (100, FINAL | {"eval/cut_episodes": 1}), (200, 10))
+    arms()
+    assert read_csv(tmp_path / "r/summary.csv")[0]["note"] == ""
+    assert read_csv(tmp_path / "r/curves.csv")[0]["note"] == "1 of 1 seed scored on cut episodes"
+
+
+def test_a_seed_that_never_reported_a_win_scores_no_success(tmp_path, arms):
+    fake_arm(tmp_path / "a", "a", [0, 0, 0])
+    log(tmp_path / "a/seed-0", (100, 0), (200, FINAL | {"eval/success": 0.75}))
+    assert arms(metric="eval/success") == arms() == [("a", 3, 0.25)]
+
+
+def test_seeds_may_log_at_different_steps(tmp_path, arms):
+    fake_arm(tmp_path / "a", "a", [0, 0])
+    log(tmp_path / "a/seed-0", (100, 100), (201, 201))
+    log(tmp_path / "a/seed-1", (102, 102), (203, 203))
+    assert arms() == [("a", 2, 202)]
+    rows = [x for x in read_csv(tmp_path / "r/curves.csv") if x["axis"] == "step"]
+    points = [(float(x["x"]), float(x["iqm"]), x["note"]) for x in rows]
+    assert points == [(102, 102, ""), (201, 201, ""), (203, 202, "")]
+
+
+def test_seeds_that_have_not_begun_count_under_any_grouping(tmp_path, arms):
+    fake_arm(tmp_path / "s/a", "a", [1], seeds=[0, 1])
+    fake_arm(tmp_path / "s/b", "b", [], seeds=[0, 1], place=1)
+    assert arms(by="agent.lr") == [("lr=0.1", 1, 1), ("b", 0, None)]
+    assert [row["unfinished"] for row in read_csv(tmp_path / "r/summary.csv")] == ["1", "2"]
+
+
+def test_an_arm_that_lacks_a_task_gets_no_score_over_all(tmp_path, two_tasks, drawn):
+    shutil.rmtree(two_tasks / "Toy-v0/high")
+    jaxrl_hier.report(two_tasks, tmp_path / "r")
+    high, low = read_csv(tmp_path / "r/aggregate.csv")
+    assert (high["iqm"], high["mean"], low["note"]) == ("", "", "") and low["iqm"]
+    for name in ("aggregate.csv", "aggregate.png", "table.tex", "report.html"):
+        assert "no score on 1 of 2 tasks" in (tmp_path / "r" / name).read_text()
+
+
+def test_data_is_known_by_its_contents(tmp_path, arms):
+    for seed, (name, digest) in enumerate([("d-v0", "aa"), ("copy-v0", "aa"), ("d-v0", "bb")]):
+        fake_run(tmp_path / str(seed), seed, seed=seed, more={"data": name})
+        note(tmp_path / str(seed), data=digest)
+    assert arms() == [("td3 data=d-v0@aa", 2, 0.5), ("td3 data=d-v0@bb", 1, 2)]
+
+
+def test_code_in_a_list_or_in_a_renamed_file_is_known_by_its_contents(tmp_path, arms):
+    for seed, (file, digest) in enumerate([("/a.py", "aa"), ("/x/b.py", "aa"), ("/a.py", "bb")]):
+        more, code = {"agent.losses": [f"{file}:f"]}, {f"{file}:f": digest}
+        fake_run(tmp_path / str(seed), seed, seed=seed, more=more, code=code)
+    assert [x[1:] for x in arms()] == [(2, 0.5), (1, 2)]
+
+
+def test_two_versions_of_an_agent_are_not_one_arm_over_several_tasks(tmp_path, arms):
+    for env in "AB":
+        fake_run(tmp_path / env, 1, env=env, code={"no:One": env})
+    assert [x[0] for x in arms()] == ["td3 id=no:One@A", "td3 id=no:One@B"]
+    assert not (tmp_path / "r/aggregate.csv").exists()
+
+
+def fine_tuned(folder, sources, starts):
+    """Seed i scores i. A start is a folder, the digest of what was loaded, and the seed there."""
+    for seed, (source, digest, source_seed) in enumerate(starts):
+        run = folder / f"seed-{seed}"
+        fake_run(run, seed, seed=seed, more={"init_from.run": str(sources / source)})
+        if digest:
+            note(run, init_from=digest, init_from_seed=source_seed)
+
+
+@pytest.mark.parametrize(
+    ("starts", "scores"),
+    [
+        ([("p", "aa", 0), ("moved", "aa", 0), ("p", "aa", 0)], [1]),
+        ([("p", "aa", 0), ("p", "bb", 0), ("p", "bb", 0)], [0, 1.5]),
+        ([("p", "aa", 7), ("p", "bb", 7), ("p", "aa", 7)], [1, 1]),
+        ([("p/seed-0", "aa", 0), ("p/seed-1", "bb", 1), ("p/seed-2", "cc", 2)], [1]),
+        ([("p/seed-0", "aa", 0), ("p/seed-1", "bb", 1), ("q/seed-2", "cc", 2)], [0.5, 2]),
+        ([("p/seed-0", "aa", 0), ("p/seed-1", "bb", 1), ("p/seed-1", "bb", 1)], [0, 1.5]),
+        ([("p/seed-0", None, None), ("p/seed-1", None, None), ("p/seed-2", "cc", 2)], [1]),
+        ([("p/seed-0", None, None), ("p/seed-0", None, None), ("q", None, None)], [0.5, 2]),
+    ],
+)
+def test_starting_runs_are_known_by_their_contents(tmp_path, arms, starts, scores):
+    fine_tuned(tmp_path, tmp_path / "gone", starts)
+    assert [iqm for *_, iqm in arms()] == scores
+
+
+def test_seeds_that_start_from_their_own_seed_are_pooled_if_those_are_one_arm(
+    tmp_path, tmp_path_factory, arms
+):
+    sources, names = tmp_path_factory.mktemp("sources"), ["p/seed-0", "elsewhere", "p/seed-2"]
+    for seed, (name, lr) in enumerate(zip(names, [1, 1, 2], strict=True)):
+        fake_run(sources / name, 0, seed=seed, lr=lr)
+    fine_tuned(tmp_path, sources, [(name, name, seed) for seed, name in enumerate(names)])
+    assert arms() == [("td3 init_from=p/seed-*", 2, 0.5), ("td3 init_from=p/seed-2", 1, 2)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pretraining_that_was_redone_gives_another_arm(tmp_path, arms):
+    for name in "ab":
+        fine_tuned(tmp_path / name, tmp_path, [(f"p/seed-{i}", f"{name}{i}", i) for i in (0, 1)])
+    assert [x[1] for x in arms()] == [2, 2]
+
+
+LIST = ".jaxrl-hier-report.json"
+
+
+@pytest.fixture
+def paper(tmp_path, two_tasks, drawn):
+    """A report on two tasks, beside a file of the user's."""
+    jaxrl_hier.report(two_tasks, tmp_path / "paper", format="svg")
+    (tmp_path / "paper/main.tex").write_text("mine")
+    return tmp_path / "paper"
+
+
+def test_a_report_takes_the_place_of_the_earlier_one(two_tasks, paper):
+    (paper / "runs.csv").unlink()
+    jaxrl_hier.report(two_tasks / "Toy-v0", paper)
+    names = {"report.html", "table.tex", "summary.csv", "runs.csv", "curves.csv", "curves-1.png"}
+    assert set(os.listdir(paper)) == names | {"main.tex", LIST}
+    assert "A" not in (paper / "summary.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["table.tex", "curves-2-steps.svg", LIST])
+@pytest.mark.parametrize("kind", ["edited", "link", "broken link", "folder"])
+def test_a_file_that_may_be_the_user_s_is_never_touched(tmp_path, two_tasks, paper, name, kind):
+    (paper / name).rename(tmp_path / "kept")
+    if kind == "edited":
+        (paper / name).write_text("my own")
+    elif kind == "folder":
+        (paper / name).mkdir()
+    else:
+        (paper / name).symlink_to(tmp_path / ("kept" if kind == "link" else "nowhere"))
+    before = contents(tmp_path)
+    with pytest.raises(jaxrl_hier.UsageError, match=name):
+        jaxrl_hier.report(two_tasks / "Toy-v0", paper)
+    assert contents(tmp_path) == before
+
+
+def test_the_user_s_own_table_is_not_overwritten(tmp_path, two_tasks, drawn):
+    (tmp_path / "table.tex").write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(jaxrl_hier.UsageError, match=r"table\.tex"):
+        jaxrl_hier.report(two_tasks, tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_list_from_elsewhere_removes_nothing_but_a_report_s_files(tmp_path, two_tasks, paper):
+    (tmp_path / "table.tex").write_text("mine")
+    names = ["../table.tex", str(tmp_path / "table.tex"), "main.tex"]
+    listed = json.loads((paper / LIST).read_text())
+    listed |= dict.fromkeys(names, hashlib.sha256(b"mine").hexdigest())
+    (paper / LIST).write_text(json.dumps(listed))
+    jaxrl_hier.report(two_tasks, paper)
+    assert (tmp_path / "table.tex").exists() and (paper / "main.tex").exists()
+
+
+@pytest.mark.parametrize(("method", "calls"), [("write_bytes", 3), ("replace", 3), ("replace", 20)])
+def test_a_failed_report_leaves_the_earlier_one(two_tasks, paper, monkeypatch, method, calls):
+    before, original, count = contents(paper), getattr(Path, method), iter(range(999))
+
+    def failing(*arguments):
+        if next(count) == calls:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return original(*arguments)
+
+    monkeypatch.setattr(Path, method, failing)
+    with pytest.raises(OSError, match="No space"):
+        jaxrl_hier.report(two_tasks / "Toy-v0", paper)
+    assert contents(paper) == before and len(os.listdir(paper)) == len(before)
+
+
+def test_only_a_link_outside_any_run_leads_to_the_report_s_folder(tmp_path, two_tasks, paper):
+    sent, own = two_tasks / "Toy-v0/low/seed-0/report", tmp_path / "own"
+    sent.symlink_to(paper)
+    own.symlink_to(paper)
+    with pytest.raises(jaxrl_hier.UsageError, match="link inside a run"):
+        jaxrl_hier.report(two_tasks, sent / "new")
+    jaxrl_hier.report(two_tasks, own / "new")
+    assert (paper / "new/report.html").exists()
+
+
+@pytest.mark.parametrize("name", ["run.json", "config.yaml", "metrics.jsonl", "../arm.json"])
+@pytest.mark.parametrize("kind", ["link", "pipe"])
+def test_a_run_s_file_is_not_read_through_a_link(tmp_path, arms, name, kind):
+    fake_arm(tmp_path / "a", "a", [1])
+    file = tmp_path / "a/seed-0" / name
+    file.rename(tmp_path / "private")
+    file.symlink_to(tmp_path / "private") if kind == "link" else os.mkfifo(file)
+    with pytest.raises(jaxrl_hier.UsageError, match=f"{file.name} is a link"):
+        arms()
+    assert not (tmp_path / "r").exists()
+
+
+def test_links_in_a_run_are_not_followed_and_links_to_runs_are(tmp_path, drawn):
+    fake_arm(tmp_path / "s/a", "a", [1])
+    fake_run(tmp_path / "private", 99, lr=9)
+    (tmp_path / "private/notes").write_text("a private text")
+    (tmp_path / "s/a/seed-0/video.gif").symlink_to(tmp_path / "private/notes")
+    (tmp_path / "s/a/seed-0/more").symlink_to(tmp_path / "private")
+    (tmp_path / "chosen").mkdir()
+    (tmp_path / "chosen/sweep").symlink_to(tmp_path / "s")
+    (tmp_path / "latest").symlink_to(tmp_path / "s/a/seed-0")
+    for name in ("chosen", "chosen/sweep", "latest"):
+        with pytest.warns(match="video.gif is a link"):
+            rows = jaxrl_hier.report(tmp_path / name, tmp_path / "r")
+        assert [(x["arm"], x["iqm"]) for x in rows] == [("a", 1)]
+        assert base64.b64encode(b"a private text") not in (tmp_path / "r/report.html").read_bytes()
+
+
+@pytest.mark.parametrize("prefix", ["", "jaxrl_hier.agents:/../"])
+def test_a_report_runs_no_code_that_a_run_names(tmp_path, arms, monkeypatch, prefix):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sent.py").write_text("open('marker', 'w')")
+    code = f"{prefix}sent.py:Agent"
+    fake_run(tmp_path / "run", 1, env=code, more={"agent.id": code, "eval.metrics.x": code})
+    assert arms() == [("td3", 1, 1)] and not (tmp_path / "marker").exists()
+
+
+def test_settings_and_metrics_stay_text(tmp_path, capsys):
+    text = "<b>$\\bad{$\x1b[2J\ud800;=1+1\n@x"
+    for env in ("A", text[:-12]):
+        for i, name in enumerate((text, "b")):
+            folder = tmp_path / f"s{i}/{len(env)}"
+            fake_arm(folder, name, [1], env=env, more={"env.kwargs.x": name[:10]})
+            log(folder / "seed-0", (100, {text: 1}))
+    with matplotlib.rc_context({"text.usetex": True}):
+        jaxrl_hier.report([tmp_path / "s0", tmp_path / "s1"], tmp_path / "r", metric=text)
+    page, table = ((tmp_path / "r" / x).read_text("utf-8") for x in ("report.html", "table.tex"))
+    assert "<b>" not in page and r"\bad" not in table
+    assert "\x1b" not in page + table + capsys.readouterr().out
+    assert read_csv(tmp_path / "r/summary.csv")[0]["metric"].endswith(";'=1+1\n'@x")

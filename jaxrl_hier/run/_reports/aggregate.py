@@ -1,12 +1,12 @@
 """Scores over several tasks, as Agarwal et al. 2021 (arXiv:2108.13264) advise."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_hier.run._reports.comparison import Comparison, Estimate, interquartile_mean
+from jaxrl_hier.run._reports.marks import counted, marks
 
 _RESAMPLES = 2_000
 
@@ -15,13 +15,15 @@ def score_range(comparison: Comparison) -> tuple[float, float]:
     """Return the scores that count as 0 and as 1, if the user names none.
 
     A success is a fraction already. Otherwise they are the lowest value that any run has logged,
-    which stands for an untrained policy, and the best final score.
+    which stands for an untrained policy, and the best score.
     """
     if "success" in comparison.metric:
         return 0.0, 1.0
     names = {comparison.metric, comparison.curve_metric}
-    rows = [row for results in comparison.arms.values() for x in results for row in x.rows]
-    lowest = min((row[name] for row in rows for name in names if name in row), default=0)
+    runs = [x for results in comparison.arms.values() for x in results]
+    lowest = min(
+        (row[name] for x in runs for name in names for row in x.rows_with(name)), default=0
+    )
     best = max((x for arm in comparison.arms for x in comparison.scores(arm)), default=lowest)
     return lowest, best if best > lowest else lowest + 1
 
@@ -55,21 +57,30 @@ def aggregate(
     arms: Sequence[str],
     ranges: Mapping[str, tuple[float, float]],
 ) -> list[dict[str, Any]]:
-    """Return a row for each arm that has a score on every task."""
+    """Return each arm's row, or nothing if no arm has the score on every task that it needs."""
     rows = []
     for arm in arms:
-        if missing := [x.env for x in comparisons if not x.scores(arm)]:
-            if len(missing) < len(comparisons) - 1:
-                warnings.warn(f"{arm} has no score on {missing[0]}, so no aggregate.", stacklevel=1)
-            continue
         tasks = [
-            (np.array(x.scores(arm)) - ranges[x.env][0]) / np.diff(ranges[x.env])
+            (np.array(scores) - ranges[x.env][0]) / np.diff(ranges[x.env])
             for x in comparisons
+            if (scores := x.scores(arm))
         ]
-        figures = dict(zip(("iqm", "low", "high"), stratified_estimate(tasks), strict=True))
-        figures["mean"] = np.mean([x.mean() for x in tasks])
+        figures: dict[str, Any] = dict.fromkeys(("iqm", "low", "high", "mean"), np.nan)
+        if len(tasks) == len(comparisons):
+            mean = np.mean([x.mean() for x in tasks])
+            figures = dict(zip(figures, (*stratified_estimate(tasks), mean), strict=True))
         rows.append(
             {"arm": arm, "tasks": len(tasks), "runs": sum(map(len, tasks))}
             | {name: None if np.isnan(x) else float(x) for name, x in figures.items()}
+            | {"note": "; ".join(overall_notes(comparisons, arm))}
         )
-    return rows
+    return rows if any(row["iqm"] is not None for row in rows) else []
+
+
+def overall_notes(comparisons: Sequence[Comparison], arm: str) -> list[str]:
+    """Return what must be said beside an arm's score over all tasks, or why it has none."""
+    if missing := sum(not x.scores(arm) for x in comparisons):
+        return [f"no score on {missing} of {len(comparisons)} tasks"]
+    marked = (marks(run, x.metric) for x in comparisons for run in x.arms[arm])
+    unlike = dict.fromkeys(note for x in comparisons for note in x.task_notes(arm))
+    return [*counted(marked, "run"), *unlike]

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_hier.run._reports.results import Result
+from jaxrl_hier.run._reports.marks import counted, has_final_score, marks
+from jaxrl_hier.run._reports.pooling import distinct
+from jaxrl_hier.run._reports.runs import Result
 
 _METRICS = ("eval/success", "eval/return_mean", "train/return")
 _QUANTITIES = {
@@ -17,7 +19,8 @@ _QUANTITIES = {
     "train/success": "success in training",
     "train/return": "return in training",
 }
-_OF_THE_TASK = ("env.kwargs.", "env.time_limit")
+_OF_THE_TASK = ("env.id", "env.kwargs.", "env.time_limit")
+_LOGGED_ONCE_SEEN = ("eval/success", "eval/cut_episodes")
 _POINTS = 200
 _RESAMPLES = 2_000
 
@@ -44,43 +47,53 @@ class Comparison(NamedTuple):
     def of(
         cls, results: Sequence[Result], metric: str | None, baseline: str | None
     ) -> "Comparison":
-        """The default metric is the first of `_METRICS` that every finished run has."""
-        judged = [x for x in results if x.finished] or [x for x in results if x.rows]
-
-        def fewest_rows(name: str) -> int:
-            return min((sum(name in row for row in x.rows) for x in judged), default=0)
-
-        common = (name for name in _METRICS if all(x.last(name) is not None for x in judged))
-        chosen = metric or (next(common, _METRICS[-1]) if judged else _METRICS[-1])
-        like = chosen.replace("eval/", "train/").removesuffix("_mean")
-        shown = like if fewest_rows(chosen) < 2 <= fewest_rows(like) else chosen
-        if shown != chosen and any(sum(chosen in row for row in x.rows) > 1 for x in judged):
-            once = min(judged, key=lambda x: sum(chosen in row for row in x.rows))
-            message = f"{once.path} has no curve of {chosen}, so all the curves show {shown}."
-            warnings.warn(message, stacklevel=1)
-        _warn_of_unlike_tasks(results)
+        """The default metric is the first of `_METRICS` that gives the most runs a final score."""
         arms: dict[str, list[Result]] = {}
         for result in results:
             arms.setdefault(result.arm, []).append(result)
-            if result.finished and result.last(chosen) is None:
-                warnings.warn(f"{result.path} has no last {chosen}, so no score.", stacklevel=1)
+        arms = {arm: _with_zeros(own) for arm, own in arms.items()}
+        begun = [x for own in arms.values() for x in own if x.rows]
+        judged = [x for x in begun if x.finished] or begun
+
+        def coverage(name: str) -> tuple[int, int]:
+            return (
+                sum(has_final_score(x, name) for x in judged),
+                sum(x.last(name) is not None for x in judged),
+            )
+
+        def has_curves(name: str) -> bool:
+            """A run that ended early may have had no time for two values."""
+            whole = [x for x in begun if x.state == "finished"]
+            return (all if whole else any)(len(x.rows_with(name)) > 1 for x in whole or begun)
+
+        best = max(_METRICS, key=coverage)
+        chosen = metric or (best if any(coverage(best)) else _METRICS[-1])
+        like = chosen.replace("eval/", "train/").removesuffix("_mean")
+        shown = like if has_curves(like) and not has_curves(chosen) else chosen
+        if shown != chosen and any(len(x.rows_with(chosen)) > 1 for x in begun):
+            once = min(judged, key=lambda x: (x.state != "finished", len(x.rows_with(chosen))))
+            message = f"{once.path} has no curve of {chosen}, so all the curves show {shown}."
+            warnings.warn(message, stacklevel=1)
         return cls(results[0].env, arms, chosen, shown, baseline)
 
     def table(self) -> list[dict[str, Any]]:
-        """Return a row for each arm. Only finished runs count, and None stands for no figure."""
+        """Return a row for each arm. None stands for no figure."""
         rows, reference = [], self.scores(self.baseline) if self.baseline else []
         for arm, results in self.arms.items():
-            scores, finished = self.scores(arm), [x for x in results if x.finished]
+            scores, finished = self.scores(arm), sum(x.finished for x in results)
             is_compared = scores and reference and arm != self.baseline
             own = estimate(scores) if scores else [math.nan] * 3
             gap = estimate(scores, minus=reference) if is_compared else [math.nan] * 3
-            seconds = np.median([x.last("seconds") or 0 for x in finished] or math.nan)
+            seconds = np.median([x.last("seconds") or 0 for x in results if x.rows] or math.nan)
             names = ("iqm", "low", "high", "difference", "difference_low", "difference_high")
             figures = zip((*names, "seconds"), (*own, *gap, seconds), strict=True)
+            subtracted = self.notes(self.baseline) if is_compared and self.baseline else []
             rows.append(
                 {"env": self.env, "arm": arm, "metric": self.metric, "baseline": self.baseline}
-                | {"finished": len(finished), "unfinished": len(results) - len(finished)}
+                | {"finished": finished, "unfinished": len(results) - finished}
                 | {name: None if math.isnan(x) else float(x) for name, x in figures}
+                | {"scored": len(scores), "note": "; ".join(self.notes(arm))}
+                | {"baseline_note": "; ".join(subtracted)}
             )
         return rows
 
@@ -90,8 +103,8 @@ class Comparison(NamedTuple):
         return _QUANTITIES.get(self.curve_metric, self.curve_metric)
 
     def band(self, arm: str, x: str) -> Band | None:
-        """Return the curve of an arm's finished runs against "step" or "seconds", if it has one."""
-        curves = [c for y in self.arms[arm] if y.finished and len(c := self._curve(y, x))]
+        """Return the curve of all an arm's runs against "step" or "seconds", if it has one."""
+        curves = [c for y in self.arms[arm] if len(c := self._curve(y, x))]
         if not curves:
             return None
         grid, values = _aligned(curves)
@@ -102,27 +115,42 @@ class Comparison(NamedTuple):
         return [c for y in self.arms[arm] if not y.finished and len(c := self._curve(y, x))]
 
     def scores(self, arm: str) -> list[float]:
-        scores = (result.last(self.metric) for result in self.arms.get(arm, ()) if result.finished)
+        """Return the last score of each of an arm's runs that has one, however the run ended."""
+        scores = (result.last(self.metric) for result in self.arms.get(arm, ()))
         return [score for score in scores if score is not None]
+
+    def notes(self, arm: str, *, of_curve: bool = False) -> list[str]:
+        """Return what must be said beside an arm's score, or beside its curve."""
+        metric = self.curve_metric if of_curve else self.metric
+        marked = (marks(x, metric, of_curve=of_curve) for x in self.arms[arm])
+        return counted(marked, "seed") + self.task_notes(arm)
+
+    def task_notes(self, arm: str) -> list[str]:
+        """Say how an arm's task differs from the others', unless its name or their sweep does."""
+        firsts = [own[0] for own in self.arms.values() if own[0].identity]
+        is_one_sweep = len({x.path.parents[1] if x.is_in_sweep else x.path for x in firsts}) == 1
+        result = self.arms[arm][0]
+        unlike = [
+            distinct(key, result, firsts)
+            for key, value in result.identity.items()
+            if key.startswith("env.id" if is_one_sweep else _OF_THE_TASK)
+            and any(x.identity.get(key) != value for x in firsts)
+        ]
+        return [f"task with {x}" for x in unlike if f" {x} " not in f" {arm} "]
 
     def _curve(self, result: Result, x: str) -> np.ndarray:
         y = self.curve_metric
-        return np.array([(row[x], row[y]) for row in result.rows if y in row])
+        return np.array([(row[x], row[y]) for row in result.rows_with(y)])
 
 
-def _warn_of_unlike_tasks(results: Sequence[Result]) -> None:
-    """Name the settings of the task that differ, unless an arm's name or a sweep's file does."""
-    begun = [x for x in results if x.identity]
-    if len({x.path.parents[1] if x.is_in_sweep else x.path for x in begun}) == 1:
-        return
-    keys = {key for x in begun for key in x.identity if key.startswith(_OF_THE_TASK)}
-    unlike = (key for key in keys if len({x.identity.get(key) for x in begun}) > 1)
-    if untold := sorted(key for key in unlike if not any(f"{key}=" in x.arm for x in begun)):
-        warnings.warn(
-            f"The runs on {begun[0].env} differ in {', '.join(untold)}, so their scores may not "
-            "be comparable. Report them apart, or show the difference with --by.",
-            stacklevel=1,
-        )
+def _with_zeros(arm: Sequence[Result]) -> list[Result]:
+    """Fill in the zeros that evaluations leave out. Some tasks report success only when won."""
+    seen = [name for name in _LOGGED_ONCE_SEEN if any(x.rows_with(name) for x in arm)]
+    zeros = dict.fromkeys(seen, 0.0)
+    return [
+        x._replace(rows=[zeros | row if "eval/return_mean" in row else row for row in x.rows])
+        for x in arm
+    ]
 
 
 def _aligned(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,14 +2,16 @@
 
 import base64
 import html
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+import os
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl_hier.run._reports.comparison import Comparison
-from jaxrl_hier.run._reports.figures import Wording
-from jaxrl_hier.run._reports.results import Result
-from jaxrl_hier.run._reports.tables import aggregate_table, number, summary
+from jaxrl_hier.run._reports.figures import Wording, printable
+from jaxrl_hier.run._reports.marks import marks
+from jaxrl_hier.run._reports.runs import Result, is_plain_file
+from jaxrl_hier.run._reports.tables import NOTES, aggregate_table, number, summary
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -18,15 +20,18 @@ _HEAD = """<!doctype html>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
+td:not(:first-child, :has(mark)) { white-space: nowrap }
 th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
 img { max-width: 100% }
 figure { display: inline-block; margin: 0 1rem 1rem 0; width: 14rem; vertical-align: top }
 aside { max-width: 26rem }
 figure img { width: 100% }
+td:has(mark) { text-align: left }
 mark { background: #ffe3b3; padding: 0 .3rem }
 </style>
 <h1>Report</h1>
-<p>A score is the last value of a finished run. IQM is the interquartile mean over seeds.
+<p>A seed's score is its last value, and a seed that ended early keeps that value in the curves.
+IQM is the interquartile mean over seeds.
 Brackets and bands are 95% bootstrap intervals, which are too narrow with only a few seeds.</p>
 """
 
@@ -36,34 +41,34 @@ class _Markup(str):
 
 
 def page(
-    plots: Mapping[Path, Comparison],
+    plots: Sequence[tuple[Comparison, bytes]],
     overall: Sequence[Mapping[str, Any]],
-    overview: Path,
+    overview: bytes,
     wording: Wording,
 ) -> str:
     """Return a page that needs no other file. The `overview` draws any scores `overall`."""
-    sections = [_section(plot, comparison, wording) for plot, comparison in plots.items()]
+    sections = [_section(plot, comparison, wording) for comparison, plot in plots]
     if overall:
         table, picture = (
             _table(aggregate_table(overall, wording)),
-            _image(overview, "Normalised scores"),
+            _image(overview, "png", "Normalised scores"),
         )
         sections.insert(0, _tag("section", _tag("h2", "All tasks"), table, _tag("aside", picture)))
     return _HEAD + "\n".join(sections) + "\n</html>\n"
 
 
-def _section(plot: Path, comparison: Comparison, wording: Wording) -> _Markup:
+def _section(plot: bytes, comparison: Comparison, wording: Wording) -> _Markup:
     results = [result for results in comparison.arms.values() for result in results]
-    runs = [["Arm", "Seed", "Step", comparison.metric, "State"]]
+    runs = [["Arm", "Seed", "Step", printable(comparison.metric), "State", NOTES]]
     for x in results:
         figures = (number(x.last(name)) for name in ("step", comparison.metric))
-        state = "finished" if x.finished else _tag("mark", "unfinished" if x.rows else "not begun")
-        runs.append([wording.label(x.arm), str(x.seed), *figures, state])
+        notes = "; ".join(mark for mark in marks(x, comparison.metric) if mark != x.state)
+        runs.append([wording.label(x.arm), str(x.seed), *figures, x.state, notes])
     return _tag(
         "section",
         _tag("h2", wording.title(comparison.env)),
         _table(summary(comparison, wording)),
-        _image(plot, f"{comparison.curve_metric} against steps and seconds"),
+        _image(plot, "png", f"{printable(comparison.curve_metric)} against steps and seconds"),
         *(_video(results, wording) for results in comparison.arms.values()),
         _tag("details", _tag("summary", "Every run"), _table(runs)),
     )
@@ -73,19 +78,27 @@ def _video(results: Sequence[Result], wording: Wording) -> _Markup:
     """Show an arm's first video."""
     for result in results:
         for file in (result.path / "video.gif", result.path / "video.webp"):
-            if file.exists():
+            if is_plain_file(file):
                 caption = f"{wording.label(result.arm)}, seed {result.seed}"
-                return _tag("figure", _image(file, caption), _tag("figcaption", caption))
+                image = _image(file.read_bytes(), file.suffix[1:], caption)
+                return _tag("figure", image, _tag("figcaption", caption))
+            if os.path.lexists(file):
+                warnings.warn(f"{file} is a link or a special file, and is left out.", stacklevel=1)
     return _Markup()
 
 
-def _table(rows: Sequence[Iterable[str]]) -> _Markup:
-    cells = ([_tag("td" if i else "th", x) for x in row] for i, row in enumerate(rows))
-    return _tag("table", *(_tag("tr", *row) for row in cells))
+def _table(rows: Sequence[Sequence[str]]) -> _Markup:
+    head, *body = rows
+
+    def cell(column: str, text: str) -> _Markup:
+        return _tag("td", _tag("mark", text) if text and column == NOTES else text)
+
+    lines = (_tag("tr", *map(cell, head, row)) for row in body)
+    return _tag("table", _tag("tr", *(_tag("th", x) for x in head)), *lines)
 
 
-def _image(file: Path, description: str) -> _Markup:
-    source = f"data:image/{file.suffix[1:]};base64,{base64.b64encode(file.read_bytes()).decode()}"
+def _image(data: bytes, format: str, description: str) -> _Markup:
+    source = f"data:image/{format};base64,{base64.b64encode(data).decode()}"
     return _Markup(f'<img alt="{html.escape(description)}" src="{source}">')
 
 

@@ -12,12 +12,15 @@ from jaxrl_hier.run._config.yaml_io import parse_value
 from jaxrl_hier.run._reports.aggregate import aggregate, score_range
 from jaxrl_hier.run._reports.comparison import Comparison
 from jaxrl_hier.run._reports.figures import AXES, Wording, draw_aggregate, draw_overview, draw_panel
+from jaxrl_hier.run._reports.marks import marks
+from jaxrl_hier.run._reports.output import require_usable, write_report
 from jaxrl_hier.run._reports.page import page
-from jaxrl_hier.run._reports.results import Result, read_results
-from jaxrl_hier.run._reports.tables import aggregate_table, aligned, latex_table, summary, write_csv
+from jaxrl_hier.run._reports.results import read_results
+from jaxrl_hier.run._reports.runs import Result
+from jaxrl_hier.run._reports.tables import aggregate_table, aligned, csv_file, latex_table, summary
 
 _FORMATS = ("png", "pdf", "svg")
-_CURVE_COLUMNS = ("env", "arm", "metric", "axis", "x", "iqm", "low", "high", "seeds")
+_CURVE_COLUMNS = ("env", "arm", "metric", "axis", "x", "iqm", "low", "high", "seeds", "note")
 
 
 def report(
@@ -38,15 +41,18 @@ def report(
     """Compare arms over their seeds, for each environment. Return the rows of `summary.csv`.
 
     The runs of an arm differ in nothing but their seed. A copy of a run, or a link, counts once.
+    Every seed counts with its last score. A row's `note` says if any ended early or has no score,
+    and if episodes were cut or actions sampled.
 
     Args:
         runs: folders of runs, or with runs anywhere under them.
         out: gets `report.html`, `summary.csv`, `runs.csv`, `curves.csv`, `table.tex`, and
             `curves-N.png` for each environment. Several of those add `aggregate.csv` and a plot.
+            Only an earlier report's files are replaced or removed, and only if they are unedited.
         by: a dotted setting, or "preset", whose values are the arms. None keeps a sweep's own
             arms. In either case, runs that differ in other settings form arms of their own.
         baseline: the arm to subtract, or with `by` its value. None takes the first.
-        metric: a name in `metrics.jsonl`. None takes the greedy success, or else the return.
+        metric: a name in `metrics.jsonl`. None takes the evaluation's success, or else the return.
         format: "pdf" or "svg" also writes each panel by itself, at a column's width.
         labels: what to call some arms in the plots and tables.
         titles: what to call some environments there.
@@ -57,7 +63,7 @@ def report(
         progress: print the tables, and where the page is.
     """
     folder = Path(out).expanduser()
-    require(not folder.is_file(), f"{folder} is a file. Name a folder.")
+    require_usable(folder)
     results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, by, metric)
     require(results, "Name at least one folder of runs.")
     baselines = {} if baseline is None else _baselines(results, str(baseline), by)
@@ -92,25 +98,19 @@ def report(
     overall = aggregate(comparisons, arms, ranges) if len(envs) > 1 else []
     wording = Wording(arms, labels, titles, ylabel)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    plots = _draw(comparisons, overall, wording, folder, format)
     table = [row for comparison in comparisons for row in comparison.table()]
-    judged_by = {comparison.env: comparison.metric for comparison in comparisons}
-    write_csv(folder / "summary.csv", table)
-    write_csv(folder / "runs.csv", [_run_row(x, judged_by[x.env]) for x in results])
-    write_csv(
-        folder / "curves.csv", [row for x in comparisons for row in _curve_rows(x)], _CURVE_COLUMNS
-    )
+    files = _pictures_and_page(comparisons, overall, wording, format) | {
+        "summary.csv": csv_file(table),
+        "runs.csv": csv_file([row for x in comparisons for row in _run_rows(x)]),
+        "curves.csv": csv_file(
+            [row for x in comparisons for row in _curve_rows(x)], _CURVE_COLUMNS
+        ),
+        "table.tex": latex_table(comparisons, overall, wording).encode(),
+    }
     if overall:
-        write_csv(folder / "aggregate.csv", overall)
-        write_csv(
-            folder / "ranges.csv",
-            [{"env": x, "zero": ranges[x][0], "one": ranges[x][1]} for x in envs],
-        )
-    (folder / "table.tex").write_text(latex_table(comparisons, overall, wording), "utf-8")
-    (folder / "report.html").write_text(
-        page(plots, overall, folder / "aggregate.png", wording), "utf-8"
-    )
+        bounds = [{"env": x, "zero": ranges[x][0], "one": ranges[x][1]} for x in envs]
+        files |= {"aggregate.csv": csv_file(overall), "ranges.csv": csv_file(bounds)}
+    write_report(folder, files)
 
     if progress:
         for comparison in comparisons:
@@ -126,39 +126,33 @@ def _require_known(names: Iterable[str], known: Collection[str], kind: str) -> N
         require(name in known, f"There is no {kind} {name}. Choose from: {', '.join(known)}.")
 
 
-def _draw(
+def _pictures_and_page(
     comparisons: Sequence[Comparison],
     overall: Sequence[Mapping[str, Any]],
     wording: Wording,
-    folder: Path,
     format: str,
-) -> dict[Path, Comparison]:
-    """Write every picture, and return each environment's overview."""
-    plots = {folder / f"curves-{i}.png": x for i, x in enumerate(comparisons, 1)}
-    for path, comparison in plots.items():
-        draw_overview(comparison, wording, path)
+) -> dict[str, bytes]:
+    files, plots = {}, [(x, draw_overview(x, wording)) for x in comparisons]
+    for i, (comparison, overview) in enumerate(plots, 1):
+        files[f"curves-{i}.png"] = overview
         for x, name in AXES.items() if format != "png" else ():
-            draw_panel(comparison, wording, x, folder / f"{path.stem}-{name}.{format}")
+            files[f"curves-{i}-{name}.{format}"] = draw_panel(comparison, wording, x, format)
     for suffix in {"png", format} if overall else ():
-        draw_aggregate(overall, wording, folder / f"aggregate.{suffix}")
-    return plots
+        files[f"aggregate.{suffix}"] = draw_aggregate(overall, wording, suffix)
+    html = page(plots, overall, files.get("aggregate.png", b""), wording)
+    return files | {"report.html": html.encode()}
 
 
 def _curve_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    """Yield the plotted points of the finished runs."""
+    """Yield the points of the arms' curves."""
     for arm in comparison.arms:
+        note = "; ".join(comparison.notes(arm, of_curve=True))
         for x in AXES:
             band = comparison.band(arm, x)
             for point in zip(*band[:4], strict=True) if band else ():
                 figures = [None if math.isnan(value) else float(value) for value in point]
-                cells = (
-                    comparison.env,
-                    arm,
-                    comparison.curve_metric,
-                    x,
-                    *figures,
-                    band and band.seeds,
-                )
+                names = (comparison.env, arm, comparison.curve_metric, x)
+                cells = (*names, *figures, band and band.seeds, note)
                 yield dict(zip(_CURVE_COLUMNS, cells, strict=True))
 
 
@@ -175,15 +169,17 @@ def _baselines(results: Sequence[Result], baseline: str, by: str | None) -> dict
     return chosen | exact
 
 
-def _run_row(result: Result, metric: str) -> dict[str, Any]:
-    return {
-        "env": result.env,
-        "arm": result.arm,
-        "seed": result.seed,
-        "finished": result.finished,
-        "step": result.last("step"),
-        "seconds": result.last("seconds"),
-        "metric": metric,
-        "score": result.last(metric),
-        "folder": str(result.path),
-    }
+def _run_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    for result in (x for results in comparison.arms.values() for x in results):
+        yield {
+            "env": result.env,
+            "arm": result.arm,
+            "seed": result.seed,
+            "finished": result.finished,
+            "step": result.last("step"),
+            "seconds": result.last("seconds"),
+            "metric": comparison.metric,
+            "score": result.last(comparison.metric),
+            "folder": str(result.path),
+            "note": "; ".join(marks(result, comparison.metric)),
+        }

@@ -1,0 +1,198 @@
+"""One run as a report sees it. Reading it imports none of its code, and follows no link in it."""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl_hier import agents
+from jaxrl_hier._errors import require
+from jaxrl_hier.core._references import split_file_reference
+from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, describe
+from jaxrl_hier.run._storage.files import read_json
+from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, decides_result
+from jaxrl_hier.run._storage.logs import LOG, Row
+from jaxrl_hier.run._storage.user_code import without_folders
+
+SOURCE = "init_from.run"
+_OPTIONAL_SECTION = re.compile(r"agent\.(curiosity|heads\.[^.]+)(?=\.)")
+_NEEDED = {"seed": int, "steps": int, "env.id": str, "agent.id": str}
+
+
+@dataclasses.dataclass(frozen=True)
+class Value:
+    """A setting as runs are compared by it. Code, data and starting runs go by their contents."""
+
+    text: str
+    digest: str
+    shown: str = dataclasses.field(compare=False)
+    """This is how the setting appears in an arm's name."""
+
+
+class Result(NamedTuple):
+    """One run. If it belongs to a sweep and has not begun, it has no rows."""
+
+    path: Path
+    env: str
+    name: str
+    """The name that a sweep or `by` gives the run, or else its preset."""
+    seed: int
+    settings: dict[str, Any]
+    """The dotted settings, with the "preset". They are empty if no run of the arm has begun."""
+    identity: dict[str, Value]
+    """Pooled runs share these settings."""
+    rows: list[Row]
+    is_in_sweep: bool
+    stopped_at: int | None = None
+    """A callback stopped the run at this step."""
+    source_seed: int | None = None
+    """This is the seed of the run that it started from."""
+    arm: str = ""
+    """The name, with whatever tells this run's arm from others of that name."""
+
+    @property
+    def state(self) -> str:
+        """This is "finished", "stopped early", "unfinished" or "not begun"."""
+        if not self.rows:
+            return "not begun"
+        if (step := self.rows[-1]["step"]) >= self.settings["steps"]:
+            return "finished"
+        return "stopped early" if step >= (self.stopped_at or math.inf) else "unfinished"
+
+    @property
+    def finished(self) -> bool:
+        """The run ended as it was meant to: at its last step, or where a callback stopped it."""
+        return self.state in ("finished", "stopped early")
+
+    def rows_with(self, metric: str) -> list[Row]:
+        return [row for row in self.rows if math.isfinite(row.get(metric, math.nan))]
+
+    def last(self, metric: str) -> float | None:
+        """Return a metric's last finite value."""
+        return next((row[metric] for row in reversed(self.rows_with(metric))), None)
+
+
+def is_plain_file(file: Path) -> bool:
+    return not file.is_symlink() and file.is_file()
+
+
+def read_arm(folder: Path) -> dict[str, Any]:
+    """Return what a sweep wrote about the arm in a folder, or nothing for another folder."""
+    file, remedy = folder / ARM_FILE, "Delete it, or run the sweep again to rewrite it."
+    _require_no_link(file)
+    arm = read_json(file, {"name": str, "place": int, "env": str, "seeds": list}, remedy)
+    require(all(isinstance(x, int) for x in arm.get("seeds", ())), f"{file} is damaged. {remedy}")
+    return arm
+
+
+def read_run(path: Path, metric: str | None) -> Result:
+    """Return a run, whose identity includes the settings that decide how the metric is taken."""
+    result, folder = read_description(path, metric), RunFolder(path)
+    _require_no_link(folder.path / LOG)
+    arm = read_arm(folder.path.parent) or read_arm(path.parent)
+    return result._replace(
+        name=arm.get("name", result.name), rows=folder.rows(), is_in_sweep=bool(arm)
+    )
+
+
+def read_description(path: Path, metric: str | None) -> Result:
+    """Return a run without its rows and its sweep."""
+    folder = RunFolder(path)
+    for name in ("run.json", "config.yaml"):
+        _require_no_link(folder.path / name)
+    record, stored = folder.record() or {}, dict(flatten(merge(folder.settings() or {})))
+    for key, kind in _NEEDED.items():
+        is_valid = isinstance(stored.get(key), kind)
+        require(is_valid, f"{folder.path / 'config.yaml'} has no valid {key}. Restore it.")
+    settings = {"preset": without_folders(record["preset"])} | stored
+    optional = frozenset(match[0] for key in stored if (match := _OPTIONAL_SECTION.match(key)))
+    defaults = _defaults(stored["agent.id"], optional)
+    settings |= {key: value for key, value in defaults.items() if key not in stored}
+    settings["eval.sample"] = any(map(stored.get, ("eval.sample", "agent.samples_when_greedy")))
+
+    stop, source_seed = (record.get(key) for key in ("stopped_at", "init_from_seed"))
+    if source_seed is None and str(stored.get(SOURCE)).endswith(f"seed-{stored['seed']}"):
+        source_seed = stored["seed"]  # An older run has only the folder's name to tell.
+    return Result(
+        path=folder.path,
+        env=describe("env", without_folders(settings["env.id"])),
+        name=settings["preset"],
+        seed=settings["seed"],
+        settings=settings,
+        identity=_identity(settings, record, metric),
+        rows=[],
+        is_in_sweep=False,
+        stopped_at=stop if isinstance(stop, int) else None,
+        source_seed=source_seed,
+    )
+
+
+def describe_source(run: str, checkpoint: object) -> str:
+    """Name a starting run by the end of its path, with its checkpoint unless that is the last."""
+    end = "/".join(re.split(r"[/\\]", run)[-2:])
+    return f"init_from={end}" + ("" if checkpoint == "last" else f":{checkpoint}")
+
+
+def _require_no_link(file: Path) -> None:
+    require(
+        is_plain_file(file) or not os.path.lexists(file),
+        f"{file} is a link or a special file, which a report does not read. If it is yours, "
+        "replace it with a copy of the file.",
+    )
+
+
+def _identity(
+    settings: dict[str, Any], record: dict[str, Any], metric: str | None
+) -> dict[str, Value]:
+    hashes = record.get("code", {})
+    hashes = {without_folders(name): digest for name, digest in hashes.items()} | hashes
+    scoring = ("eval.max_steps", "eval.sample", (metric or "").replace("eval/", "eval.metrics."))
+    covered = ("seed", "agent.samples_when_greedy", "init_from.checkpoint")
+    identity = {
+        key: _comparable(key, value, hashes)
+        for key, value in settings.items()
+        if key in scoring or (decides_result(key) and key not in covered)
+    }
+    if record.get("data"):
+        identity["data"] = Value("", str(record["data"]), identity["data"].shown)
+    if SOURCE in settings:
+        run, checkpoint = str(settings[SOURCE]), settings.get("init_from.checkpoint", "last")
+        digest = str(record.get("init_from") or "")
+        text = "" if digest else f"{run}:{checkpoint}"
+        identity[SOURCE] = Value(text, digest, describe_source(run, checkpoint))
+    return identity
+
+
+def _comparable(key: str, value: Any, hashes: dict[str, Any]) -> Value:
+    """Code is known by its contents, whatever its file's name and folder. 1.0 is the same as 1."""
+    digests = []
+
+    def plain(x: Any) -> Any:
+        if isinstance(x, list):
+            return list(map(plain, x))
+        if isinstance(x, dict):
+            return {str(name): plain(item) for name, item in x.items()}
+        if isinstance(x, str) and (digest := hashes.get(x, hashes.get(without_folders(x)))):
+            digests.append(str(digest))
+            return (split_file_reference(x) or [x])[-1]
+        return int(x) if isinstance(x, float) and x.is_integer() else x
+
+    text = json.dumps(value if key == "preset" else plain(value), sort_keys=True)
+    return Value(text, "".join(digests), describe(key, value))
+
+
+@functools.cache
+def _defaults(agent: str, optional: frozenset[str]) -> dict[str, Any]:
+    """Return the built-in defaults, which stand in for settings that are newer than a run."""
+    built_in = {f"{agents.__name__}:{name}": getattr(agents, name) for name in agents.__all__}
+    own = getattr(built_in.get(agent), "Config", dict)()
+    sections = vars(RunConfig(env=EnvConfig(id=""), agent={})) | {"agent": own}
+    for name in optional if own else ():
+        kind = agents.BonusConfig if name == "agent.curiosity" else agents.HeadConfig
+        sections = {name: kind()} | sections
+    return dict(flatten(sections))
