@@ -1,4 +1,4 @@
-"""Conversions of what an environment returns, which keep each value or refuse it.
+"""Conversions of what an environment or a dataset gives, which keep each value or refuse it.
 
 The only change that they make to a number is rounding to the precision of its float type.
 """
@@ -26,6 +26,16 @@ _INTEGER_TYPES = {int, np.int32, np.int64}
 _REAL_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
 
 
+class WrongValueError(UsageError):
+    """A refused value. Its `args` are its name, what was expected, and what was given."""
+
+    def __str__(self) -> str:
+        return (
+            "{} must be {}, but the environment gave {}. "
+            "Correct the environment, or convert the value in a wrapper."
+        ).format(*self.args)
+
+
 def refuse(name: str, expected: str, value: object) -> NoReturn:
     """Raise the error for a value that is not what the environment should give."""
     shape = getattr(value, "shape", None)
@@ -34,10 +44,7 @@ def refuse(name: str, expected: str, value: object) -> NoReturn:
         given = f"an array of {value.dtype} with shape {tuple(shape)}"
         if isinstance(value, np.ndarray | np.generic) and value.size <= 6:
             given = f"{reprlib.repr(value.tolist())}, {given}" if shape else repr(value.tolist())
-    raise UsageError(
-        f"{name} must be {expected}, but the environment gave {given}. "
-        "Correct the environment, or convert the value in a wrapper."
-    )
+    raise WrongValueError(name, expected, given)
 
 
 class Field:
@@ -61,7 +68,7 @@ class Field:
         """Return a converted array, on the host. It may be the value itself."""
         return self._converted(self._reshaped(self.as_array(value, np), value), value)
 
-    def stack(self, values: list[Any]) -> np.ndarray:
+    def stack(self, values: list[Any] | np.ndarray) -> np.ndarray:
         """Convert many values, along a new first axis. Regular ones are checked all at once."""
         if self._limits and not self._shape and set(map(type, values)) <= _INTEGER_TYPES:
             low, high = map(int, self._limits)
@@ -309,9 +316,23 @@ def array_field(space: Space, name: str) -> Field:
     elif isinstance(space, spaces.MultiBinary):
         limits = np.asarray(0, dtype), np.asarray(1, dtype)
     values = "real numbers" if dtype.kind == "f" else "whole numbers"
-    within = f"in {space}" if limits else f"that {dtype} can hold"
-    expected = f"{values} {within}, with the observation_space's shape {example.shape}"
+    within = f"in {describe_space(space)}" if limits else f"that {dtype} can hold"
+    expected = f"{values} {within}, with its space's shape {example.shape}"
     return Field(name, expected, dtype, example.shape, limits)
+
+
+def describe_space(space: Space) -> str:
+    """Return a space as one line, without most of the entries of its large arrays."""
+    with np.printoptions(threshold=16, edgeitems=2):
+        if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim > 1:
+            cells = space.nvec.reshape(-1, space.shape[-1])
+            if (cells == cells[0]).all() and not space.start.any():
+                return f"MultiDiscrete({cells[0]} in the shape {space.shape})"
+        if isinstance(space, spaces.Dict):
+            return f"Dict({', '.join(f'{k!r}: {describe_space(x)}' for k, x in space.items())})"
+        if isinstance(space, spaces.Tuple):
+            return f"Tuple({', '.join(map(describe_space, space))})"
+        return " ".join(str(space).split())
 
 
 def split_jax_result(method: str, result: Any) -> tuple[PyTree, Any]:

@@ -42,9 +42,12 @@ def grid_space(space: gymnasium.Space) -> gymnasium.Space:
     return spaces.MultiDiscrete(np.broadcast_to(_CODES, space.shape), dtype=np.uint8)
 
 
-class _SuccessIsReward(gymnasium.Wrapper):
-    """Reports as `success` whether a step pays, which is how MiniGrid's tasks are scored."""
+def with_success(info: dict[str, Any], reward: Any) -> dict[str, Any]:
+    """Add as `success` whether a step pays, which is how MiniGrid's tasks are scored."""
+    return {"success": reward > 0} | info
 
+
+class _SuccessIsReward(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return obs, reward, terminated, truncated, {"success": float(reward) > 0} | info
+        return obs, reward, terminated, truncated, with_success(info, float(reward))
