@@ -1,11 +1,15 @@
 import json
+import math
+import tracemalloc
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from probes import HostCounter
 
 import jaxrl_hier
+from jaxrl_hier.run._analysis import survey
 from jaxrl_hier.run._cli import main
 
 
@@ -82,3 +86,48 @@ def test_the_command_prints_sentences_or_names_a_mistake(capsys):
     assert "2 ended: 0 terminated, 2 at a time limit" in capsys.readouterr().out
     assert main(["check", "--env", "Pendulum-v1", "--agent.lr", "1"]) == 2
     assert "only the settings under env" in capsys.readouterr().err
+
+
+class Camera(gymnasium.Env):
+    """Shows frames, and pays a new number at every step."""
+
+    observation_space, action_space = spaces.Box(0, 255, (84, 84, 3), np.uint8), spaces.Discrete(2)
+
+    def __init__(self, length):
+        self.length, self.frame = length, np.ones((84, 84, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.frame, {}
+
+    def step(self, action):
+        self.time += 1
+        return self.frame, self.time, self.time == self.length, False, {}
+
+
+@pytest.mark.thorough
+def test_a_long_episode_is_played_out_and_its_frames_are_not_kept(monkeypatch):
+    monkeypatch.setattr(survey, "_MOST_SECONDS", math.inf)
+    monkeypatch.setattr(survey, "suitable_presets", lambda *_: {})
+    tracemalloc.start()
+    try:
+        result = jaxrl_hier.check_env(Camera, episodes=1, settings={"env.kwargs.length": 10_001})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    expected = {"terminated": 1, "cut": 0, "length_mean": 10_001, "return_mean": 10_001 * 5_001}
+    expected |= {"reward_min": 1, "reward_mean": 5_001, "reward_unusual": 10_000 / 10_001}
+    assert result.items() >= (expected | {"breaches": []}).items()
+    assert peak < 10_001 * 84 * 84 * 3 / 4
+
+
+def test_an_episode_that_outlasts_the_check_is_reported_as_cut(monkeypatch):
+    """With no time to spare, one rollout of 50 steps is played."""
+    monkeypatch.setattr(survey, "_MOST_SECONDS", 0)
+    result = jaxrl_hier.check_env(HostCounter)
+    expected = {"steps": 50, "episodes": 0, "truncated": 0, "cut": 1, "return_mean": None}
+    assert result.items() >= expected.items() and "cut after 50 steps" in result["breaches"][0]
+    result = jaxrl_hier.check_env(Faulty)
+    expected = {"steps": 50, "episodes": 2, "cut": 1, "length_mean": 20, "return_mean": 2}
+    assert result.items() >= (expected | {"breaches": []}).items()
+    assert "1 was cut" in survey.describe_check(result)

@@ -1,10 +1,10 @@
 """`check_env`: what some random episodes tell of an environment."""
 
-import collections
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,16 +14,17 @@ from jaxrl_hier._errors import UsageError, require, require_at_most
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, index
 from jaxrl_hier.core._references import require_not_importing
 from jaxrl_hier.core._settings import merge
-from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
 from jaxrl_hier.distributions import for_space
+from jaxrl_hier.envs._checks import describe_space
 from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._analysis.advice import Traits, suitable_presets
+from jaxrl_hier.run._analysis.advice import suitable_presets
+from jaxrl_hier.run._analysis.tally import GoalStep, Tally
 from jaxrl_hier.run._config.limits import MAX_EPISODES
 from jaxrl_hier.run._config.schema import check
 from jaxrl_hier.run._engine.build import make_vector_env
 from jaxrl_hier.run._engine.collector import Collector
 
-_ROLLOUT, _MOST_SECONDS, _JUDGED_STEPS = 50, 30, 200
+_ROLLOUT, _MOST_SECONDS = 50, 30
 
 
 def check_env(
@@ -35,9 +36,10 @@ def check_env(
 ) -> dict[str, Any]:
     """Play random episodes, and return what they show and which presets suit the environment.
 
-    It stops early after 30 seconds. The result has the spaces, `steps_per_second`, the scale of
-    the rewards and how often they differ from the usual one, how the episodes ended, any
-    `breaches` of the environment's contract, and the `presets` to try, each with its reason.
+    The result has the spaces, `steps_per_second`, the scale of the rewards and how often they
+    differ from the usual one, how the episodes ended, any `breaches` of the environment's
+    contract, and the `presets` to try, each with its reason. It stops after 30 seconds. An episode
+    that is then going on counts as `cut`, and enters no mean over episodes.
 
     Args:
         env: a Gymnasium id, or an environment class or factory, or its reference.
@@ -54,49 +56,30 @@ def check_env(
     own = merge(settings or {}, {"env": env})
     require(own.keys() == {"env"}, "A check takes only the settings under env.")
     config = check(merge(own, {"seed": seed, "agent": "jaxrl_hier.agents:PPO"}))
-    envs = make_vector_env(config.env, 1, num_host_envs=1, fallback_limit=config.eval.max_steps)
+    envs = make_vector_env(config.env, 1, num_host_envs=1)
     with contextlib.closing(envs):
-        played = _play(envs, episodes, jax.random.PRNGKey(seed))
-        steps, spec = played.steps, envs.spec
-        breaches = [*_value_breaches(steps, spec), *_reward_breaches(steps, spec)]
-        if not played.is_repeatable:
+        spec = envs.spec
+        tally, speed, is_repeatable = _play(envs, episodes, jax.random.PRNGKey(seed))
+        breaches = [*tally.faults.values(), *_reward_breaches(tally.goal_steps, spec)]
+        if not is_repeatable:
             breaches.append(
                 "The same seed and actions gave other steps, so runs cannot be repeated. Call "
                 "super().reset(seed=seed), and draw only from self.np_random."
             )
-        ends = np.flatnonzero(steps.done) + 1
-        lengths = np.diff(ends, prepend=0) * spec.action_repeat
-        if not len(ends):
+        if tally.running.length > tally.steps / 2 and not config.env.time_limit:
             breaches.append(
-                f"No episode ended in {_MOST_SECONDS} s. If none ever does, set env.time_limit."
+                f"An episode was cut after {tally.running.length:,} steps, when the "
+                f"{_MOST_SECONDS} s were up. If it would never end, set env.time_limit."
             )
-        elif lengths.max() == config.eval.max_steps and not config.env.time_limit:
-            breaches.append(f"An episode went on for {lengths.max():,} steps. Set env.time_limit.")
-        traits = _traits(steps, spec, lengths)
+        traits = tally.traits()
         presets = suitable_presets(traits, spec, own)
-
-    rewards = np.asarray(steps.reward[np.isfinite(steps.reward)], float)
-    rewards = rewards if len(rewards) else np.zeros(1)
-    returns = [x.sum() for x in np.split(np.nan_to_num(steps.reward).astype(float), ends)[:-1]]
-    successes = steps.info["success"][ends - 1]
-    has_success = len(ends) and not np.isnan(steps.info["success"]).all()
     return {
-        "observation_space": str(spec.observation_space),
-        "action_space": str(spec.action_space),
+        "observation_space": describe_space(spec.observation_space),
+        "action_space": describe_space(spec.action_space),
         "compiled": envs.pure,
-        "steps": len(steps.reward) * spec.action_repeat,
-        "steps_per_second": played.speed * spec.action_repeat,
-        "reward_min": rewards.min(),
-        "reward_mean": rewards.mean(),
-        "reward_max": rewards.max(),
-        "reward_unusual": _unusual_share(steps.reward),
+        "steps_per_second": speed,
+        **tally.figures(),
         "sparse": traits.is_sparse,
-        "episodes": len(ends),
-        "terminated": int(steps.terminated.sum()),
-        "truncated": int((steps.truncated & ~steps.terminated).sum()),
-        "length_mean": float(lengths.mean()) if len(ends) else None,
-        "return_mean": float(np.mean(returns)) if len(ends) else None,
-        "success": float(np.nan_to_num(successes).mean()) if has_success else None,
         "breaches": breaches,
         "presets": presets,
     }
@@ -120,14 +103,8 @@ class _Random(Agent):  # type: ignore[misc]
         return Decision(self._actions.clip(drawn))
 
 
-class _Played(NamedTuple):
-    steps: Step
-    """`[N, ...]`: the episodes end to end."""
-    speed: float
-    is_repeatable: bool
-
-
-def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> _Played:
+def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float, bool]:
+    """Return the tally of the episodes, the steps a second, and whether the seed decides them."""
     collector = Collector(_Random(envs.spec), envs, _ROLLOUT, greedy=False)  # type: ignore[abstract]
 
     def roll(state: PyTree, number: int) -> tuple[PyTree, Step]:
@@ -136,53 +113,31 @@ def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> _Played:
         return state, index(jax.device_get(steps), (slice(None), 0))
 
     _, rehearsal = roll(collector.start(key, {}), 0)  # This also compiles.
-    rollouts: list[Step] = []
-    state, ended, began = collector.start(key, {}), 0, time.perf_counter()
-    while ended < episodes and time.perf_counter() - began < _MOST_SECONDS:
-        state, steps = roll(state, len(rollouts))
-        rollouts.append(steps)
-        ended += int(steps.done.sum())
-    speed = _ROLLOUT * len(rollouts) * envs.spec.num_envs / (time.perf_counter() - began)
-    pairs = zip(jax.tree.leaves(rehearsal), jax.tree.leaves(rollouts[0]), strict=True)
-    is_repeatable = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
-    steps = jax.tree.map(lambda *xs: np.concatenate(xs), *rollouts)
-    last = np.flatnonzero(steps.done)[episodes - 1] + 1 if ended >= episodes else None
-    return _Played(index(steps, slice(last)), speed, is_repeatable)
+    tally, state = Tally(envs.spec), collector.start(key, {})
+    seconds, deadline = 0.0, time.perf_counter() + _MOST_SECONDS
+    for number in itertools.count():
+        began = time.perf_counter()
+        state, steps = roll(state, number)
+        seconds += time.perf_counter() - began
+        if number == 0:
+            pairs = zip(jax.tree.leaves(rehearsal), jax.tree.leaves(steps), strict=True)
+            is_repeatable = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        for piece in np.split(np.arange(_ROLLOUT), np.flatnonzero(steps.done[:-1]) + 1):
+            if len(tally.ended) < episodes:
+                tally.add(index(steps, piece))
+        if len(tally.ended) == episodes or time.perf_counter() > deadline:
+            break
+    played = _ROLLOUT * (number + 1) * envs.spec.num_envs * envs.spec.action_repeat
+    return tally, played / seconds, is_repeatable
 
 
-def _value_breaches(steps: Step, spec: EnvSpec) -> list[str]:
-    """Name what is not finite, and the observations that leave their Box."""
-    found, space = [], spec.observation_space
-    if not np.isfinite(steps.reward).all():
-        found.append("A reward was NaN or infinite, which stops training.")
-    both = jax.tree.map(lambda *xs: np.concatenate(xs), steps.obs, steps.next_obs)
-    names = leaf_values(
-        space, jax.tree.map_with_path(lambda path, _: jax.tree_util.keystr(path), both)
-    )
-    for name, part, x in zip(names, leaf_spaces(space), leaf_values(space, both), strict=True):
-        if not np.isfinite(x).all():
-            found.append(f"The observation{name} was NaN or infinite, which stops training.")
-        elif isinstance(part, spaces.Box):
-            dtype = x.dtype if x.dtype.kind == "f" else part.dtype  # Floats round as values did.
-            outside = (x < part.low.astype(dtype)) | (x > part.high.astype(dtype))
-            if outside.any():
-                found.append(
-                    f"The observation{name} was {x[outside][0]:g}, outside its space {part}."
-                )
-    return found
-
-
-def _reward_breaches(steps: Step, spec: EnvSpec) -> list[str]:
+def _reward_breaches(steps: list[GoalStep], spec: EnvSpec) -> list[str]:
     """Check that a goal task's `compute_reward` gives what its steps paid, as hindsight needs."""
-    if not (spec.goal_functions and _is_goal_task(spec)) or spec.action_repeat > 1:
+    if not spec.goal_functions or spec.action_repeat > 1:
         return []
-    unusual_first = np.argsort(steps.reward == _usual(steps.reward), kind="stable")
-    some = index(steps, unusual_first[:_JUDGED_STEPS])
-    goals = some.next_obs["achieved_goal"], some.obs["desired_goal"]
     try:
-        info = {name: some.info[name] for name in spec.signals}
-        for i, paid in enumerate(some.reward):
-            judged = spec.goal_functions.compute_reward(*index((*goals, info), i))
+        for achieved, desired, info, paid in steps:
+            judged = spec.goal_functions.compute_reward(achieved, desired, info)
             if not np.isclose(judged, paid, rtol=1e-3, atol=1e-4):
                 return [
                     f"compute_reward gave {judged:g} for a step that paid {paid:g}, "
@@ -191,36 +146,6 @@ def _reward_breaches(steps: Step, spec: EnvSpec) -> list[str]:
     except UsageError as error:
         return [str(error)]
     return []
-
-
-def _traits(steps: Step, spec: EnvSpec, lengths: np.ndarray) -> Traits:
-    # A task that pays alike at every step, until the agent fails, rewards it densely for lasting.
-    is_survival = _usual(steps.reward) > 0 and steps.terminated.sum() > len(lengths) / 2
-    travels = False
-    if _is_goal_task(spec):
-        before, after = (x["achieved_goal"] for x in (steps.obs, steps.next_obs))
-        if isinstance(before, np.ndarray) and before[0].size <= 3:
-            moves = np.abs(after - before).reshape(len(before), -1).max(1)
-            travels = np.mean(moves > 1e-3 * moves.max()) > 0.5
-    return Traits(
-        is_sparse=bool(_unusual_share(steps.reward) < 0.1 and not is_survival),
-        is_goal_task=_is_goal_task(spec),
-        is_long=bool(lengths.max(initial=0) >= 200 or not len(lengths)),
-        travels=bool(travels),
-    )
-
-
-def _is_goal_task(spec: EnvSpec) -> bool:
-    space = spec.observation_space
-    return isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= set(space.spaces)
-
-
-def _usual(rewards: np.ndarray | jax.Array) -> float:
-    return collections.Counter(rewards.tolist()).most_common(1)[0][0]
-
-
-def _unusual_share(rewards: np.ndarray | jax.Array) -> float:
-    return float(np.mean(rewards != _usual(rewards)))
 
 
 def describe_check(result: Mapping[str, Any]) -> str:
@@ -236,6 +161,8 @@ def describe_check(result: Mapping[str, Any]) -> str:
         )
     if result["success"] is not None:
         ended += f" and a success of {result['success']:.2g}"
+    if result["cut"]:
+        ended += f"\n1 was cut, when the {_MOST_SECONDS} s were up"
     lines = {
         "Observations": result["observation_space"],
         "Actions": result["action_space"],
