@@ -9,6 +9,7 @@ import jax
 import minari
 import numpy as np
 import pytest
+from dataset_probes import store as store
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from probes import Counter, Dial, HostCounter, HostDial, box, contents, rows_of
@@ -30,12 +31,6 @@ SMALL = {
     "planet": PLANET | PACE,
     "ppo": {"rollout_steps": 4, "epochs": 1},
 }
-
-
-@pytest.fixture(autouse=True)
-def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "store"))
-    return tmp_path / "store"
 
 
 def settings_of(preset, **more):
@@ -204,7 +199,7 @@ def test_a_choice_that_the_task_does_not_have_is_refused(tmp_path):
     task = gymnasium.make("CartPole-v1")
     changes = {"observations": np.zeros((5, 4)), "actions": np.array([0, 1, 2, 0])}
     data = create("demo-v0", task.observation_space, task.action_space, **changes)
-    with pytest.raises(UsageError, match=r"actions outside Discrete\(2\)"):
+    with pytest.raises(UsageError, match=r"action must be .* Discrete\(2\).* dataset has 2"):
         jaxrl_hier.train("planet", tmp_path / "run", env="CartPole-v1", data=data)
 
 
@@ -222,13 +217,6 @@ def test_a_cut_file_is_named_with_exit_status_2(file, store, tmp_path, capsys):
     path.write_bytes(path.read_bytes()[:200])
     assert main(["train", "td3", "--data", "demo-v0", "--out", str(tmp_path / "run")]) == 2
     assert "demo-v0 cannot be read" in capsys.readouterr().err
-
-
-def test_actions_outside_their_box_are_clipped_with_a_warning():
-    data = create(actions=np.full((4, 1), 6.0))
-    with pytest.warns(UserWarning, match="clipped"):
-        training = jaxrl_hier.Training("td3", env=Counter, settings=settings_of("td3"), data=data)
-    assert (training._loop.data[0].items.items.action == 1).all()
 
 
 def test_a_missing_extra_gives_the_pip_command(monkeypatch, tmp_path):

@@ -1,8 +1,9 @@
-"""`--data`: a Minari dataset, checked against a run's environment and laid out as steps."""
+"""`--data`: a Minari dataset, checked as a run's environment is and laid out as steps."""
 
 import contextlib
+import functools
 import hashlib
-import warnings
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,13 +11,25 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl_hier._errors import UsageError, require, suggestion
-from jaxrl_hier.core import Agent, EnvSpec, PyTree, Step, index, zeros
+from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier.core import Agent, EnvSpec, PyTree, Step, index
 from jaxrl_hier.core._settings import Settings, merge
-from jaxrl_hier.core._spaces import is_supported, leaf_spaces, leaf_values, nest
+from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.core._trees import named_leaves
-from jaxrl_hier.run._config.schema import RunConfig
-from jaxrl_hier.run._datasets.store import ACTION_REPEAT, dataset_folder, import_minari
+from jaxrl_hier.envs._adapters import minigrid
+from jaxrl_hier.envs._checks import (
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    Field,
+    InfoReader,
+    WrongValueError,
+    describe_space,
+)
+from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
+from jaxrl_hier.run._datasets.adapt import SpaceReader, recorded_spaces, require_count
+from jaxrl_hier.run._datasets.recorded import SPACES, Recorded
+from jaxrl_hier.run._datasets.store import ACTION_REPEAT, stored_name
 
 
 class Dataset(NamedTuple):
@@ -28,9 +41,12 @@ class Dataset(NamedTuple):
 
 def with_repeat_of_data(explicit: Settings) -> Settings:
     """Hold actions as long as the dataset did, unless the user has set `env.action_repeat`."""
-    if not isinstance(dataset_id := explicit.get("data"), str):
+    if not isinstance(name := explicit.get("data"), str):
         return explicit
-    return merge({"env.action_repeat": _action_repeat(_open(dataset_id))}, explicit)
+    dataset, first = Recorded(name), None
+    if len(dataset.spaces) == len(SPACES):
+        first = next(dataset.episodes(*dataset.spaces.values(), first=1), None)
+    return merge({"env.action_repeat": min(dataset.action_repeats(first))}, explicit)
 
 
 def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
@@ -42,126 +58,116 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
         f"{type(agent).__name__} cannot learn from a dataset. Leave out --data, or use sac, "
         "sac-her, td3, uvf, value-plan or planet.",
     )
-    dataset = _open(name)
-    for kind in ("observation_space", "action_space"):
-        stored, own = getattr(dataset, kind), getattr(spec, kind)
-        require(
-            _is_same_space(stored, own),
-            f"The {kind} of the dataset {name} does not match that of {config.env.id}.\n"
-            f"  dataset:     {stored}\n  environment: {own}",
-        )
-    repeat = _action_repeat(dataset)
+    dataset = Recorded(name)
+    stored = recorded_spaces(dataset, config.env)
+    read = _EpisodeReader(name, stored, spec, config.env)
+    episodes, repeats = [], set()
+    for episode in dataset.episodes(*stored):
+        with _blaming(f"Episode {episode.id} of the dataset {name}"):
+            episodes.append(read(episode))
+        repeats |= dataset.action_repeats(episode)
+    require(episodes, f"The dataset {name} has no steps.")
+    require(
+        len(repeats) == 1,
+        f"The dataset {name} joins parts with the action repeats {sorted(repeats)}, and a run has "
+        "only one. Combine only datasets that have the same repeat.",
+    )
+    (repeat,) = repeats
     require(
         repeat == spec.action_repeat,
         f"The dataset {name} has an action repeat of {repeat}, but this run has "
         f"{spec.action_repeat}. Train with --env.action_repeat {repeat}.",
     )
-    with _reading(name):
-        episodes = [_steps(x, spec, name) for x in dataset.iterate_episodes() if len(x.rewards)]
-    require(episodes, f"The dataset {name} has no steps.")
     steps = jax.tree.map(lambda *parts: np.concatenate(parts)[:, None], *episodes)
 
     digest = hashlib.sha256()
     for array in jax.tree.leaves(steps):
         digest.update(np.ascontiguousarray(array).data)
-    return Dataset(_with_legal_actions(steps, spec.action_space, name), digest.hexdigest())
+    action = _in_bounds(steps.action, spec.action_space, name)
+    return Dataset(steps._replace(action=action), digest.hexdigest())
 
 
-def _open(name: str) -> Any:
-    folder, minari = dataset_folder(name), import_minari()
-    if not (folder / "data").exists():
-        with warnings.catch_warnings(action="ignore"):  # It warns of other, damaged datasets.
-            near = suggestion(name, minari.list_local_datasets())
-        raise UsageError(
-            f"There is no dataset {name} in {folder}.{near} Write one with `jaxrl-hier export`, "
-            "fetch it with `minari download`, or set MINARI_DATASETS_PATH."
+class _EpisodeReader:
+    """Turns one of Minari's episodes into steps `[T]`, in the dtypes of the agent's own."""
+
+    def __init__(self, name: str, stored: list[Space], spec: EnvSpec, config: EnvConfig) -> None:
+        self._obs = SpaceReader(name, "observation", stored[0], spec.observation_space, config)
+        self._action = SpaceReader(name, "action", stored[1], spec.action_space, config)
+        self._signals, self._info = spec.signals, InfoReader(spec.signals)
+        self._is_minigrid = minigrid.has_minigrid_id(config.id.rpartition(":")[2])
+
+    def __call__(self, episode: Any) -> Step:
+        length = len(episode.rewards)
+
+        def checked(field: Field, name: str, values: Any) -> Any:
+            require_count(name, values, length)
+            return field.stack(values)
+
+        obs = self._obs(episode.observations, length + 1)
+        reward = checked(REWARD, "rewards", episode.rewards)
+        terminated = checked(TERMINATED, "terminations", episode.terminations)
+        truncated = checked(TRUNCATED, "truncations", episode.truncations)
+        truncated[-1] |= not terminated[-1]
+        infos = _infos_of_steps(episode, self._signals)
+        if self._is_minigrid:
+            infos = minigrid.with_success(infos, reward)
+        signals = self._info.select(infos)
+        steps = Step(
+            obs=index(obs, slice(-1)),
+            action=self._action(episode.actions, length),
+            reward=reward,
+            next_obs=index(obs, slice(1, None)),
+            terminated=terminated,
+            truncated=truncated,
+            first=np.roll(terminated | truncated, 1),
+            info={
+                x: checked(self._info.fields[x], f"infos of {x}", signals[x]) for x in self._signals
+            },
         )
-    with _reading(name):
-        return minari.load_dataset(name)
+        for field, array in named_leaves(steps):
+            require(np.isfinite(array).all(), f"It has a NaN or an infinity in its {field}.")
+        return steps
+
+
+def _infos_of_steps(episode: Any, signals: tuple[str, ...]) -> dict[str, Any]:
+    """Return all of an episode's infos as recorded, `[T, ...]`, without any of the reset."""
+    length = len(episode.rewards)
+    infos = {name: x for name, x in episode.infos.items() if name != ACTION_REPEAT}
+    for name in set(signals) - set(infos):
+        if stored_name(name) in infos:
+            infos[name] = infos.pop(stored_name(name))
+        else:  # Minari's own collector nests the parts of a name with slashes.
+            with contextlib.suppress(LookupError):
+                infos[name] = functools.reduce(operator.getitem, name.split("/"), infos)
+    return jax.tree.map(lambda x: x[1:] if np.shape(x)[:1] == (length + 1,) else x, infos)
 
 
 @contextlib.contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _blaming(episode: str) -> Iterator[None]:
+    """Lay a refusal on the dataset, and not on the environment."""
     try:
         yield
-    except UsageError:
-        raise
-    except Exception as error:  # Damage surfaces as nearly any kind of error.
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise UsageError(
-            f"The dataset in {dataset_folder(name)} cannot be read. {cause}"
-        ) from error
+    except UsageError as error:
+        cause = str(error)
+        if isinstance(error, WrongValueError):
+            cause = "{} must be {}, but the dataset has {}.".format(*error.args)
+        raise UsageError(f"{episode} does not fit this run. {cause} Correct the dataset.") from None
 
 
-def _action_repeat(dataset: Any) -> int:
-    return dataset.storage.metadata.get(ACTION_REPEAT, 1)
+def _in_bounds(actions: PyTree, space: Space, name: str) -> PyTree:
+    """Refuse actions outside their box, unless only rounding has put them there."""
 
-
-def _is_same_space(stored: Space, own: Space) -> bool:
-    """Compare spaces, apart from the width of their numbers and entries that no agent can read."""
-    if isinstance(stored, spaces.Dict) and isinstance(own, spaces.Dict):
-        names = {name for name, part in stored.items() if is_supported(part)}
-        return names == set(own) and all(_is_same_space(stored[x], own[x]) for x in names)
-    if isinstance(stored, spaces.Tuple) and isinstance(own, spaces.Tuple):
-        return len(stored) == len(own) and all(map(_is_same_space, stored, own))
-    if isinstance(stored, spaces.Box) and isinstance(own, spaces.Box):
-        is_alike = (stored.shape, stored.dtype.kind) == (own.shape, own.dtype.kind)
-        return is_alike and np.allclose([stored.low, stored.high], [own.low, own.high])
-    return stored == own
-
-
-def _steps(episode: Any, spec: EnvSpec, name: str) -> Step:
-    """Return one of Minari's episodes as steps `[T]`, in the dtypes of the agent's own."""
-    length, where = len(episode.rewards), f"Episode {episode.id} of the dataset {name}"
-
-    def converted(field: str, space: Space, values: PyTree, count: int) -> PyTree:
-        arrays = []
-        for part, value in zip(leaf_spaces(space), leaf_values(space, values), strict=True):
-            value, example = np.asarray(value), zeros(part)
-            shape = (count, *example.shape)
-            require(
-                np.squeeze(value).shape == tuple(n for n in shape if n != 1),
-                f"{where} has {field} of shape {value.shape}, where its length and its space "
-                f"ask for {shape}.",
+    def clipped(part: Space, action: np.ndarray) -> np.ndarray:
+        if not isinstance(part, spaces.Box):
+            return action
+        inside = np.clip(action, part.low, part.high).astype(action.dtype)
+        is_near = np.isclose(inside, action, rtol=1e-5 * (action.dtype.kind == "f"), atol=1e-6)
+        if not is_near.all():
+            raise UsageError(
+                f"The dataset {name} has the action {action[~is_near][0]:g}, outside "
+                f"{describe_space(part)}. Record the actions as the environment applied them: "
+                "clipped, if it clips them."
             )
-            arrays.append(value.reshape(shape).astype(example.dtype))
-        return nest(space, arrays)
+        return inside
 
-    def numbers(field: str, values: PyTree) -> PyTree:
-        return converted(field, spaces.Box(-np.inf, np.inf, ()), values, length)
-
-    infos = episode.infos or {}
-    missing = [signal for signal in spec.signals if signal not in infos]
-    require(not missing, f"{where} lacks the infos {missing}, which env.signals names.")
-    obs = converted("observations", spec.observation_space, episode.observations, length + 1)
-    terminated = numbers("terminations", episode.terminations) != 0
-    truncated = numbers("truncations", episode.truncations) != 0
-    truncated[-1] |= not terminated[-1]
-    steps = Step(
-        obs=index(obs, slice(-1)),
-        action=converted("actions", spec.action_space, episode.actions, length),
-        reward=numbers("rewards", episode.rewards),
-        next_obs=index(obs, slice(1, None)),
-        terminated=terminated,
-        truncated=truncated,
-        first=np.roll(terminated | truncated, 1),
-        # Minari may hold the reset's info before those of the steps.
-        info={x: numbers(f"infos of {x}", infos[x][-length:]) for x in spec.signals},
-    )
-    for field, array in named_leaves(steps):
-        require(np.isfinite(array).all(), f"{where} has a NaN or an infinity in its {field}.")
-    return steps
-
-
-def _with_legal_actions(steps: Step, space: Space, name: str) -> Step:
-    """Clip actions to their box, as most environments have done with them, and say so."""
-    if isinstance(space, spaces.Discrete):
-        is_legal = np.isin(steps.action, space.start + np.arange(space.n))
-        require(is_legal.all(), f"The dataset {name} has actions outside {space}.")
-    if not isinstance(space, spaces.Box):
-        return steps
-    action = np.clip(steps.action, space.low, space.high).astype(steps.action.dtype)
-    if not np.allclose(action, steps.action, atol=1e-6):
-        message = f"The dataset {name} has actions outside its action_space. They are clipped."
-        warnings.warn(message, stacklevel=2)
-    return steps._replace(action=action)
+    return nest(space, map(clipped, leaf_spaces(space), leaf_values(space, actions)))

@@ -1,13 +1,15 @@
 """Minari's local store of datasets, which lies under `MINARI_DATASETS_PATH` or in `~/.minari`."""
 
 import importlib
+import re
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
 from jaxrl_hier._errors import UsageError
 
-ACTION_REPEAT = "action_repeat"
-"""This entry of the metadata is ours. A dataset without it has held each action for one step."""
+ACTION_REPEAT = "jaxrl_hier_action_repeat"
+"""Each exported episode has this info. Minari's tools copy infos, and drop a dataset's metadata."""
 
 
 def import_minari() -> Any:
@@ -29,3 +31,13 @@ def dataset_folder(dataset_id: str) -> Path:
             "pendulum/expert-v0."
         ) from None
     return Path(minari.storage.get_dataset_path(dataset_id))
+
+
+def stored_name(key: object) -> str:
+    """Return a dict's key as a name that HDF5 can hold. What it cannot is escaped as in a URL."""
+
+    def escaped(match: re.Match[str]) -> str:
+        return urllib.parse.quote(match[0], safe="", errors="surrogatepass")
+
+    name = re.sub("[/\0\ud800-\udfff]", escaped, str(key))
+    return {"": "%", ".": "%2E"}.get(name, name)

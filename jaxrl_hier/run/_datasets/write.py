@@ -1,25 +1,31 @@
 """`export`: a run's replay, or fresh episodes of its policy, as a Minari dataset."""
 
 import contextlib
-import dataclasses
+import errno
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
+from gymnasium import Space, spaces
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import EnvSpec, PyTree, Step, index, zeros
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.run._analysis.load import load_run, open_run, require_evaluation
-from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
-from jaxrl_hier.run._datasets.store import ACTION_REPEAT, dataset_folder, import_minari
+from jaxrl_hier.run._config.schema import RunConfig
+from jaxrl_hier.run._datasets.hdf5 import append_episodes
+from jaxrl_hier.run._datasets.recovery import recoverable_spec
+from jaxrl_hier.run._datasets.staging import require_free, staged
+from jaxrl_hier.run._datasets.store import (
+    ACTION_REPEAT,
+    dataset_folder,
+    import_minari,
+    stored_name,
+)
 from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
-from jaxrl_hier.run._storage.files import writing_to
 
 _REMEDY = "Export fresh episodes of its policy, with --episodes N."
 
@@ -41,91 +47,109 @@ def export(
         seed: decides those episodes.
         checkpoint: "last", "best" or a step. The best and the snapshots hold no replay.
     """
-    folder = dataset_folder(dataset)
-    require(not folder.exists(), f"The dataset {dataset} exists in {folder}. Name another version.")
+    require_free(dataset)
     if episodes is None:
         loaded = load_run(run, checkpoint)
         require(hasattr(loaded.agent, "replay_steps"), f"{run} keeps no replay. {_REMEDY}")
         stored = _split(
             loaded.agent.replay_steps(loaded.state), loaded.spec, f"The replay of {run}"
         )
-        source = f"The replay at step {loaded.step}."
-        return _write(dataset, stored, loaded.config, loaded.spec, source)
+        writer = _Writer(loaded.config, loaded.spec)
+        return writer.write(dataset, stored, f"The replay at step {loaded.step}.")
 
     require_evaluation(episodes, seed)
     config, spec, agent, (step, _, params) = open_run(run, checkpoint)
-    evaluator = Evaluator(config, agent, episodes)
+    writer, evaluator = _Writer(config, spec), Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.envs):
         played = evaluator.play(params, evaluation_key(seed, during_training=False), {})
-        return _write(dataset, played, config, spec, f"Greedy episodes at step {step}.")
+        return writer.write(dataset, played, f"Greedy episodes at step {step}.")
 
 
 def _split(steps: Step, spec: EnvSpec, subject: str) -> Iterator[Step]:
     require(len(steps.reward), f"{subject} is empty at this checkpoint. {_REMEDY}")
     shapes = jax.tree.map(np.shape, (index(steps.obs, 0), zeros(spec.observation_space)))
     require(shapes[0] == shapes[1], f"{subject} holds only shrunken observations. {_REMEDY}")
-    pieces = np.split(np.arange(len(steps.reward)), np.flatnonzero(steps.first)[1:])
-    return (index(steps, piece) for piece in pieces)
+    starts = np.flatnonzero(steps.first[1:] | steps.done[:-1]) + 1
+    return (index(steps, piece) for piece in np.split(np.arange(len(steps.reward)), starts))
 
 
-def _write(
-    dataset: str, episodes: Iterable[Step], config: RunConfig, spec: EnvSpec, source: str
-) -> dict[str, Any]:
-    """Write the dataset beside its place, and move it there once it is whole."""
-    minari, folder = import_minari(), dataset_folder(dataset)
-    root, namespace = minari.storage.get_dataset_path(), dataset.rpartition("/")[0]
-    with writing_to(folder), tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
-        (partial := Path(scratch, "dataset")).mkdir()
-        storage = minari.dataset.minari_storage.MinariStorage.new(
-            partial / "data",
-            spec.observation_space,
-            spec.action_space,
-            _registered_spec(config.env),
-            jpeg_encoding=False,
+class _Writer:
+    """Writes a run's episodes in Minari's layout."""
+
+    def __init__(self, config: RunConfig, spec: EnvSpec) -> None:
+        self._config, self._spec, self._minari = config, spec, import_minari()
+        self._spaces = _stored_space(spec.observation_space), _stored_space(spec.action_space)
+        self._env_spec = recoverable_spec(config.env, *self._spaces)
+
+    def write(self, dataset: str, episodes: Iterable[Step], source: str) -> dict[str, Any]:
+        folder, repeat = dataset_folder(dataset), self._spec.action_repeat
+        metadata = {
+            "dataset_id": dataset,
+            "minari_version": self._minari.__version__,
+            "algorithm_name": self._config.agent["id"].rpartition(":")[2],
+            "description": f"{source} The environment is `{Path(self._config.env.id).name}`, with "
+            f"an action repeat of {repeat}.",
+        }
+        with _explaining_full_disk(folder), staged(dataset) as partial:
+            storage = self._minari.dataset.minari_storage.MinariStorage.new(
+                partial / "data", *self._spaces, self._env_spec, jpeg_encoding=False
+            )
+            storage.update_metadata(metadata)
+            append_episodes(storage, map(self._buffer, episodes))
+            counts = {"episodes": storage.total_episodes, "steps": storage.total_steps}
+        return {"path": folder} | counts
+
+    def _buffer(self, episode: Step) -> Any:
+        """Lay out an episode with T + 1 observations and infos. One that was cut is truncated."""
+
+        def stored(own: Space, space: Space, values: PyTree) -> PyTree:
+            pairs = zip(leaf_values(own, values), leaf_spaces(space), strict=True)
+            return nest(space, [np.asarray(x, part.dtype) for x, part in pairs])
+
+        obs = jax.tree.map(lambda a, b: np.concatenate([a[:1], b]), episode.obs, episode.next_obs)
+        truncated = np.array(episode.truncated)
+        truncated[-1] |= not episode.terminated[-1]
+        infos = {
+            name: np.insert(np.nan_to_num(x), 0, 0, axis=0)
+            for name, x in zip(_stored_names(episode.info), episode.info.values(), strict=True)
+            if not np.isnan(x).all()
+        }
+        infos[ACTION_REPEAT] = np.full(len(truncated) + 1, self._spec.action_repeat, np.int32)
+        return self._minari.data_collector.EpisodeBuffer(
+            observations=stored(self._spec.observation_space, self._spaces[0], obs),
+            actions=stored(self._spec.action_space, self._spaces[1], episode.action),
+            rewards=np.asarray(episode.reward, float),
+            terminations=np.asarray(episode.terminated),
+            truncations=truncated,
+            infos=infos,
         )
-        storage.update_metadata(
-            {
-                "dataset_id": dataset,
-                "minari_version": minari.__version__,
-                "algorithm_name": config.agent["id"].rpartition(":")[2],
-                "description": f"{source} The environment is {Path(config.env.id).name}.",
-                ACTION_REPEAT: spec.action_repeat,
-            }
-        )
-        buffer = minari.data_collector.EpisodeBuffer
-        storage.update_episodes(buffer(**_fields(episode, spec)) for episode in episodes)
-        result = {"path": folder, "episodes": storage.total_episodes, "steps": storage.total_steps}
-        if namespace and namespace not in minari.namespace.list_local_namespaces():
-            minari.namespace.create_namespace(namespace)
-        partial.rename(folder)
-    return result
 
 
-def _fields(episode: Step, spec: EnvSpec) -> dict[str, Any]:
-    """Lay out an episode as Minari does, with T + 1 observations and infos."""
-
-    def in_own_dtypes(space: gymnasium.Space, values: PyTree) -> PyTree:
-        pairs = zip(leaf_values(space, values), leaf_spaces(space), strict=True)
-        return nest(space, [np.asarray(x, part.dtype) for x, part in pairs])
-
-    obs = jax.tree.map(lambda a, b: np.concatenate([a[:1], b]), episode.obs, episode.next_obs)
-    reported = {name: x for name, x in episode.info.items() if not np.isnan(x).all()}
-    return {
-        "observations": in_own_dtypes(spec.observation_space, obs),
-        "actions": in_own_dtypes(spec.action_space, episode.action),
-        "rewards": np.asarray(episode.reward, float),
-        "terminations": episode.terminated,
-        "truncations": episode.truncated,
-        "infos": {name: np.append(0, np.nan_to_num(x)) for name, x in reported.items()},
-    }
+def _stored_space(space: Space) -> Space:
+    """Return the space with keys that HDF5 can hold."""
+    if isinstance(space, spaces.Dict):
+        parts = map(_stored_space, space.values())
+        return spaces.Dict(list(zip(_stored_names(space), parts, strict=True)))
+    return spaces.Tuple(map(_stored_space, space)) if isinstance(space, spaces.Tuple) else space
 
 
-def _registered_spec(config: EnvConfig) -> gymnasium.envs.registration.EnvSpec | None:
-    """Return what `recover_environment` needs, if Gymnasium alone can make the same environment."""
-    spec = gymnasium.registry.get(config.id.rpartition(":")[2])
-    is_plain = config.action_repeat == config.frame_stack == 1
-    is_plain &= not (config.pixels or config.simulator)
-    if not (spec and is_plain and isinstance(spec.entry_point, str)):
-        return None
-    limit = config.time_limit or spec.max_episode_steps
-    return dataclasses.replace(spec, kwargs=spec.kwargs | config.kwargs, max_episode_steps=limit)
+def _stored_names(keys: Iterable[Any]) -> list[str]:
+    names: dict[str, Any] = {}
+    for key in keys:
+        other = names.setdefault(name := stored_name(key), key)
+        require(other == key, f"A dataset would hold {other!r} and {key!r} as {name}. Rename one.")
+    return list(names)
+
+
+@contextlib.contextmanager
+def _explaining_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            error.errno,
+            f"{os.strerror(error.errno)}, so {folder} was not written. Make room, export fewer "
+            "episodes, or set MINARI_DATASETS_PATH to another disk.",
+        ) from error
