@@ -21,12 +21,11 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem aut
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
 td:not(:first-child, :has(mark)) { white-space: nowrap }
-th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
+th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere; min-width: 9rem }
 img { max-width: 100% }
 figure { display: inline-block; margin: 0 1rem 1rem 0; width: 14rem; vertical-align: top }
 aside { max-width: 26rem }
 figure img { width: 100% }
-td:has(mark) { text-align: left }
 mark { background: #ffe3b3; padding: 0 .3rem }
 </style>
 <h1>Report</h1>
