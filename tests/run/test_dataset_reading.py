@@ -87,6 +87,13 @@ def test_a_minigrid_dataset_gives_its_codes_and_its_success():
     assert steps.info["success"].tolist() == [0, 0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
+def test_normalised_data_is_refused(wrapper):
+    collected(getattr(gymnasium.wrappers, wrapper)(gymnasium.make("Pendulum-v1")), STILL)
+    with pytest.raises(UsageError, match=f"recorded through {wrapper}"):
+        fed("demo-v0", "Pendulum-v1")
+
+
 def test_categorical_data_is_read_as_codes(monkeypatch):
     monkeypatch.setattr(Task, "observation_space", spaces.Box(1, 4, (1,), np.int64))
     steps, _ = fed(written(observations=np.array([[1], [4], [2]])), categorical=True)

@@ -188,6 +188,13 @@ def test_an_id_that_would_harm_the_store_is_refused(run, store):
     assert contents(store) == before
 
 
+def test_a_received_run_is_exported_once_it_is_trusted(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxrl_hier.run._storage.trust.record_folder", lambda: tmp_path / "new")
+    with pytest.raises(UsageError, match="trust"):
+        export(run, "demo-v0", episodes=1)
+    assert export(run, "demo-v0", episodes=1, trust=True)["steps"] == 3
+
+
 def test_the_store_may_have_a_relative_path(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", "here")

@@ -1,5 +1,6 @@
 """A dataset's spaces and observations, turned into those that a run's agent gets."""
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from jaxrl_hier.core._spaces import is_supported, leaf_spaces, leaf_values, nest
 from jaxrl_hier.core._trees import stack
 from jaxrl_hier.envs import FrameStack, Pixels
 from jaxrl_hier.envs._adapters import minigrid
+from jaxrl_hier.envs._adapters.wrappers import layers
 from jaxrl_hier.envs._checks import ObservationReader, describe_space
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._datasets.recorded import SPACES, Recorded
@@ -23,11 +25,27 @@ from jaxrl_hier.run._datasets.store import stored_name
 from jaxrl_hier.run._engine.make_env import open_env
 
 
+def open_unrendered(config: EnvConfig) -> gymnasium.Env:
+    """Make a run's environment with its own observations, to ask about it."""
+    return open_env(dataclasses.replace(config, pixels=None))
+
+
+def require_own_units(dataset: Recorded, config: EnvConfig) -> None:
+    """Refuse data that was recorded through a normalising wrapper which the environment lacks."""
+    for name in sorted(dataset.wrappers() & {"NormalizeObservation", "NormalizeReward"}):
+        with open_unrendered(config) as env:
+            require(
+                any(type(layer).__name__ == name for layer in layers(env)),
+                f"The dataset {dataset.name} was recorded through {name}, so its numbers are not "
+                f"those of {config.id}. Record it with the DataCollector inside that wrapper.",
+            )
+
+
 def recorded_spaces(dataset: Recorded, config: EnvConfig) -> list[Space]:
     """Return a dataset's two spaces. If it names the run's environment instead, that has them."""
     if missing := [kind for kind in SPACES if kind not in dataset.spaces]:
         named = dataset.env_spec()
-        with open_env(config, try_rendering=False) as env:
+        with open_unrendered(config) as env:
             own = env.unwrapped.spec
             require(
                 own and _task(named) == _task(vars(own)),
@@ -107,7 +125,7 @@ def _image_adapters(env: gymnasium.Env, own: Space, config: EnvConfig) -> gymnas
     """Resize and stack images as the run does. Those that were shrunken are not enlarged again."""
     stored, wanted = (_images(x) for x in (env.observation_space, own))
     if config.pixels and wanted and stored != wanted:
-        with open_env(config, try_rendering=False) as actual:
+        with open_unrendered(config) as actual:
             unresized = _images(actual.observation_space)
         side = wanted[0][0]
         if stored == unresized or (not unresized and min(map(min, stored)) >= side):

@@ -27,7 +27,12 @@ from jaxrl_hier.envs._checks import (
     describe_space,
 )
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
-from jaxrl_hier.run._datasets.adapt import SpaceReader, recorded_spaces, require_count
+from jaxrl_hier.run._datasets.adapt import (
+    SpaceReader,
+    recorded_spaces,
+    require_count,
+    require_own_units,
+)
 from jaxrl_hier.run._datasets.recorded import SPACES, Recorded
 from jaxrl_hier.run._datasets.store import ACTION_REPEAT, stored_name
 
@@ -60,6 +65,7 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
     )
     dataset = Recorded(name)
     stored = recorded_spaces(dataset, config.env)
+    require_own_units(dataset, config.env)
     read = _EpisodeReader(name, stored, spec, config.env)
     episodes, repeats = [], set()
     for episode in dataset.episodes(*stored):

@@ -59,6 +59,12 @@ class Recorded:
         with self._reading():
             return dict(json.loads(self._metadata.get("env_spec") or "{}"))
 
+    def wrappers(self) -> set[str]:
+        """Return the names of the wrappers through which the dataset was recorded."""
+        named = self.env_spec().get("additional_wrappers") or ()
+        with self._reading():
+            return {str(wrapper["name"]) for wrapper in named}
+
     def episodes(
         self, observation_space: Space, action_space: Space, *, first: int | None = None
     ) -> Iterator[Any]:

@@ -10,7 +10,8 @@ from gymnasium.envs.registration import EnvSpec
 from jaxrl_hier.core._references import is_reference
 from jaxrl_hier.envs._adapters.table import adapter_for
 from jaxrl_hier.run._config.schema import EnvConfig
-from jaxrl_hier.run._engine.make_env import open_env, time_limit
+from jaxrl_hier.run._datasets.adapt import open_unrendered
+from jaxrl_hier.run._engine.make_env import time_limit
 
 
 def recoverable_spec(
@@ -23,7 +24,7 @@ def recoverable_spec(
     is_made_by_code = is_reference(config.id) or adapter_for(config.id.rpartition(":")[2])
     if is_made_by_code or config.action_repeat != 1 or config.fast_rendering:
         return None
-    with open_env(dataclasses.replace(config, pixels=None)) as env:
+    with open_unrendered(config) as env:
         made, limit = env.unwrapped.spec, time_limit(env)
     if not (made and (registered := gymnasium.registry.get(made.id))):
         return None

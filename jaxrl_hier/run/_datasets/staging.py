@@ -56,7 +56,7 @@ def staged(dataset: str) -> Iterator[Path]:
         for path in tree.rglob("*"):
             sync(path)
         # One move brings the namespaces that are new. It fails on a folder that holds anything.
-        for name in (*namespaces, dataset):
+        for name in (*namespaces, PurePosixPath(dataset)):
             try:
                 (tree / name).rename(root / name)
                 return

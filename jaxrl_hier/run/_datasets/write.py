@@ -37,6 +37,7 @@ def export(
     episodes: int | None = None,
     seed: int = 0,
     checkpoint: str | int = "last",
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Write a run's replay as a new Minari dataset. Return its `path`, `episodes` and `steps`.
 
@@ -46,10 +47,11 @@ def export(
         episodes: write this many fresh greedy episodes of the policy, and not the replay.
         seed: decides those episodes.
         checkpoint: "last", "best" or a step. The best and the snapshots hold no replay.
+        trust: run the code that the run names from now on, as for `load_run`.
     """
     require_free(dataset)
     if episodes is None:
-        loaded = load_run(run, checkpoint)
+        loaded = load_run(run, checkpoint, trust=trust)
         require(hasattr(loaded.agent, "replay_steps"), f"{run} keeps no replay. {_REMEDY}")
         stored = _split(
             loaded.agent.replay_steps(loaded.state), loaded.spec, f"The replay of {run}"
@@ -58,7 +60,7 @@ def export(
         return writer.write(dataset, stored, f"The replay at step {loaded.step}.")
 
     require_evaluation(episodes, seed)
-    config, spec, agent, (step, _, params) = open_run(run, checkpoint)
+    config, spec, agent, (step, _, params) = open_run(run, checkpoint, trust=trust)
     writer, evaluator = _Writer(config, spec), Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.envs):
         played = evaluator.play(params, evaluation_key(seed, during_training=False), {})
