@@ -1,6 +1,8 @@
 """Other libraries' environments, each against its own stepping. Absent libraries are skipped."""
 
+import dataclasses
 import sys
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import gymnasium
@@ -12,7 +14,7 @@ from gymnasium import spaces
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.core import encode
-from jaxrl_hier.envs import Brax
+from jaxrl_hier.envs import Brax, Gymnax
 from jaxrl_hier.envs._vector import JaxVectorEnv
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._engine.build import make_vector_env
@@ -33,6 +35,8 @@ def outcomes(envs, actions):
 
 def test_gymnax_ends_at_its_limit_with_the_true_last_observation():
     gymnax = pytest.importorskip("gymnax")
+    if not hasattr(gymnax.make("CartPole-v1")[0], "is_truncated"):
+        pytest.skip("earlier versions give no last observation")
     envs = opened("gymnax:CartPole-v1", kwargs={"max_steps_in_episode": 3})
     state, steps = outcomes(envs, jnp.ones(12, int))
     env, params = gymnax.make("CartPole-v1")
@@ -43,17 +47,82 @@ def test_gymnax_ends_at_its_limit_with_the_true_last_observation():
     assert steps.terminated[-1] and envs.spec.action_space == spaces.Discrete(2)
 
 
+@dataclasses.dataclass(frozen=True)
+class Params:
+    max_steps_in_episode: int = 3
+    falls_at: int = 99
+    replace = dataclasses.replace
+
+
+class OldPole:
+    """Stands in for gymnax 0.0.9, whose `done` includes the limit, and which pays until then."""
+
+    def observation_space(self, params):
+        return SimpleNamespace(low=0, high=9, shape=(1,))
+
+    action_space = observation_space
+
+    def reset_env(self, key, params):
+        return jnp.zeros(1), 0
+
+    def step_env(self, key, time, action, params):
+        end = min(params.max_steps_in_episode, params.falls_at)
+        return jnp.zeros(1), time + 1, jnp.float32(time < end), time + 1 >= end, {}
+
+
+def old_pole(**params):
+    return Gymnax(OldPole(), Params(**params))
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "limit", "length", "terminates"),
+    [({}, None, 3, 0), ({}, 2, 2, 0), ({}, 5, 5, 0), ({"falls_at": 3}, None, 3, 1)],
+)
+def test_old_gymnax_s_limit_is_no_termination(kwargs, limit, length, terminates):
+    envs = opened(f"{__file__}:old_pole", kwargs=kwargs, time_limit=limit)
+    _, steps = outcomes(envs, jnp.ones((length, 1)))
+    assert steps.reward.tolist() == [1] * length
+    assert steps.terminated.tolist() == [0] * (length - 1) + [terminates]
+    assert steps.truncated.tolist() == [0] * (length - 1) + [1]
+
+
+@pytest.mark.parametrize(("limit", "length"), [(None, 3), (2, 2), (5, 5)])
+def test_any_gymnax_pays_until_our_limit(limit, length):
+    pytest.importorskip("gymnax")
+    envs = opened("gymnax:CartPole-v1", kwargs={"max_steps_in_episode": 3}, time_limit=limit)
+    _, steps = outcomes(envs, jnp.arange(length) % 2)
+    assert steps.reward.tolist() == [1] * length and not steps.terminated.any()
+    assert steps.truncated.tolist() == [0] * (length - 1) + [1]
+
+
+@pytest.mark.parametrize(("limit", "length"), [(400, 10), (6, 6)])
+def test_xland_s_rewards_and_its_own_limit_hold_under_ours(limit, length):
+    pytest.importorskip("xminigrid")
+    envs = opened("xminigrid:MiniGrid-Empty-5x5", kwargs={"max_steps": 10}, time_limit=limit)
+    assert outcomes(envs, jnp.ones(11, int))[1].truncated.argmax() + 1 == length
+    assert outcomes(envs, jnp.array([0, 0, 1, 0, 0]))[1].reward[-1] == pytest.approx(0.55)
+
+
+def test_the_wrong_end_of_xland_s_memory_task_is_no_success():
+    pytest.importorskip("xminigrid")
+    envs, ends = opened("xminigrid:MiniGrid-MemoryS8"), []
+    for turn in (1, 2):
+        _, steps = outcomes(envs, jnp.array([0] * 8 + [turn, 0]))
+        ends.append((steps.terminated[-1], steps.reward[-1] > 0, steps.info["success"][-1]))
+    assert sorted(ends) == [(1, 0, 0), (1, 1, 1)]
+
+
 def test_xland_is_seen_as_codes_and_only_a_win_terminates():
     xminigrid = pytest.importorskip("xminigrid")
     name, actions = "MiniGrid-Empty-5x5", jnp.array([0, 0, 1, 0, 0])
-    envs = opened(f"xminigrid:{name}", kwargs={"max_steps": 4})
+    envs = opened(f"xminigrid:{name}", kwargs={"max_steps": 5})
     timestep, steps = outcomes(envs, actions)
-    env, params = xminigrid.make(name, max_steps=4)
+    env, params = xminigrid.make(name, max_steps=5)
     for t, action in enumerate(actions):
         timestep = jax.jit(env.step)(params, timestep, action)
         np.testing.assert_array_equal(steps.obs[t], timestep.observation)
     assert steps.terminated.tolist() == [0, 0, 0, 0, 1] == steps.info["success"].tolist()
-    assert steps.truncated[:4].tolist() == [0, 0, 0, 1]
+    assert steps.truncated.tolist() == [0, 0, 0, 0, 1]
     assert envs.spec.observation_space.nvec[0, 0].tolist() == [13, 12]
 
 
@@ -90,15 +159,50 @@ def test_brax_s_done_is_a_termination_and_the_limit_is_ours():
     assert state.metrics["height"] == 0
 
 
+def slide(**config):
+    """Playground keeps a task's length and repeat in a config, for its training wrapper."""
+    env = Slide()
+    env._config = SimpleNamespace(**config)
+    return Brax(env)
+
+
+def test_playground_s_repeat_holds_an_action_until_the_episode_ends():
+    envs = opened(f"{__file__}:slide", kwargs={"episode_length": 5, "action_repeat": 2})
+    _, steps = outcomes(envs, jnp.ones((2, 1)))
+    assert steps.obs["state"][:, 0].tolist() == [2, 3] and steps.reward.tolist() == [1 + 2, 3]
+    assert steps.terminated.tolist() == [0, 1]
+    assert outcomes(envs, jnp.zeros((3, 1)))[1].truncated.tolist() == [0, 0, 1]
+
+
+def test_playground_s_config_hears_of_a_longer_limit():
+    kwargs = {"episode_length": 4, "action_repeat": 2}
+    assert (
+        opened(f"{__file__}:slide", kwargs=kwargs, time_limit=7).env.env._config.episode_length
+        == 14
+    )
+
+
+@pytest.mark.parametrize("name", ["AutoResetWrapper", "EpisodeWrapper", "VmapWrapper"])
+def test_a_training_wrapper_is_refused(name):
+    wrapper = type(name, (SimpleNamespace,), {})(env=Slide())
+    with pytest.raises(UsageError, match=f"{name} would give it false steps"):
+        Brax(SimpleNamespace(env=wrapper))
+    with pytest.raises(UsageError, match=f"{name} would be ignored"):
+        Gymnax(wrapper)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["brax:inverted_pendulum", "mujoco_playground:CartpoleBalance"])
 def test_a_real_simulator_steps_as_it_does_by_itself(name):
     pytest.importorskip(name.partition(":")[0])
-    envs = opened(name, time_limit=2)
+    envs = opened(name, kwargs={"episode_length": 4, "action_repeat": 2})
     state, steps = outcomes(envs, jnp.full((2, 1), 0.1))
+    step = jax.jit(envs.env.env.step)
     for t in range(2):
-        state = jax.jit(envs.env.env.step)(state, jnp.full(1, 0.1))
+        between = step(state, jnp.full(1, 0.1))
+        state = step(between, jnp.full(1, 0.1))
         np.testing.assert_allclose(steps.obs[t], state.obs, atol=1e-4)
+        np.testing.assert_allclose(steps.reward[t], between.reward + state.reward, atol=1e-4)
     assert steps.truncated.tolist() == [0, 1] and not steps.terminated.any()
 
 

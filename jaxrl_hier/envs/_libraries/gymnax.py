@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 from jaxrl_hier.envs._libraries.states import with_fixed_types
@@ -20,6 +21,11 @@ class Gymnax(JaxEnv):
     """
 
     def __init__(self, env: Any, params: Any = None) -> None:
+        require(
+            hasattr(type(env), "step_env"),
+            f"The loop steps the innermost environment, so {type(env).__name__} would be ignored. "
+            "Pass the environment without its wrappers.",
+        )
         self.env, self.params = env, env.default_params if params is None else params
         self.max_episode_steps = int(self.params.max_steps_in_episode)
         self.observation_space = _space(env.observation_space(self.params))
@@ -31,7 +37,14 @@ class Gymnax(JaxEnv):
 
     def step(self, state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
         obs, new, reward, terminated, info = self.env.step_env(key, state, action, self.params)
+        if not hasattr(self.env, "is_truncated"):  # Before 1.0, the limit also sets that flag.
+            later = self.params.replace(max_steps_in_episode=self.params.max_steps_in_episode + 1)
+            terminated = self.env.step_env(key, state, action, later)[3]
         return with_fixed_types(new, like=state), Outcome(obs, reward, terminated, info=info)
+
+    def _lengthen(self, limit: int) -> None:
+        self.params, self.max_episode_steps = self.params.replace(max_steps_in_episode=limit), limit
+        self.observation_space = _space(self.env.observation_space(self.params))
 
 
 def make_gymnax(library: Any, name: str, kwargs: dict[str, Any]) -> Gymnax:

@@ -10,14 +10,19 @@ from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 from jaxrl_hier.envs._libraries.states import with_fixed_types
+from jaxrl_hier.envs._libraries.wrappers import require_no_training_wrapper
 
 _TILES, _COLOURS = 13, 12
 
 
 class XLand(JaxEnv):
-    """An environment and its parameters, as `xminigrid.make` returns them. It is seen as codes."""
+    """An environment and its parameters, as `xminigrid.make` returns them. It is seen as codes.
+
+    A win pays less the nearer it comes to `max_steps`, so no time limit lets an episode pass that.
+    """
 
     def __init__(self, env: Any, params: Any) -> None:
+        require_no_training_wrapper(env, "_env")
         self.env, self.params, self.max_episode_steps = env, params, int(params.max_steps)
         shape = env.observation_shape(params)
         require(
@@ -34,8 +39,12 @@ class XLand(JaxEnv):
 
     def step(self, state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
         new = self.env.step(self.params, state, action)
-        has_won = new.last() & (new.discount == 0)
-        outcome = Outcome(new.observation, new.reward, has_won, info={"success": has_won})
+        terminated = new.last() & (new.discount == 0)
+        truncated = new.state.step_num >= self.params.max_steps
+        info = {
+            "success": terminated & (new.reward > 0)
+        }  # A memory task also ends when it is lost.
+        outcome = Outcome(new.observation, new.reward, terminated, truncated, info)
         return with_fixed_types(new, like=state), outcome
 
     def render(self, state: PyTree, extras: PyTree = ()) -> np.ndarray:
