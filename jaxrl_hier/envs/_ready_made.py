@@ -1,34 +1,80 @@
 """A Gymnasium `VectorEnv` that the user has made, such as ale-py's."""
 
+import contextlib
 import dataclasses
+import functools
+import multiprocessing
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorObservationWrapper, VectorWrapper
+from gymnasium.vector.async_vector_env import AsyncState
 from gymnasium.vector.utils import iterate
 
-from jaxrl_hier._errors import require
+from jaxrl_hier._errors import WorkerError, require
 from jaxrl_hier.core import EnvSpec, PyTree
 from jaxrl_hier.envs._checks import REWARD, TERMINATED, TRUNCATED, InfoReader, ObservationReader
 from jaxrl_hier.envs._interface import Outcome
 from jaxrl_hier.envs._vector import Options, VectorEnv
 
+_REMEDY = (
+    "Make it with vectorization_mode='sync', or name the single environment and use env.workers."
+)
+
 
 class StandIn(gymnasium.Env):
-    """Shows the spaces of a vector environment where a single one is expected. It cannot play."""
+    """Shows the spaces of a vector environment where a single one is expected. It cannot play.
 
-    def __init__(self, vector: gymnasium.vector.VectorEnv) -> None:
-        self.vector = vector
+    If it is an `AsyncVectorEnv`, a worker that is silent for `timeout` seconds counts as hung.
+    """
+
+    def __init__(self, vector: gymnasium.vector.VectorEnv, timeout: float) -> None:
+        self.vector, self._timeout = vector, timeout
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
+        if isinstance(pool := vector.unwrapped, AsyncVectorEnv):
+            for name in ("reset_wait", "step_wait"):
+                setattr(pool, name, functools.partial(getattr(pool, name), timeout=timeout))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         require(False, "This needs a single environment, but the run's is a VectorEnv.")
 
     def close(self) -> None:
+        if (
+            isinstance(pool := self.vector.unwrapped, AsyncVectorEnv)
+            and pool._state != AsyncState.DEFAULT
+        ):
+            self._kill_workers()  # It was interrupted, and would wait for their answers.
         self.vector.close()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Turn the death or the silence of an `AsyncVectorEnv`'s worker into an error."""
+        try:
+            yield
+        except (multiprocessing.TimeoutError, EOFError, ConnectionError) as error:
+            if not self._kill_workers():
+                raise
+            raise WorkerError(
+                f"A worker of the AsyncVectorEnv has not answered for {self._timeout:g} seconds, "
+                "so it was ended. If it is only slow, raise env.worker_timeout."
+                if isinstance(error, multiprocessing.TimeoutError)
+                else "A worker of the AsyncVectorEnv died. The simulator may have crashed, or run "
+                "out of memory."
+            ) from error
+
+    def _kill_workers(self) -> bool:
+        """End the workers, and tell whether there are any."""
+        if not isinstance(pool := self.vector.unwrapped, AsyncVectorEnv):
+            return False
+        for process in pool.processes:
+            process.kill()
+        pool._state = AsyncState.DEFAULT  # No answer is awaited any more.
+        pool.close(terminate=True)
+        return True
 
 
 class ReadyMadeVectorEnv(VectorEnv):
@@ -40,10 +86,14 @@ class ReadyMadeVectorEnv(VectorEnv):
     pure = False
 
     def __init__(self, env: StandIn, spec: EnvSpec, time_limit: int | None) -> None:
-        self.env, self._vector, self._time_limit = env, env.vector, time_limit
+        self.env: StandIn = env
+        self._vector, self._time_limit = env.vector, time_limit
         self.spec = dataclasses.replace(spec, num_envs=env.vector.num_envs)
-        mode = AutoresetMode(env.vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._name, mode = type(env.vector.unwrapped).__name__, _autoreset_mode(env.vector)
         self._resets_itself = mode == AutoresetMode.SAME_STEP
+        if mode == AutoresetMode.NEXT_STEP:
+            _require_reset_to_cancel_autoreset(env.vector.unwrapped)
+        _allow_partial_resets(env.vector)
         self._reader, self._read_info = (
             ObservationReader(spec.observation_space),
             InfoReader(spec.signals),
@@ -51,22 +101,34 @@ class ReadyMadeVectorEnv(VectorEnv):
 
     def reset(self, key: jax.Array, options: Options) -> tuple[Options, PyTree]:
         seed = int(np.random.default_rng(np.asarray(key)).integers(2**30))
-        obs, _ = self._vector.reset(seed=seed, options=dict(options) or None)
+        with self.env.watching():
+            obs, _ = self._vector.reset(seed=seed, options=dict(options) or None)
         self._steps = np.zeros(self.spec.num_envs, int)
         return options, self._stack(self._each(obs))
 
     def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:
-        obs, reward, terminated, truncated, info = self._vector.step(jax.tree.map(np.array, action))
+        with self.env.watching():
+            obs, reward, terminated, truncated, info = self._vector.step(
+                jax.tree.map(np.array, action)
+            )
         terminated, truncated = TERMINATED.stack(list(terminated)), TRUNCATED.stack(list(truncated))
         self._latest, self._steps = self._each(obs), self._steps + 1
         self._was_reset = (terminated | truncated) & self._resets_itself
         observations, signals = list(self._latest), []
         for i, was_reset in enumerate(self._was_reset):
+            own = info[i] if isinstance(info, list) else _own_info(info, i)
+            if terminated[i] or truncated[i]:
+                require(
+                    "final_obs" in own
+                    if was_reset
+                    else not {"final_obs", "final_observation"} & {*own},
+                    f"{self._name} does not reset as its metadata['autoreset_mode'] says, so the "
+                    "last step of an episode would be false. It must say SAME_STEP if it resets "
+                    "in that step, and only then, and must then give info['final_obs'].",
+                )
             if was_reset:
-                observations[i] = info["final_obs"][i]
-            signals.append(
-                self._read_info(_own_info(info.get("final_info", info) if was_reset else info, i))
-            )
+                observations[i], own = own["final_obs"], own.get("final_info", own)
+            signals.append(self._read_info(own))
         if self._time_limit:
             truncated = truncated | (self._steps >= self._time_limit)
         columns = {name: np.array([x[name] for x in signals], np.float32) for name in signals[0]}
@@ -82,15 +144,14 @@ class ReadyMadeVectorEnv(VectorEnv):
         self._steps[done], latest = 0, self._stack(self._latest)
         if not (mask := np.array(done & ~self._was_reset)).any():
             return state, latest
-        fresh = self._stack(
-            self._each(self._vector.reset(options={**state, "reset_mask": mask})[0])
-        )
+        with self.env.watching():
+            obs, _ = self._vector.reset(options={**state, "reset_mask": mask})
+        fresh = self._stack(self._each(obs))
         pairs = zip(jax.tree.leaves(latest), jax.tree.leaves(fresh), strict=True)
         require(
             all(np.array_equal(old[~mask], new[~mask], equal_nan=True) for old, new in pairs),
-            f"{type(self._vector.unwrapped).__name__} ignores the option reset_mask, so each reset "
-            "would add a false step. Make it with "
-            "vectorization_mode='sync', or name the single environment and use env.workers.",
+            f"{self._name} ignores the option reset_mask, or a wrapper around it does, so each "
+            f"reset would add a false step. {_REMEDY}",
         )
         return state, fresh
 
@@ -107,9 +168,40 @@ class ReadyMadeVectorEnv(VectorEnv):
         return self._reader.stack(values)
 
 
+def _autoreset_mode(vector: gymnasium.vector.VectorEnv) -> AutoresetMode:
+    """Some classes share one `metadata` among their instances, so their attribute comes first."""
+    declared, inner = vector.metadata.get("autoreset_mode"), vector.unwrapped
+    if vector.metadata is inner.metadata:
+        declared = getattr(inner, "autoreset_mode", declared)
+    return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+
+
+def _require_reset_to_cancel_autoreset(vector: gymnasium.vector.VectorEnv) -> None:
+    """Refuse those of Gymnasium's classes that spend a step on a reset which has been made."""
+    require(
+        not isinstance(vector, AsyncVectorEnv) or vector.shared_memory,
+        "With shared_memory=False, an AsyncVectorEnv adds a false step after each episode. Make it "
+        "with shared_memory=True or with autoreset_mode='Disabled'.",
+    )
+    require(
+        all(base.__name__ != "FunctionalJaxVectorEnv" for base in type(vector).__mro__),
+        f"{type(vector).__name__} adds a false step after each episode. {_REMEDY}",
+    )
+
+
+def _allow_partial_resets(layer: Any) -> None:
+    """Gymnasium's normaliser refuses them for the sake of its statistics, which are frozen here."""
+    while isinstance(layer, VectorWrapper):
+        if type(layer).reset is gymnasium.wrappers.vector.NormalizeObservation.reset:
+            layer.reset = functools.partial(VectorObservationWrapper.reset, layer)  # type: ignore[method-assign, arg-type]
+        layer = layer.env
+
+
 def _own_info(info: dict[str, Any], i: int) -> dict[str, Any]:
     """Return one copy's entries of a vector environment's info."""
-    arrays = {name: x for name, x in info.items() if isinstance(x, np.ndarray) and x.ndim}
     return {
-        name: x[i] for name, x in arrays.items() if f"_{name}" not in info or info[f"_{name}"][i]
+        name: _own_info(x, i) if isinstance(x, dict) else x[i]
+        for name, x in info.items()
+        if isinstance(x, dict) or getattr(x, "shape", ())
+        if f"_{name}" not in info or info[f"_{name}"][i]
     }

@@ -102,20 +102,6 @@ def test_evaluation_refuses_what_training_did_not_meet(tmp_path):
         jaxrl_hier.evaluate(run)
 
 
-def normalised(wrapper, frozen=False):
-    env = getattr(wrappers, wrapper)(HostCounter())
-    env.update_running_mean = not frozen
-    return gymnasium.Wrapper(env)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
-def test_a_wrapper_with_running_statistics_gets_a_warning(wrapper):
-    with pytest.warns(UserWarning, match=f"{wrapper} keeps running statistics.*Remove the wrapper"):
-        make_env(EnvConfig(id=own("normalised"), kwargs={"wrapper": wrapper}))
-    make_env(EnvConfig(id=own("normalised"), kwargs={"wrapper": wrapper, "frozen": True}))
-
-
 class NoOptions(HostCounter):
     def reset(self, seed=None):
         return self.count, {}

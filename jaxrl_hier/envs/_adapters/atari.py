@@ -1,15 +1,22 @@
-"""Atari games, with Gymnasium's preprocessing."""
+"""Atari games: single ones with Gymnasium's preprocessing, and ale-py's vector environment."""
 
+import functools
 import importlib
+import re
+import sys
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
 from jaxrl_hier._errors import UsageError
+from jaxrl_hier.envs._adapters.nested import has_class
 
 _LONGEST_EPISODE = 4_500
+_CHANGE_THE_SCORE = ("reward_clipping", "episodic_life", "life_loss_info")
 
 
 def is_atari(env_id: str) -> bool:
@@ -47,3 +54,48 @@ def lift_frame_limit(env: Any) -> None:
     """Remove the emulator's own limit of 108,000 frames, from the next seeded reset on."""
     if type(env).__name__ == "AtariEnv":
         env.ale.setInt("max_num_frames_per_episode", 0)
+
+
+def with_whole_games(make: Callable[[], Any], *, lift_limit: bool) -> Any:
+    """Call `make`, in which any `AtariVectorEnv` has the game's own rewards by default.
+
+    That class clips unless it is told not to, and cannot be asked or changed once it is made.
+    """
+    if not (module := sys.modules.get("ale_py.vector_env")):
+        env = make()
+        if not has_class(getattr(env, "unwrapped", None), "AtariVectorEnv"):
+            return env
+        env.close()
+        return with_whole_games(make, lift_limit=lift_limit)
+    original = module.AtariVectorEnv.__init__
+
+    @functools.wraps(original)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        lifted = {"max_num_frames_per_episode": 2**31 - 1} if lift_limit else {}
+        original(self, *args, **{"reward_clipping": False} | kwargs | lifted)
+        self.changes_to_score = [name for name in _CHANGE_THE_SCORE if kwargs.get(name)]
+
+    with mock.patch.object(module.AtariVectorEnv, "__init__", init):
+        return make()
+
+
+def fault_of_vector(env: Any) -> str | None:
+    """Say why an `AtariVectorEnv` cannot play whole games for their own scores, if it is one."""
+    if not has_class(env, "AtariVectorEnv"):
+        return None
+    version = sys.modules["ale_py"].__version__
+    if [int(x) for x in re.findall(r"\d+", version)[:3]] < [0, 12, 1]:
+        return (
+            f"The AtariVectorEnv of ale-py {version} hangs or fails when it resets one game of "
+            "several. Run: pip install 'ale-py>=0.12.1'"
+        )
+    if not hasattr(env, "changes_to_score"):
+        return "This AtariVectorEnv may clip rewards. Have the factory make a new one at each call."
+    if env.changes_to_score:
+        return (
+            f"With {' and '.join(env.changes_to_score)}, no score of an AtariVectorEnv would be "
+            "that of a whole game. Leave that out. The built-in agents need no clipping."
+        )
+    if env.batch_size != env.num_envs:
+        return "An AtariVectorEnv must step all its games at once. Leave out batch_size."
+    return None

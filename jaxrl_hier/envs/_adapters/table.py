@@ -1,11 +1,13 @@
 """The families of environments that need more than `gymnasium.make`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium
 
 from jaxrl_hier.envs._adapters import atari, dm_control, minigrid
+from jaxrl_hier.envs._adapters.nested import has_class, visit
 
 
 class Adapter(NamedTuple):
@@ -34,3 +36,20 @@ ADAPTERS = (
 
 def adapter_for(env_id: str) -> Adapter | None:
     return next((adapter for adapter in ADAPTERS if adapter.has_id(env_id)), None)
+
+
+def replace_time_limits(env: gymnasium.Env | gymnasium.vector.VectorEnv, limit: int) -> None:
+    """Keep the limits inside an environment or its copies from ending an episode before this one.
+
+    A limit that is part of the task stays, such as the one by which MiniGrid scales its rewards.
+    """
+    visit(env, functools.partial(_replace_time_limit, limit))
+
+
+def _replace_time_limit(limit: int, layer: Any) -> None:
+    if isinstance(layer, gymnasium.wrappers.TimeLimit):
+        layer._max_episode_steps = limit
+    elif has_class(layer, "CartPoleVectorEnv"):
+        layer.max_episode_steps = limit
+    for adapter in ADAPTERS:
+        adapter.lift_time_limit(layer)

@@ -95,7 +95,12 @@ def make_vector_env(
             )
             make = functools.partial(make_env, config, fallback_limit)
             batch = WorkerVectorEnv(
-                make, env, spec, workers=config.workers, timeout=config.worker_timeout
+                make,
+                env,
+                spec,
+                source=config.id.rpartition(":")[0],
+                workers=config.workers,
+                timeout=config.worker_timeout,
             )
         else:
             envs = [env]
@@ -132,7 +137,7 @@ def make_camera(config: RunConfig, shared: gymnasium.Env | None = None) -> gymna
 
 def read_spec(config: RunConfig) -> EnvSpec:
     """Describe a run's environment, which is made and closed again but never rendered."""
-    with open_env(config.env, try_rendering=False) as opened:
+    with open_env(config.env, to_play=False) as opened:
         env = make_env(config.env, shared=opened)
     return make_spec(config.env, env, config.agent.get("state_parts"))
 

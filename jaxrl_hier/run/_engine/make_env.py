@@ -1,11 +1,11 @@
 """One environment, made from its settings and wrapped as the agent sees it."""
 
 import contextlib
+import functools
 import inspect
 import os
 import sys
 import traceback
-import warnings
 from typing import Any
 
 import gymnasium
@@ -16,12 +16,14 @@ from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._references import import_source, is_reference, resolve
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.envs import FrameStack, JaxEnv, Pixels, ToGymnasium
+from jaxrl_hier.envs._adapters.atari import with_whole_games
 from jaxrl_hier.envs._adapters.dm_control import batched_reward
+from jaxrl_hier.envs._adapters.own_score import require_own_score
 from jaxrl_hier.envs._adapters.rendering import simplify_rendering, with_own_context
-from jaxrl_hier.envs._adapters.table import ADAPTERS, adapter_for
+from jaxrl_hier.envs._adapters.table import adapter_for, replace_time_limits
 from jaxrl_hier.envs._adapters.wrappers import OLD_API, ActionRepeat, Borrowed, Checked, layers
 from jaxrl_hier.envs._checks import as_frame
-from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library
+from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library, with_time_limit
 from jaxrl_hier.envs._ready_made import StandIn
 from jaxrl_hier.envs._simulators.simulator import HostSimulator, JaxSimulator, Simulator, WithState
 from jaxrl_hier.run._config.schema import EnvConfig
@@ -63,12 +65,11 @@ def make_env(
     return WithState(env, _simulator(config)) if config.simulator else env
 
 
-def open_env(
-    config: EnvConfig, *, filmed: bool = False, try_rendering: bool = True
-) -> gymnasium.Env:
+def open_env(config: EnvConfig, *, filmed: bool = False, to_play: bool = True) -> gymnasium.Env:
     """Make the simulator once, with its time limit and checks, and able to render if it must.
 
-    With `try_rendering` it draws a frame, so that a missing graphics library shows at once.
+    One that is `to_play`, and not only to be described, must give the task's own score. It also
+    draws a frame, so that a missing graphics library shows at once.
     """
     env, failure = None, None
     if filmed or config.pixels:
@@ -80,18 +81,19 @@ def open_env(
         env = _construct(config, config.kwargs)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(env.close)
+        if to_play:
+            require_own_score(env)
         env = Checked(_with_time_limit(env, config.time_limit), config.signals)
         if config.fast_rendering:
             simplify_rendering(env.unwrapped, multisampled=config.fast_rendering == "multisampled")
         if env.render_mode:
             env = with_own_context(env)
-        _warn_of_running_statistics(env)
         side = None if _has_image(env) else _pixel_side(config, env)
         if side or filmed:
             name = config.id.rpartition(":")[2]
             if adapter := adapter_for(name):
                 adapter.set_camera(name, env.unwrapped, side or _VIDEO_SIDE)
-            if try_rendering:
+            if to_play:
                 _require_frames(env, failure, observed=bool(side))
         on_failure.pop_all()
     return env
@@ -111,8 +113,9 @@ def jax_env_inside(env: gymnasium.Env) -> JaxEnv | None:
 
 
 def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
+    make = functools.partial(_call_constructor, config.id, kwargs, config.num_envs)
     try:
-        env = _call_constructor(config.id, kwargs, config.num_envs)
+        env = with_whole_games(make, lift_limit=bool(config.time_limit))
     except UsageError:
         raise
     except gymnasium.error.UnregisteredEnv as error:
@@ -136,7 +139,7 @@ def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
             raise UsageError(
                 f"{config.id} is a VectorEnv, which is taken as it is. Set {' and '.join(needed)}."
             )
-        return StandIn(env)
+        return StandIn(env, config.worker_timeout)
     is_from_gym = any(base.__module__ == "gym.core" for base in type(env).__mro__)
     require(
         isinstance(env, gymnasium.Env | JaxEnv),
@@ -148,7 +151,9 @@ def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
             isinstance(getattr(env, name, None), gymnasium.Space),
             f"{config.id} needs the attribute {name}, set to one of gymnasium.spaces.",
         )
-    return ToGymnasium(env, "rgb_array") if isinstance(env, JaxEnv) else env
+    if isinstance(env, JaxEnv):
+        return ToGymnasium(with_time_limit(env, config.time_limit), "rgb_array")
+    return env
 
 
 def _call_constructor(env_id: str, kwargs: dict[str, Any], num_envs: int) -> Any:
@@ -188,33 +193,10 @@ def _reason(error: Exception) -> str:
 def _with_time_limit(env: gymnasium.Env, limit: int | None) -> gymnasium.Env:
     """Replace every limit inside by the user's. With none, a `JaxEnv` gets the one it declares."""
     if limit:
-        for adapter in ADAPTERS:
-            adapter.lift_time_limit(env.unwrapped)
-        for layer in layers(env):
-            if isinstance(layer, wrappers.TimeLimit):
-                layer._max_episode_steps = limit
+        replace_time_limits(env.vector if isinstance(env, StandIn) else env, limit)
     elif isinstance(env.unwrapped, ToGymnasium) and not time_limit(env):
         limit = env.unwrapped.jax_env.max_episode_steps
     return wrappers.TimeLimit(env, limit) if limit else env
-
-
-def _warn_of_running_statistics(env: gymnasium.Env) -> None:
-    """Warn of a wrapper that learns moments, as Gymnasium's normalising ones and their forks do."""
-    for layer in layers(env):
-        held = [x for value in vars(layer).values() for x in _values(value)]
-        has_moments = any(type(x).__name__ == "RunningMeanStd" for x in held)
-        if has_moments and getattr(layer, "update_running_mean", True):
-            warnings.warn(
-                f"{type(layer).__name__} keeps running statistics that are not saved with the run, "
-                "so evaluation, a resumed run and a loaded policy start them afresh and see other "
-                "values than training did. Remove the wrapper, since the built-in agents normalise "
-                "for themselves, or give it fixed statistics with update_running_mean = False.",
-                stacklevel=1,
-            )
-
-
-def _values(attribute: Any) -> list[Any]:
-    return list(attribute.values()) if isinstance(attribute, dict) else [attribute]
 
 
 def _has_image(env: gymnasium.Env) -> bool:
