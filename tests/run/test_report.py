@@ -544,6 +544,27 @@ def test_seeds_that_start_from_their_own_seed_are_pooled_if_those_are_one_arm(
     assert arms() == [("td3 init_from=p/seed-*", 2, 0.5), ("td3 init_from=p/seed-2", 1, 2)]
 
 
+@pytest.mark.parametrize(
+    ("steps", "stop", "scores"),
+    [
+        ([200, 230], None, [0.5]),
+        ([100, 102], None, [0.5]),
+        ([200, 20], 20, [0.5]),
+        ([200, 20], None, [0, 1]),
+    ],
+)
+def test_starting_runs_must_have_trained_equally_far(
+    tmp_path, tmp_path_factory, arms, steps, stop, scores
+):
+    sources = tmp_path_factory.mktemp("sources")
+    fake_arm(sources, "p", [0, 0])
+    note(sources / "seed-1", stopped_at=stop)
+    fine_tuned(tmp_path, sources, [(f"seed-{i}", f"a{i}", i) for i in (0, 1)])
+    for seed, step in enumerate(steps):
+        note(tmp_path / f"seed-{seed}", init_from_checkpoint={"step": step})
+    assert [iqm for *_, iqm in arms()] == scores
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_pretraining_that_was_redone_gives_another_arm(tmp_path, arms):
     for name in "ab":

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import hashlib
 import itertools
+import math
 import os
 import re
 import warnings
@@ -14,6 +15,9 @@ from typing import Any
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.run._reports.runs import SOURCE, Result, Value, describe_source, read_description
 from jaxrl_hier.run._storage.logs import Row
+
+_OVERSHOOT = 0.05
+"""The seeds of one arm end up to a rollout after their `steps`, so they differ by about this."""
 
 
 def in_arms(results: Sequence[Result]) -> list[Result]:
@@ -58,31 +62,50 @@ def _seeds(results: Sequence[Result]) -> set[int]:
     return {x.seed for x in results}
 
 
-def _by_source_arm(results: Sequence[Result]) -> dict[str, list[Result]]:
-    """Group runs by the settings of their starting runs, or where those are gone by their paths."""
-    origins = [(x, _source_settings(x)) for x in results]
-    by_path = {_source_path(x): origin for x, origin in origins if origin}
-    by_content = {x.identity[SOURCE]: origin for x, origin in origins if origin}
-    families = collections.defaultdict(list)
-    for x, origin in origins:
-        path = _source_path(x)
-        origin = origin or by_content.setdefault(x.identity[SOURCE], by_path.get(path, path))
-        families[f"{origin}:{_checkpoint(x)}"].append(x)
+def _by_source_arm(results: Sequence[Result]) -> dict[Hashable, list[Result]]:
+    """Group runs by the settings of their starting runs, and by how far those had trained.
+
+    Where a starting run is gone, its path stands for its settings.
+    """
+    sources = [(x, _read_source(x)) for x in results]
+    known = [(x, _arm_of(source)) for x, source in sources if source]
+    by_path = {_source_path(x): arm for x, arm in known}
+    by_content = {x.identity[SOURCE]: arm for x, arm in known}
+    families, stages = collections.defaultdict(list), collections.defaultdict(list)
+    for x, source in sources:
+        guess = by_path.get(_source_path(x), _source_path(x))
+        arm = _arm_of(source) if source else by_content.setdefault(x.identity[SOURCE], guess)
+        seen, stage = stages[arm, _checkpoint(x)], 0
+        if step := _training_of(source, x):
+            seen.append(step)
+            stage = next(i for i, y in enumerate(seen) if math.isclose(y, step, rel_tol=_OVERSHOOT))
+        families[arm, _checkpoint(x), stage].append(x)
     return families
 
 
-def _source_settings(result: Result) -> str | None:
-    """Return what defines the arm of a run's starting run, if that can still be read."""
+def _read_source(result: Result) -> Result | None:
     with (
         contextlib.suppress(UsageError, OSError, ValueError),
         warnings.catch_warnings(action="ignore"),
     ):
         source = read_description(Path(str(result.settings[SOURCE])), None)
-        values = {key: (x.text, x.digest) for key, x in source.identity.items()}
-        if SOURCE in values and source.source_seed == source.seed:
-            values[SOURCE] = _source_path(source), _checkpoint(source)
-        return repr(sorted(values.items())) if source.seed == result.seed else None
+        return source if source.seed == result.seed else None
     return None
+
+
+def _arm_of(source: Result) -> str:
+    values = {key: (x.text, x.digest) for key, x in source.identity.items() if key != "steps"}
+    if SOURCE in values and source.source_seed == source.seed:
+        values[SOURCE] = _source_path(source), _checkpoint(source)
+    return repr(sorted(values.items()))
+
+
+def _training_of(source: Result | None, result: Result) -> int | None:
+    """Return how long a starting run had trained. One that had ended counts at its `steps`."""
+    step = result.source_step if _checkpoint(result) == "last" else None
+    if source and (step is None or step >= (source.stopped_at or source.settings["steps"])):
+        return source.settings["steps"]
+    return step
 
 
 def _source_path(result: Result) -> str:

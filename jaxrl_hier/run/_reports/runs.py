@@ -52,6 +52,8 @@ class Result(NamedTuple):
     """A callback stopped the run at this step."""
     source_seed: int | None = None
     """This is the seed of the run that it started from."""
+    source_step: int | None = None
+    """That run was loaded from this step."""
     arm: str = ""
     """The name, with whatever tells this run's arm from others of that name."""
 
@@ -116,6 +118,7 @@ def read_description(path: Path, metric: str | None) -> Result:
     settings["eval.sample"] = any(map(stored.get, ("eval.sample", "agent.samples_when_greedy")))
 
     stop, source_seed = (record.get(key) for key in ("stopped_at", "init_from_seed"))
+    step = record.get("init_from_checkpoint", {}).get("step")
     if source_seed is None and str(stored.get(SOURCE)).endswith(f"seed-{stored['seed']}"):
         source_seed = stored["seed"]  # An older run has only the folder's name to tell.
     return Result(
@@ -129,6 +132,7 @@ def read_description(path: Path, metric: str | None) -> Result:
         is_in_sweep=False,
         stopped_at=stop if isinstance(stop, int) else None,
         source_seed=source_seed,
+        source_step=step if isinstance(step, int) else None,
     )
 
 
