@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import re
 import shlex
 import subprocess
@@ -8,10 +9,11 @@ import time
 
 import psutil
 import pytest
-from probes import named, rows_of
+from probes import contents, named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier.core import resolve
 from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
 from jaxrl_hier.run._job import Job
@@ -274,6 +276,80 @@ def test_a_job_goes_through_submitit_and_can_be_queued_again(tmp_path, monkeypat
     assert {"#SBATCH --partition=short", "#SBATCH --time=240"} <= lines
     job = Job("folder", [0], "td3", {}, None)
     assert job.checkpoint().function == job
+
+
+@pytest.fixture
+def new_home(tmp_path_factory, monkeypatch):
+    """Return a function that changes to a home folder in which nothing is trusted."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    return lambda: monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def sent(tmp_path, new_home, no_pictures, unchecked):
+    """Another user's run, with a metric whose file leaves a marker, and the sweeps that open it."""
+    (code := tmp_path / "code/sent.py").parent.mkdir()
+    code.write_text(f"open({str(tmp_path / 'marker')!r}, 'w')\ndef metric(episode): return 1")
+    new_home()
+    settings = {"log_every": 20, "eval.metrics.x": f"{code}:metric", "eval.episodes": 0}
+    run = tmp_path / "out/a/seed-0"
+    jaxrl_hier.train(TOY["preset"], run, env=TOY["env"], steps=25, settings=settings)
+    (run.parent / "arm.json").touch()
+    (tmp_path / "marker").unlink()
+    del sys.modules[resolve(f"{code}:metric").__module__]  # so that it would be imported afresh
+    new_home()
+    return {
+        "resumed": TOY | {"arms": {"a": {}}},
+        "started from": TOY | {"arms": {"b": {"init_from": str(run), "eval.episodes": 0}}},
+    }
+
+
+@pytest.mark.parametrize("use", ["resumed", "started from"])
+def test_a_sweep_runs_a_stored_run_s_code_only_once_it_is_trusted(tmp_path, monkeypatch, sent, use):
+    def in_this_process(jobs, out, workers):
+        return [(job, out / "no.log", job()) for job in jobs]
+
+    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.run_locally", in_this_process)
+    before = contents(tmp_path)
+    with pytest.raises(UsageError, match=r"(?s)not trusted.*sent\.py:metric"):
+        jaxrl_hier.sweep(sent[use], tmp_path / "out")
+    assert contents(tmp_path) == before
+    assert list(jaxrl_hier.sweep(sent[use], tmp_path / "out", trust=True).values()) == [None]
+    assert list(jaxrl_hier.sweep(sent[use] | {"steps": 80}, tmp_path / "out").values()) == [None]
+
+
+@pytest.mark.parametrize("use", ["resumed", "started from"])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_node_with_another_home_trusts_what_was_trusted_on_submission(
+    tmp_path, monkeypatch, sent, new_home, use, is_changed
+):
+    fake_slurm(tmp_path, monkeypatch, squeue="")
+    RunFolder(tmp_path / "out/a/seed-0").trust()
+    jaxrl_hier.sweep(sent[use] | {"slurm": {}}, tmp_path / "out")
+    (submitted,) = tmp_path.glob("out/.slurm/*/77_submitted.pkl")
+    job = pickle.loads(submitted.read_bytes()).function.checkpoint().function
+    if is_changed:
+        (tmp_path / "code/neighbour.py").touch()
+    new_home()
+    assert job() != is_changed
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("slurm", [None, {}])
+def test_nothing_in_a_received_sweep_s_folder_is_run(tmp_path, monkeypatch, slurm):
+    fake_slurm(tmp_path, monkeypatch)
+    out, marker = tmp_path / "out", tmp_path / "marker"
+    for name in ("a", ".slurm"):
+        (out / name).mkdir(parents=True)
+    (out / "a/arm.json").write_text(json.dumps({"env": f"{out}/json.py:Env"}))
+    (out / ".slurm/jobs.json").write_text(json.dumps({"a/seed-0": ["77"]}))
+    for name in ("77_submitted.pkl", "77_0_result.pkl"):
+        (out / ".slurm" / name).write_text(f"cos\nmkdir\n(V{marker}\ntR.")
+    for name in ("json.py", "numpy.py"):
+        (out / name).write_text(f"open({str(marker)!r}, 'w')")
+    monkeypatch.chdir(out)
+    outcome = jaxrl_hier.sweep(TOY | {"arms": {"a": {}}, "slurm": slurm}, ".")
+    assert list(outcome.values()) == [None] and not marker.exists()
 
 
 def test_an_agent_that_does_not_suit_its_environment_stops_the_sweep_at_once(tmp_path):

@@ -88,7 +88,7 @@ def _cores(slot: int, workers: int) -> list[int]:
 def _start(job: Job, log: Path, variables: dict[str, str], cores: list[int]) -> subprocess.Popen:
     with log.open("ab") as stream:
         process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "jaxrl_hier.run._job"],
+            [sys.executable, "-P", "-u", "-m", "jaxrl_hier.run._job"],
             stdin=subprocess.PIPE,
             stdout=stream,
             stderr=stream,

@@ -4,8 +4,10 @@ import getpass
 import json
 import math
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -115,7 +117,8 @@ class Slurm:
         require(not self._folder.is_symlink(), f"{self._folder} is a link. Delete it.")
         # A job unpickles whatever bears its id, so its folder must be one that nobody has filled.
         fresh = self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}"
-        self._executor = submitit.SlurmExecutor(fresh, max_num_timeout=1000)
+        python = shlex.join([sys.executable, "-P"])  # No file in the working folder is a library.
+        self._executor = submitit.SlurmExecutor(fresh, max_num_timeout=1000, python=python)
         try:
             self._executor.update_parameters(**parameters)
         except (ValueError, TypeError) as error:

@@ -22,7 +22,7 @@ def require_suitable(arms: Sequence[tuple[str, str, Settings]]) -> None:
     """Build each arm's agent, given its name, preset and settings, and raise its `UsageError`."""
     try:
         process = subprocess.run(
-            [sys.executable, "-m", __name__],
+            [sys.executable, "-P", "-m", __name__],
             input=json.dumps(arms).encode(),
             capture_output=True,
             timeout=_SECONDS + len(arms),

@@ -18,10 +18,12 @@ from jaxrl_hier.run._config.yaml_io import parse_value, read_settings
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.files import replace
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder
+from jaxrl_hier.run._storage.trust import claim, remember
 from jaxrl_hier.run._sweeps.local import run_locally
 from jaxrl_hier.run._sweeps.slurm import Slurm
 from jaxrl_hier.run._sweeps.spec import Arm, Options, parse_sweep
 from jaxrl_hier.run._sweeps.suitability import require_suitable
+from jaxrl_hier.run._sweeps.vouching import Voucher
 
 
 def sweep(
@@ -30,6 +32,7 @@ def sweep(
     *,
     workers: int | None = None,
     progress: bool = True,
+    trust: bool = False,
 ) -> dict[Path, str | None]:
     """Train every arm and seed of a sweep in `out/ARM/seed-N`, skipping the finished runs.
 
@@ -38,13 +41,14 @@ def sweep(
         out: a new or empty folder, or that of a sweep to go on with.
         workers: how many runs train at a time on this machine, in place of the file's.
         progress: print a line as each run ends.
+        trust: from now on, run the code that the runs in `out` name, and those of any `init_from`.
 
     Returns:
         For each run's folder, None if it is finished, and otherwise why it failed.
 
     Raises:
-        UsageError: for a mistake in any arm's settings, or an agent that does not suit its
-            environment, before anything has started.
+        UsageError: for a mistake in any arm's settings, an agent that does not suit its
+            environment, or a stored run that is not trusted, before anything has started.
     """
     require_not_importing("sweep")
     given = dict(file if isinstance(file, Mapping) else read_settings(file))
@@ -54,7 +58,8 @@ def sweep(
     if options.callback:
         resolve(options.callback)
     seeds, arms = options.seed_list, list(_in_existing_folders(arms, root.path))
-    configs = {run: x for arm in arms for run, x in _checked(arm, options, root.path)}
+    configs = {run: x for arm in arms for run, x in _checked(arm, options, root.path, trust=trust)}
+    sources = _sources(configs, trust=trust)
 
     def is_finished(run: Path) -> bool:
         return RunFolder(run).is_finished(configs[run].steps)
@@ -70,7 +75,7 @@ def sweep(
         )
 
     with root.locked():
-        jobs, done = [], 0
+        jobs, done, vouch = [], 0, Voucher()
         for place, arm in enumerate(arms):
             folder = root.path / arm.folder
             config = configs[seed_folder(folder, seeds[0])]
@@ -83,7 +88,10 @@ def sweep(
             done += len(seeds) - len(left)
             settings = _without_words(arm.settings, config)
             for group in [left] if options.together and left else [[seed] for seed in left]:
-                jobs.append(Job(str(folder), group, arm.preset, settings, options.callback))
+                job = Job(str(folder), group, arm.preset, settings, options.callback, trust)
+                if options.slurm is not None:
+                    job = vouch(job, _opened_by(job, configs, sources))
+                jobs.append(job)
         turns = {seed: turn for turn, seed in enumerate(seeds)}
         jobs.sort(key=lambda job: turns[job.seeds[0]])  # so that every arm starts early
 
@@ -113,22 +121,53 @@ def _in_existing_folders(arms: list[Arm], out: Path) -> Iterator[Arm]:
         yield arm._replace(folder=old) if is_old and not (out / arm.folder).exists() else arm
 
 
-def _checked(arm: Arm, options: Options, out: Path) -> Iterator[tuple[Path, RunConfig]]:
+def _checked(
+    arm: Arm, options: Options, out: Path, *, trust: bool
+) -> Iterator[tuple[Path, RunConfig]]:
     """Yield the folder and the settings of each run, or say what is wrong with the arm."""
     require(
         "__main__:" not in json.dumps([arm.preset, arm.settings, options.callback]),
         f"Arm {arm.name} names code in a notebook, which workers cannot import. Put it in a file.",
     )
+    claim(merge({"agent.id": arm.preset}))
+    claim(arm.settings)
     fresh = functools.cache(lambda: check(preset_under(arm.preset, arm.settings)))
     for seed in options.seed_list:
         run = seed_folder(out / arm.folder, seed)
         try:
             if run.exists():
+                if trust:
+                    RunFolder(run).trust()
                 yield run, RunFolder(run).wanted(arm.preset, arm.settings | {"seed": seed})
             else:
                 yield run, dataclasses.replace(fresh(), seed=seed)
         except UsageError as error:
             raise UsageError(f"In arm {arm.name}: {error}") from None
+
+
+def _sources(configs: Mapping[Path, RunConfig], *, trust: bool) -> dict[Path, RunConfig]:
+    """Return the settings of the run from which each run is yet to start, or refuse its code.
+
+    A starting run that is not there is left to the worker, since another arm may yet train it.
+    """
+    sources = {}
+    for run, config in configs.items():
+        if config.init_from and not RunFolder(run).last_step():
+            source = RunFolder(config.init_from.run)
+            if source.holds_run():
+                remember(dataclasses.asdict(config))  # It may name the same code as this run.
+                if trust:
+                    source.trust()
+                sources[run] = source.config()
+    return {run: config for run, config in sources.items() if config}
+
+
+def _opened_by(
+    job: Job, configs: Mapping[Path, RunConfig], sources: Mapping[Path, RunConfig]
+) -> Iterator[RunConfig]:
+    """Yield the settings that a job will open or store, all of which are trusted here."""
+    for run in (seed_folder(Path(job.folder), seed) for seed in job.seeds):
+        yield from filter(None, (RunFolder(run).config(), configs[run], sources.get(run)))
 
 
 def _without_words(settings: Settings, config: RunConfig) -> Settings:
