@@ -98,7 +98,8 @@ def draw_panel(comparison: Comparison, wording: Wording, x: str, format: str) ->
 @matplotlib.rc_context(_PAPER | _NO_MARKUP)
 def draw_aggregate(rows: Sequence[Mapping[str, Any]], wording: Wording, format: str) -> bytes:
     """Plot each arm's normalised IQM over all tasks, with its interval. Notes stand below."""
-    labels, footnotes = [], []
+    labels: list[str] = []
+    footnotes: list[str] = []
     for number, row in enumerate(rows, 1):
         label = textwrap.fill(_legible(wording.label(row["arm"]), _nth(number)), 20, max_lines=3)
         if row["note"]:

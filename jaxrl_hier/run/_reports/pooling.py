@@ -39,7 +39,8 @@ def with_paired_sources(results: Sequence[Result]) -> list[Result]:
 
     A run whose start is shared with another seed stays with that one.
     """
-    paired, started = {}, [x for x in results if SOURCE in x.identity]
+    paired: dict[Path, Result] = {}
+    started = [x for x in results if SOURCE in x.identity]
     shared_anywhere = _shared_starts(started)
     for group in _grouped(started, lambda x: (x.env, x.name, _settings(x, but=SOURCE))):
         shared = _shared_starts(group) if len(_seeds(group)) > 1 else shared_anywhere
@@ -71,7 +72,8 @@ def _by_source_arm(results: Sequence[Result]) -> dict[Hashable, list[Result]]:
     known = [(x, _arm_of(source)) for x, source in sources if source]
     by_path = {_source_path(x): arm for x, arm in known}
     by_content = {x.identity[SOURCE]: arm for x, arm in known}
-    families, stages = collections.defaultdict(list), collections.defaultdict(list)
+    families: dict[Hashable, list[Result]] = collections.defaultdict(list)
+    stages: dict[Hashable, list[int]] = collections.defaultdict(list)
     for x, source in sources:
         guess = by_path.get(_source_path(x), _source_path(x))
         arm = _arm_of(source) if source else by_content.setdefault(x.identity[SOURCE], guess)

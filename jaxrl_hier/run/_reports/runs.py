@@ -194,7 +194,7 @@ def _comparable(key: str, value: Any, hashes: dict[str, Any]) -> Value:
 def _defaults(agent: str, optional: frozenset[str]) -> dict[str, Any]:
     """Return the built-in defaults, which stand in for settings that are newer than a run."""
     built_in = {f"{agents.__name__}:{name}": getattr(agents, name) for name in agents.__all__}
-    own = getattr(built_in.get(agent), "Config", dict)()
+    own: Any = getattr(built_in.get(agent), "Config", dict)()
     sections = vars(RunConfig(env=EnvConfig(id=""), agent={})) | {"agent": own}
     for name in optional if own else ():
         kind = agents.BonusConfig if name == "agent.curiosity" else agents.HeadConfig
