@@ -46,6 +46,18 @@ def test_the_true_model_solves_a_task_and_passes_an_audit_that_an_untrained_riva
     assert np.load(true / "audit.npz")["returns"].shape == (30, 3, 40, 3)
     assert np.std(Image.open(true / "audit.png")) > 10
 
+    (paper := tmp_path / "paper").mkdir()
+    (paper / "audit.png").write_text("mine")
+    with pytest.raises(UsageError, match=r"audit\.png is not from an earlier audit"):
+        jaxrl_hier.audit(true, out=paper)
+    (true / "audit.png").unlink()
+    (true / "audit.png").symlink_to(paper / "audit.png")
+    jaxrl_hier.audit(true, decisions=1)
+    assert (paper / "audit.png").read_text() == "mine"
+    (true / "audit.npz").rename(paper / "audit.npz")
+    jaxrl_hier.audit(true, decisions=2, out=paper)
+    assert len(np.load(paper / "audit.npz")["returns"]) == 2
+
     other = jaxrl_hier.train(named("Climber"), tmp_path / "other", **BRIEF | {"env": named("Dial")})
     with pytest.raises(UsageError, match="does not plan"):
         jaxrl_hier.audit(true, rival=other)

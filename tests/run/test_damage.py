@@ -278,6 +278,9 @@ def test_a_run_of_the_first_release_is_refused_if_it_has_lost_any_setting(releas
         file.write_text("".join(lines[:i] + lines[i + 1 :] * (i % 2)))
         with pytest.raises(UsageError, match=r"config\.yaml"):
             folder.settings()
+    file.write_text("".join(lines).rstrip())
+    with pytest.raises(UsageError, match="last value may be cut"):
+        folder.settings()
     file.write_text("# mine\n" + "".join(lines), encoding="utf-8-sig", newline="\r\n")
     assert folder.config().seed == 0
 

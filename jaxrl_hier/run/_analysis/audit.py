@@ -1,7 +1,9 @@
 """`audit`: a planner's predicted returns against the true simulator's, and against a rival's."""
 
+import contextlib
 import dataclasses
 import os
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from jaxrl_hier.run._config.limits import MAX_DECISIONS
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.collector import initial_memory
 from jaxrl_hier.run._engine.make_env import make_env
+from jaxrl_hier.run._storage.files import make_output_folder, replacing, require_plain
 
 _ELITE_FRACTION = 0.1
 
@@ -71,7 +74,9 @@ def audit(
         values = [getattr(model.config.env, name) for model in models.values()]
         require(values[0] == values[-1], f"The two runs differ in env.{name}: {values}.")
     folder = Path(out or run).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
+    make_output_folder(folder, *runs.values())
+    if not folder.samefile(Path(run).expanduser()):
+        _require_only_an_audit_is_replaced(folder)
 
     candidates, returns = _collect([*models.values()], decisions, probability, seed)
     require(returns.shape[1], "There is nothing to audit, as planner.iterations is 0.")
@@ -83,9 +88,24 @@ def audit(
         summary[name] = {
             k: np.ma.masked_invalid(np.array(x)).mean(0).tolist() for k, x in figures.items()
         }
-    np.savez(folder / "audit.npz", candidates=candidates, returns=returns)
+    with replacing(folder / "audit.npz") as stream:
+        np.savez(stream, candidates=candidates, returns=returns)
     _draw(returns, summary, folder / "audit.png")
     return summary
+
+
+def _require_only_an_audit_is_replaced(folder: Path) -> None:
+    with (
+        contextlib.suppress(OSError, ValueError, zipfile.BadZipFile),
+        zipfile.ZipFile(require_plain(folder, "audit.npz")) as earlier,
+    ):
+        if earlier.namelist() == ["candidates.npy", "returns.npy"]:
+            return
+    for file in (folder / "audit.npz", folder / "audit.png"):
+        require(
+            not os.path.lexists(file),
+            f"{file} is not from an earlier audit. Move it, or name another folder with --out.",
+        )
 
 
 def _load(run: str | os.PathLike[str], *, trust: bool) -> _Model:
@@ -160,4 +180,5 @@ def _draw(returns: np.ndarray, summary: dict[str, Any], path: Path) -> None:
     grid["all"].legend(frameon=False, markerscale=4)
     for axes in grid.values():
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=100)
+    with replacing(path) as stream:
+        figure.savefig(stream, format="png", dpi=100)

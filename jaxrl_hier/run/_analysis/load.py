@@ -21,6 +21,7 @@ from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
 from jaxrl_hier.run._engine.loop import LoopState
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.checkpoints import Checkpoints, Restored
+from jaxrl_hier.run._storage.files import make_output_folder
 from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._storage.logs import read_rows
 
@@ -102,7 +103,7 @@ def evaluate(
         config = _on_changed_task(config, spec, merge(settings))
     if file:
         with make_camera(config) as camera:
-            file.parent.mkdir(parents=True, exist_ok=True)
+            make_output_folder(file.parent, run)
             film(camera, Policy(agent, params, spec, seed=seed), file, seed=seed)
     has_success = any("train/success" in row for row in read_rows(RunFolder(run).path))
     evaluator = Evaluator(config, agent, episodes)

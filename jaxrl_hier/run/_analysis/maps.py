@@ -11,6 +11,7 @@ from matplotlib.patches import Circle, Rectangle
 from jaxrl_hier.core import Step
 from jaxrl_hier.envs._tasks.maze import Maze, waypoint_of
 from jaxrl_hier.envs._tasks.scenery.drawing import cell_colours
+from jaxrl_hier.run._storage.files import replacing
 
 
 def draw_paths(maze: Maze, episodes: Mapping[str, Sequence[Step]], path: Path) -> None:
@@ -40,7 +41,8 @@ def draw_paths(maze: Maze, episodes: Mapping[str, Sequence[Step]], path: Path) -
                 *arrows, **to_scale, color="tab:orange", width=0.004, alpha=0.7, label="subgoals"
             )
             axes.legend(loc="lower left", fontsize="small")
-    figure.savefig(path, dpi=110)
+    with replacing(path) as stream:
+        figure.savefig(stream, format="png", dpi=110)
 
 
 def draw_goal_space(xy: np.ndarray, positions: np.ndarray, path: Path) -> None:
@@ -52,4 +54,5 @@ def draw_goal_space(xy: np.ndarray, positions: np.ndarray, path: Path) -> None:
         axes = figure.add_subplot(1, 2, column, title=title)
         axes.scatter(x[:, 0], x[:, min(1, x.shape[1] - 1)], s=5, c=colours)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    with replacing(path) as stream:
+        figure.savefig(stream, format="png", dpi=110)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from pathlib import Path
 
 import gymnasium
@@ -17,6 +18,7 @@ from jaxrl_hier.run._analysis.maps import draw_goal_space, draw_paths
 from jaxrl_hier.run._analysis.video import film
 from jaxrl_hier.run._engine.evaluator import KEPT_EPISODES, Evaluator
 from jaxrl_hier.run._engine.policy import Policy
+from jaxrl_hier.run._storage.files import replacing
 from jaxrl_hier.run._storage.logs import Row, read_rows
 
 _BY_TARGET = "eval/success_by_target/"
@@ -46,8 +48,9 @@ def draw_all(
     if pictures := getattr(policy.agent, "pictures", None):
         longest = max(played(list(evaluator.targets)[-1]), key=lambda episode: len(episode.reward))
         for name, picture in pictures(policy.params, longest).items():
-            paths[name] = run / f"{name}.png"
-            Image.fromarray(np.asarray(picture)).save(paths[name])
+            paths[name] = run / re.sub(r"[/\\:]", "_", f"{name}.png")  # A name is no path.
+            with replacing(paths[name]) as stream:
+                Image.fromarray(np.asarray(picture)).save(stream, "png")
     if camera:
         paths["Video"] = run / "video.gif"
         film(camera, policy, paths["Video"])
@@ -76,4 +79,5 @@ def _draw_curve(rows: list[Row], title: str, path: Path) -> None:
             text.set_parse_math(False)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    with replacing(path) as stream:
+        figure.savefig(stream, format="png", dpi=110)

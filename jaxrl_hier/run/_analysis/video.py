@@ -8,6 +8,7 @@ from PIL import Image
 
 from jaxrl_hier.envs._checks import as_frame
 from jaxrl_hier.run._engine.policy import Policy
+from jaxrl_hier.run._storage.files import replacing
 
 _MOST_FRAMES = 128
 _FRAME_MILLISECONDS = 50
@@ -18,7 +19,9 @@ def film(env: gymnasium.Env, policy: Policy, path: Path, *, seed: int = 0) -> No
     targets = getattr(env.unwrapped, "evaluation_targets", None) or {"": {}}
     episodes = [_frames(env, policy, dict(options), seed) for options in targets.values()]
     first, *rest = (frame for episode in episodes for frame in episode)
-    first.save(path, save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0)
+    options: dict[str, Any] = {"append_images": rest, "duration": _FRAME_MILLISECONDS, "loop": 0}
+    with replacing(path) as stream:
+        first.save(stream, path.suffix[1:], save_all=True, **options)
 
 
 def _frames(

@@ -9,7 +9,6 @@ import json
 import numbers
 import os
 import re
-import shutil
 import warnings
 import zlib
 from collections.abc import Sequence
@@ -26,13 +25,21 @@ from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._engine.loop import LoopState
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
-from jaxrl_hier.run._storage.files import PARTIAL, entries, saved_steps, sync
+from jaxrl_hier.run._storage.files import (
+    KINDS,
+    PARTIAL,
+    entries,
+    remove,
+    require_all_plain,
+    saved_steps,
+    sync,
+)
 from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._storage.items import read_item, write_item
 from jaxrl_hier.run._storage.logs import LOG, Row, last_logged_step, read_rows
 from jaxrl_hier.run._storage.migrations import FORMAT_VERSION, migrate
 
-LATEST, BEST, SNAPSHOTS = _KINDS = ("checkpoints", "best", "snapshots")
+LATEST, BEST, SNAPSHOTS = KINDS
 Score = tuple[float, float]
 _KEPT = 2
 
@@ -102,7 +109,7 @@ class Checkpoints:
         if isinstance(choice, str) and choice.strip().lower() == "best":
             return self._restore_best(part, shapes)
         step = _as_step(choice)
-        places = [self._run / k / str(x) for k in _KINDS for x in self.steps(k) if x == step]
+        places = [self._run / k / str(x) for k in KINDS for x in self.steps(k) if x == step]
         require(places, f"{self._run} has no checkpoint {choice}. {self._choices()}")
         return self._first_sound(places, part, shapes)[0]
 
@@ -162,7 +169,7 @@ class Checkpoints:
         """Return sentences that list what the run has."""
         newest = {"last": self.steps(), "best": self.steps(BEST)}
         choices = [f"{name} (step {steps[-1]})" for name, steps in newest.items() if steps]
-        choices += map(str, sorted({step for kind in _KINDS for step in self.steps(kind)}))
+        choices += map(str, sorted({step for kind in KINDS for step in self.steps(kind)}))
         listing = f"Choose from {', '.join(choices)}." if choices else "It has none yet."
         return listing if self.steps(SNAPSHOTS) else f"{listing} snapshot_every keeps more."
 
@@ -194,12 +201,12 @@ class Checkpoints:
             partial.rename(folder / str(step))
             sync(folder)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            shutil.rmtree(partial, ignore_errors=True)
+            remove(partial)
             raise OSError(f"Cannot save step {step} in {folder}: {_brief(error)}") from error
 
     def _remove(self, kind: str, step: int) -> None:
         place = self._run / kind / str(step)
-        shutil.rmtree(place.rename(place.with_name(f"{step}{PARTIAL}")), ignore_errors=True)
+        remove(place.rename(place.with_name(f"{step}{PARTIAL}")))
 
     def _remove_beaten(self) -> None:
         """Keep the best, and the best up to each checkpoint, to which a resume may go back."""
@@ -219,13 +226,14 @@ class Checkpoints:
 
     def tidy(self, resumed_step: int) -> None:
         """Remove unfinished saves, and set aside what was saved after the step that resumes."""
+        saved = {kind: self.steps(kind) for kind in KINDS}  # This refuses a linked folder.
         self._folder.mkdir(exist_ok=True)
-        for kind in _KINDS:
+        for kind, steps in saved.items():
             folder = self._run / kind
             for name in entries(folder):
                 if name.endswith(PARTIAL):
-                    shutil.rmtree(folder / name, ignore_errors=True)
-            for step in self.steps(kind):
+                    remove(folder / name)
+            for step in steps:
                 if step > resumed_step:
                     _set_aside(folder / str(step), "damaged" if kind == LATEST else "dropped")
 
@@ -271,6 +279,7 @@ class _Manifest(NamedTuple):
 def _read_manifest(place: Path, part: str) -> _Manifest:
     file = place / "manifest.json"
     try:
+        require_all_plain(place)
         manifest = json.loads(file.read_bytes())
         version = manifest.get("format_version", 1)
         if version not in range(1, FORMAT_VERSION + 1):
@@ -300,7 +309,7 @@ def _as_step(choice: object) -> float | None:
 
 def _set_aside(place: Path, reason: str) -> None:
     names = (place.with_name(f"{place.name}.{reason}-{i}") for i in itertools.count(1))
-    place.rename(next(name for name in names if not name.exists()))
+    place.rename(next(name for name in names if not os.path.lexists(name)))
 
 
 def _is_replay(node: PyTree) -> bool:

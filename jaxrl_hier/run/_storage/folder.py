@@ -3,27 +3,33 @@
 import contextlib
 import dataclasses
 import errno
-import importlib.metadata
 import json
 import os
-import platform
+import stat
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
-import jax
 
-import jaxrl_hier
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._settings import Settings, merge
 from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._config.schema import RunConfig, check, differences, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
-from jaxrl_hier.run._storage.files import PARTIAL, entries, replace, saved_steps
+from jaxrl_hier.run._storage.files import (
+    PARTIAL,
+    entries,
+    read,
+    replace,
+    require_plain,
+    saved_steps,
+)
+from jaxrl_hier.run._storage.history import conditions, resumed
 from jaxrl_hier.run._storage.logs import LOG, Row, checksum, last_logged_step, read_rows
 from jaxrl_hier.run._storage.migrations import FORMAT_VERSION
+from jaxrl_hier.run._storage.origin import is_same_source
 from jaxrl_hier.run._storage.stored_settings import notice_lost_agent_settings, read_stored
 from jaxrl_hier.run._storage.trust import (
     claim,
@@ -32,12 +38,17 @@ from jaxrl_hier.run._storage.trust import (
     remember,
     require_trusted,
 )
-from jaxrl_hier.run._storage.user_code import code_hashes, has_changed, relocated, without_folders
+from jaxrl_hier.run._storage.user_code import (
+    code_hashes,
+    has_changed,
+    last_hashes,
+    relocated,
+    without_folders,
+)
 
 ARM_FILE = "arm.json"
 _LOCK = ".jaxrl-hier.lock"
 _RUN_ENTRIES = {"run.json", "config.yaml", LOG, "checkpoints"}
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
 _WATCHING = (
     "eval",
     "log_every",
@@ -47,7 +58,10 @@ _WATCHING = (
     "env.workers",
     "env.worker_timeout",
 )
-_OPTIONAL_TYPES = {"code": dict, "settings": dict, "next_settings": dict, "path": str}
+_OPTIONAL_TYPES = {
+    **dict.fromkeys(("code", "settings", "next_settings", "init_from_checkpoint"), dict),
+    **{"path": str, "init_from": str, "init_from_seed": int, "history": list},
+}
 
 
 def seed_folder(parent: Path, seed: int) -> Path:
@@ -66,10 +80,10 @@ def read_config_file(file: str | os.PathLike[str], *, trust: bool = False) -> Se
     """
     path = Path(file).expanduser()
     folder = RunFolder(path.parent)
-    settings = read_settings(file)
     if path.name != "config.yaml" or not folder.holds_run():
-        claim(settings)
+        claim(settings := read_settings(file))
         return settings
+    settings = read_settings(require_plain(folder.path, path.name))
     with contextlib.suppress(UsageError):
         settings = relocated(settings, folder.path, folder.record() or {})
     if trust:
@@ -83,6 +97,14 @@ def _grant(settings: Settings) -> None:
         warnings.warn(
             f"Cannot write to {record_folder()}, so the trust ends with this process.", stacklevel=3
         )
+
+
+def _discard_if_foreign(lock: Path) -> None:
+    """Locking may empty a file, so whatever is not an empty file of ours makes way for one."""
+    with contextlib.suppress(FileNotFoundError):
+        status = lock.lstat()
+        if not stat.S_ISREG(status.st_mode) or (status.st_nlink > 1 and status.st_size):
+            lock.unlink()
 
 
 class RunFolder:
@@ -103,7 +125,7 @@ class RunFolder:
         require(not os.path.isfile(self.path), f"{self.path} is a file. Name a folder.")
         if entries(self.path) <= {_LOCK, f"run.json{PARTIAL}"}:
             return None
-        file = self.path / "run.json"
+        file = require_plain(self.path, "run.json")
         try:
             record = json.loads(file.read_bytes())
             require(record["package"] == "jaxrl_hier" and record["format_version"] >= 1, "")
@@ -111,6 +133,8 @@ class RunFolder:
                 require(isinstance(record["preset"], str), "")
                 for key, kind in _OPTIONAL_TYPES.items():
                     require(isinstance(record.get(key, kind()), kind), "")
+                for stretch in record.get("history", []):
+                    require(stretch["step"] >= 0 and isinstance(stretch["code"], dict), "")
         except (OSError, ValueError, LookupError, TypeError):
             inner = min(self.path.glob("*/run.json"), default=None)
             remedy = f"Name a new folder, or a run such as {inner.parent}." if inner else ""
@@ -151,7 +175,7 @@ class RunFolder:
         except UsageError as error:
             raise UsageError(f"In {file}: {error}") from error
         if "settings" not in record and not config.agent["id"].startswith("jaxrl_hier."):
-            hashes = record.get("code", {})
+            hashes = last_hashes(record)
             notice_lost_agent_settings(file, settings["agent"], config.agent, hashes)
         return config
 
@@ -181,10 +205,17 @@ class RunFolder:
         refused = {k: x for k, x in differences(stored, wanted).items() if decides_result(k)}
         if wanted.steps > stored.steps:
             del refused["steps"]
-        old, new = refused.get("init_from.run", ("", "?"))
-        if self.last_step() and Path(old).name == Path(new).name:  # The two runs moved together.
-            del refused["init_from.run"]
-        began_as = (self.record() or {})["preset"]
+        record = self.record() or {}
+        if stored.init_from and wanted.init_from and "run" in merge(explicit).get("init_from", {}):
+            old, new = stored.init_from.run, wanted.init_from.run
+            has_yet_to_load = old == new and not self.last_step()
+            require(
+                has_yet_to_load or is_same_source(Path(old), Path(new), self.path, record),
+                f"{self.path} began from the run that was in {old}, and {new} does not hold that "
+                "run. Leave out --init-from to resume it, or name another folder.",
+            )
+            refused.pop("init_from.run", None)
+        began_as = record["preset"]
         has_same_name = without_folders(began_as) == without_folders(preset)
         if preset != began_as and not (has_same_name and preset == stored.agent["id"]):
             refused["preset"] = (began_as, preset)
@@ -227,6 +258,7 @@ class RunFolder:
         """Be the folder's one writer. The system frees the lock if the process dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            _discard_if_foreign(self.path / _LOCK)
             lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=wait)
         except filelock.Timeout:
             raise UsageError(
@@ -239,26 +271,36 @@ class RunFolder:
         with lock:
             yield
 
-    def create(self, preset: str, config: RunConfig, data_digest: str | None = None) -> None:
+    def create(
+        self,
+        preset: str,
+        config: RunConfig,
+        data_digest: str | None = None,
+        origin: dict[str, Any] | None = None,
+    ) -> None:
+        """Begin a run. The `origin` holds the entries that describe what `init_from` loaded."""
         settings = dataclasses.asdict(config)
         remember(settings)
         record = {
             "package": "jaxrl_hier",
             "format_version": FORMAT_VERSION,
             "preset": preset,
-            "versions": {"jaxrl_hier": jaxrl_hier.__version__, "python": platform.python_version()}
-            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
-            "device": jax.devices()[0].device_kind,
+            **conditions(settings),
+            **(origin or {}),
             "path": str(self.path),
-            "code": code_hashes(settings),
             "settings": settings,
         }
         self._write_record(record | ({"data": data_digest} if data_digest else {}))
         replace(self.path / "config.yaml", dump_settings(settings).encode())
 
-    def update(self, config: RunConfig) -> None:
-        """Store the settings, the place and the format with which a run is about to go on."""
-        record, old, new = self.record() or {}, self.settings(), dataclasses.asdict(config)
+    def update(self, config: RunConfig, origin: dict[str, Any] | None = None) -> None:
+        """Store all with which a run is about to go on from its last checkpoint.
+
+        A run that has no checkpoint starts afresh, so it takes the `origin` of what it loads now.
+        """
+        record, old, new = self.record() or {}, self.settings() or {}, dataclasses.asdict(config)
+        step = self.last_step()
+        record = resumed(record, old, new, step) | ({} if step else origin or {})
         remember(new)
         record.pop("next_settings", None)
         record.pop("stopped_at", None)
@@ -266,12 +308,8 @@ class RunFolder:
             # After a crash between these writes, config.yaml agrees with one of the two copies.
             self._write_record(record | {"settings": old, "next_settings": new})
             replace(self.path / "config.yaml", dump_settings(new).encode())
-        hashes = record.get("code", {})
-        added = {k: x for k, x in code_hashes(new).items() if has_changed(k, x, hashes) is None}
         self._write_record(
-            record
-            | {"format_version": FORMAT_VERSION, "path": str(self.path)}
-            | {"code": hashes | added, "settings": new}
+            record | {"format_version": FORMAT_VERSION, "path": str(self.path), "settings": new}
         )
 
     def require_same_data(self, dataset: str | None, digest: str | None) -> None:
@@ -283,11 +321,11 @@ class RunFolder:
         )
 
     def warn_of_changed_code(self, config: RunConfig) -> None:
-        stored = (self.record() or {}).get("code", {})
+        stored = last_hashes(self.record() or {})
         for reference, digest in code_hashes(dataclasses.asdict(config)).items():
             if has_changed(reference, digest, stored):
                 warnings.warn(
-                    f"The file behind {reference} has changed since this run began. "
+                    f"The file behind {reference} has changed since this run last trained. "
                     f"Its hash is in {self.path / 'run.json'}.",
                     stacklevel=2,
                 )
@@ -298,7 +336,7 @@ class RunFolder:
     def _check_rows(self, rows: list[Row]) -> bool:
         step = self.last_step()
         try:
-            log = json.loads((self.path / f"checkpoints/{step}/manifest.json").read_bytes())["log"]
+            log = json.loads(read(self.path, "checkpoints", str(step), "manifest.json"))["log"]
             is_whole = checksum(rows[: log["rows"]]) == log["checksum"]
         except (OSError, ValueError, LookupError, TypeError):  # the first release stored none
             settings = self.settings() or {"steps": 1}
@@ -313,6 +351,6 @@ class RunFolder:
         return is_whole
 
     def _write_record(self, record: dict[str, Any]) -> None:
-        file, data = self.path / "run.json", (json.dumps(record, indent=2) + "\n").encode()
-        if not file.exists() or file.read_bytes() != data:
-            replace(file, data)
+        data = (json.dumps(record, indent=2) + "\n").encode()
+        if read(self.path, "run.json") != data:
+            replace(self.path / "run.json", data)

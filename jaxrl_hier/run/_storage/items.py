@@ -1,6 +1,7 @@
 """Named arrays as an Orbax item, at any path."""
 
 import contextlib
+import json
 import logging
 import re
 import sys
@@ -24,7 +25,15 @@ def write_item(item: Path, arrays: dict[str, np.ndarray]) -> None:
 
 def read_item(item: Path) -> dict[str, np.ndarray]:
     with _plain(item.parent) as folder, _merged(folder / item.name) as path, _orbax() as orbax:
+        _require_one_store(path)
         return orbax.restore(path)
+
+
+def _require_one_store(item: Path) -> None:
+    """Refuse Orbax's other layout, in which an array's name is a path that could lead anywhere."""
+    is_one_store = json.loads((item / "_METADATA").read_bytes()).get("use_ocdbt") in (True, None)
+    if not (is_one_store and (item / "manifest.ocdbt").exists()):
+        raise ValueError("it has no OCDBT store of its arrays")
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from jaxrl_hier.run._storage.files import replace, writing_to
+from jaxrl_hier.run._storage.files import open_to_append, read, replace, writing_to
 
 Row = dict[str, float]
 LOG, DROPPED = "metrics.jsonl", "metrics.dropped.jsonl"
@@ -47,7 +47,7 @@ def checksum(rows: Iterable[Row], so_far: int = 0) -> int:
 
 def _lines(run: Path) -> list[str]:
     """Split the log at line breaks, at the zeros that a crash leaves, and wherever a row begins."""
-    data = (run / LOG).read_bytes() if (run / LOG).exists() else b""
+    data = read(run, LOG)
     is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_utf_16 else "utf-8-sig", "replace")
     return [line for line in re.split(r'[\r\n\0]|(?=\{"step")', text) if line.strip()]
@@ -78,7 +78,7 @@ class MetricsLog:
         kept = self._keep_until(step)
         self.step = kept[-1]["step"] if kept else 0
         self.summary = {"rows": len(kept), "checksum": checksum(kept)}
-        self._file = self._path.open("ab", buffering=0)
+        self._file = open_to_append(self._path)
 
         # Event files cannot be cut, so a new one replaces them. A new name makes a viewer reload.
         for old in run.glob("events.out.tfevents.*.jaxrl-hier"):
@@ -114,19 +114,17 @@ class MetricsLog:
             self._events.close()
 
     def _keep_until(self, step: int) -> list[Row]:
-        kept, kept_lines, dropped = [], [], []
-        for line in _lines(self._path.parent):
+        run, kept, kept_lines, dropped = self._path.parent, [], [], []
+        for line in _lines(run):
             if (row := _parse(line)) and row["step"] <= step:
                 kept.append(row)
                 kept_lines.append(line + "\n")
             else:
                 dropped.append(line + "\n")
         if dropped:
-            aside = self._path.with_name(DROPPED)
-            before = aside.read_bytes() if aside.exists() else b""
-            replace(aside, before + "".join(dropped).encode())
+            replace(run / DROPPED, read(run, DROPPED) + "".join(dropped).encode())
         data = "".join(kept_lines).encode()
-        if self._path.exists() and self._path.read_bytes() != data:
+        if read(run, LOG) != data:
             replace(self._path, data)
         return kept
 

@@ -12,6 +12,7 @@ from jaxrl_hier._errors import require
 from jaxrl_hier.core._settings import Settings, flatten, merge, respelled
 from jaxrl_hier.run._config.schema import agent_parts
 from jaxrl_hier.run._config.yaml_io import read_settings
+from jaxrl_hier.run._storage.files import require_plain
 from jaxrl_hier.run._storage.user_code import code_hashes, has_changed, without_folders
 
 _UNSET = "nothing"
@@ -36,7 +37,7 @@ def read_stored(file: Path, record: dict[str, Any]) -> Settings:
     """
     has_copy = "settings" in record
     remedy = "Restore it" + (', or fill it from the "settings" in run.json.' if has_copy else ".")
-    require(file.exists(), f"{file} is missing. {remedy}")
+    require(require_plain(file.parent, file.name).exists(), f"{file} is missing. {remedy}")
     written = read_settings(file)
     settings = merge(written)
     if has_copy:
@@ -117,8 +118,11 @@ def _require_whole(file: Path, written: Settings) -> None:
             require(is_whole, f"{file} has lost lines{name and ' under '}{name}. Restore it.")
     text = file.read_bytes()
     require(not text.rstrip().endswith(b":"), f"{file} has lost its last lines. Restore it.")
-    if not text.rstrip(b"\0").endswith(b"\n"):
-        warnings.warn(f"{file} ends within a line, so its last value may be cut.", stacklevel=2)
+    require(
+        text.rstrip(b"\0").endswith(b"\n"),
+        f"{file} ends within a line, so its last value may be cut. Restore it, or end the line "
+        "if the value is whole.",
+    )
 
 
 def _sections(value: Any, name: str) -> Iterator[tuple[str, Any]]:

@@ -32,6 +32,11 @@ def file_digest(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def last_hashes(record: dict[str, Any]) -> dict[str, str]:
+    """Return the hashes of the files with which a run last trained."""
+    return record.get("code", {}) | (record.get("history") or [{}])[-1].get("code", {})
+
+
 def has_changed(reference: str, digest: str, stored: dict[str, str]) -> bool | None:
     """Tell whether a file has changed since a run stored its hash, or None if it stored none."""
     known = _digests(reference, stored)
@@ -47,10 +52,17 @@ def relocated(value: Any, run: Path, record: dict[str, Any]) -> Any:
     """Return settings, or one value, with each `file.py:name` pointing to where the file is now."""
 
     def find(file: str, reference: str) -> Path:
-        digests = _digests(reference, record.get("code", {}))
+        digests = _digests(reference, last_hashes(record))
         return _find(Path(file), digests, run, record.get("path")).resolve()
 
     return _map_files(value, find)
+
+
+def moved_with(path: Path, run: Path, origin: str | None) -> Path | None:
+    """Return where a path would be if it had moved with a run, whose folder was `origin`."""
+    with contextlib.suppress(ValueError):  # Windows has no relative path between two drives
+        return Path(os.path.normpath(run / os.path.relpath(path, origin))) if origin else None
+    return None
 
 
 def _map_files(value: Any, function: Callable[[str, str], object]) -> Any:
@@ -78,13 +90,9 @@ def _find(file: Path, digests: set[str], run: Path, origin: str | None) -> Path:
     The first choice lies in the same place relative to the run. The first release did not store
     the origin, so its runs take the nearest file of that name and content in a folder above them.
     """
-    if origin:
-        with contextlib.suppress(ValueError):  # Windows has no relative path between two drives
-            twin = Path(os.path.normpath(run / os.path.relpath(file, origin)))
-            if os.path.isfile(twin):
-                return twin
-        if os.path.isfile(file):
-            return file
+    for place in (moved_with(file, run, origin), file) if origin else ():
+        if place and os.path.isfile(place):
+            return place
     names = _names(file)[1:]
     roots = (run, *run.parents, Path.cwd())
     places = (root.joinpath(*names[i:]) for root in roots for i in range(len(names)))

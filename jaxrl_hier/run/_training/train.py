@@ -38,7 +38,7 @@ from jaxrl_hier.run._storage.folder import RunFolder, decides_result, read_confi
 from jaxrl_hier.run._storage.trust import claim
 from jaxrl_hier.run._training.run import Callback, Run
 from jaxrl_hier.run._training.trainer import Trainer
-from jaxrl_hier.run._training.transfer import load_parts
+from jaxrl_hier.run._training.transfer import Start, load_start
 
 
 def train(
@@ -157,7 +157,7 @@ def _train_all(
         loop = Loop(agent, envs, frozen_fields(config, agent), dataset.steps)
         require_fits(loop.shapes(), len(runs) if loop.pure else 1)
         have_begun = all(folder.last_step() for folder in wanted)
-        loaded = {} if have_begun else load_parts(config, agent, trust=trust)
+        loaded, origin = Start({}, {}) if have_begun else load_start(config, agent, trust=trust)
         evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)
         stack.callback(evaluator.envs.close)
         camera = stack.enter_context(make_camera(config, shared)) if config.video else None
@@ -173,14 +173,14 @@ def _train_all(
                 folder.require_same_data(config.data, dataset.digest)
                 folder.warn_of_changed_code(wanted[folder])
             else:
-                folder.create(preset, wanted[folder], dataset.digest)
+                folder.create(preset, wanted[folder], dataset.digest, origin)
         if progress and (repeat := config.env.action_repeat) != 1:
             print(f"Each action is held for {repeat} steps (--env.action_repeat).")
 
         def opened(folder: RunFolder) -> Run:
             run = Run(folder.path, wanted[folder], loop, callback, loaded)
             if stored[folder] and is_first_host():
-                folder.update(run.config)
+                folder.update(run.config, origin)
             return run
 
         for group in _groups(map(opened, wanted), together=loop.pure):

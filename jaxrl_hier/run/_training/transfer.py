@@ -2,6 +2,8 @@
 
 import dataclasses
 import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,14 +16,27 @@ from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._analysis.load import load_run
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.build import chosen_parts
+from jaxrl_hier.run._storage.checkpoints import named_arrays
+from jaxrl_hier.run._storage.origin import origin_entries
 from jaxrl_hier.run._storage.trust import remember
 from jaxrl_hier.run._storage.user_code import without_folders
 
 
+class Start(NamedTuple):
+    """The arrays that replace those of a new learner, and what `run.json` notes of them."""
+
+    arrays: dict[str, PyTree]
+    origin: dict[str, Any]
+
+
 def load_parts(config: RunConfig, agent: Agent, *, trust: bool = False) -> dict[str, PyTree]:
     """Return the arrays that replace those of a new learner, by dotted name, or refuse a misfit."""
+    return load_start(config, agent, trust=trust).arrays
+
+
+def load_start(config: RunConfig, agent: Agent, *, trust: bool = False) -> Start:
     if not (settings := config.init_from):
-        return {}
+        return Start({}, {})
     remember(dataclasses.asdict(config))  # The source may name the same code as this run.
     source = load_run(settings.run, checkpoint=settings.checkpoint, trust=trust)
     old_env, new_env = (without_folders(x.env.id) for x in (source.config, config))
@@ -63,7 +78,8 @@ def load_parts(config: RunConfig, agent: Agent, *, trust: bool = False) -> dict[
             (names := names_in(part, shapes)) and arrays.keys() >= set(names),
             f"init_from: {part_name} cannot be frozen, since it is not loaded.",
         )
-    return arrays
+    seed, plain = source.config.seed, named_arrays(arrays)
+    return Start(arrays, origin_entries(Path(settings.run), source.step, seed, plain))
 
 
 def _has_only_empty_buffers(learner: PyTree, part: Part) -> bool:
