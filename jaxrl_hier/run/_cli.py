@@ -291,6 +291,8 @@ class Export:
     """The seed decides those episodes."""
     checkpoint: Annotated[str, tyro.conf.arg(metavar="last|best|STEP")] = "last"
     """The policy is the last, the best by evaluation, or that of a snapshot's step."""
+    trust: _Trust = False
+    """From now on, run the code that this run names."""
 
     def run(self, flags: Sequence[str]) -> None:
         _refuse(flags)

@@ -107,6 +107,7 @@ def test_a_received_run_is_refused_with_its_code_shown(run, tmp_path, opener, co
     [
         "eval RUN",
         "audit RUN",
+        "export RUN --dataset sent/run-v0",
         "train AGENT --out RUN",
         "train AGENT --out NEW --env ENV --init-from RUN",
         "train AGENT --out NEW --config RUN/config.yaml",

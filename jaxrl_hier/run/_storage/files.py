@@ -38,7 +38,7 @@ def require_plain(folder: Path, *names: str) -> Path:
     """Return a path within a folder, unless the way there has a link, a pipe or a device."""
     for name in names:
         folder = folder / name
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        with contextlib.suppress(OSError):  # What cannot be looked at cannot be opened either.
             mode = folder.lstat().st_mode
             require(
                 stat.S_ISREG(mode) or stat.S_ISDIR(mode),
