@@ -202,6 +202,6 @@ def _own_info(info: dict[str, Any], i: int) -> dict[str, Any]:
     return {
         name: _own_info(x, i) if isinstance(x, dict) else x[i]
         for name, x in info.items()
-        if isinstance(x, dict) or getattr(x, "shape", ())
+        if isinstance(x, dict) or getattr(x, "ndim", 0) > 0
         if f"_{name}" not in info or info[f"_{name}"][i]
     }

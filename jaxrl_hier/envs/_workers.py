@@ -192,6 +192,7 @@ class _Group:
 
     def close(self) -> None:
         self._opened.close()
+        vars(self).clear()  # Some simulators complain if they still exist at the exit.
 
 
 def _write(shared: PyTree, places: list[int] | slice, values: PyTree) -> None:
