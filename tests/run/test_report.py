@@ -22,7 +22,7 @@ from probes import contents
 import jaxrl_hier
 from jaxrl_hier.core._settings import merge
 from jaxrl_hier.run._cli import main
-from jaxrl_hier.run._config.schema import check, preset_under
+from jaxrl_hier.run._config.schema import EvalConfig, check, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings
 from jaxrl_hier.run._reports.aggregate import stratified_estimate
 from jaxrl_hier.run._reports.comparison import estimate, interquartile_mean
@@ -137,7 +137,10 @@ def arms(tmp_path, monkeypatch):
         ({"lr": 0.5}, ["base lr=0.1", "base lr=0.5"]),
         ({"more": {"env.kwargs.pay": 100}}, ["base", "base env.kwargs.pay=100"]),
         ({"more": {"steps": 150}}, ["base steps=200", "base steps=150"]),
-        ({"more": {"eval.max_steps": 5}}, ["base eval.max_steps=10000", "base eval.max_steps=5"]),
+        (
+            {"more": {"eval.max_steps": 5}},
+            [f"base eval.max_steps={x}" for x in (EvalConfig.max_steps, 5)],
+        ),
     ],
 )
 def test_like_named_arms_with_unlike_settings_stay_apart(tmp_path, arms, unlike, names):
@@ -657,7 +660,7 @@ def test_a_run_s_file_is_not_read_through_a_link(tmp_path, arms, name, kind):
     file = tmp_path / "a/seed-0" / name
     file.rename(tmp_path / "private")
     file.symlink_to(tmp_path / "private") if kind == "link" else os.mkfifo(file)
-    with pytest.raises(jaxrl_hier.UsageError, match=f"{file.name} is a link"):
+    with pytest.raises(jaxrl_hier.UsageError, match=f"{file.name} is a {kind}"):
         arms()
     assert not (tmp_path / "r").exists()
 

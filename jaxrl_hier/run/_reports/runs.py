@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import math
-import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from jaxrl_hier.core._settings import flatten, merge
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, describe
 from jaxrl_hier.run._storage.files import read_json
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, decides_result
-from jaxrl_hier.run._storage.logs import LOG, Row
+from jaxrl_hier.run._storage.logs import Row
 from jaxrl_hier.run._storage.user_code import without_folders
 
 SOURCE = "init_from.run"
@@ -86,7 +85,6 @@ def is_plain_file(file: Path) -> bool:
 def read_arm(folder: Path) -> dict[str, Any]:
     """Return what a sweep wrote about the arm in a folder, or nothing for another folder."""
     file, remedy = folder / ARM_FILE, "Delete it, or run the sweep again to rewrite it."
-    _require_no_link(file)
     arm = read_json(file, {"name": str, "place": int, "env": str, "seeds": list}, remedy)
     require(all(isinstance(x, int) for x in arm.get("seeds", ())), f"{file} is damaged. {remedy}")
     return arm
@@ -95,7 +93,6 @@ def read_arm(folder: Path) -> dict[str, Any]:
 def read_run(path: Path, metric: str | None) -> Result:
     """Return a run, whose identity includes the settings that decide how the metric is taken."""
     result, folder = read_description(path, metric), RunFolder(path)
-    _require_no_link(folder.path / LOG)
     arm = read_arm(folder.path.parent) or read_arm(path.parent)
     return result._replace(
         name=arm.get("name", result.name), rows=folder.rows(), is_in_sweep=bool(arm)
@@ -105,8 +102,6 @@ def read_run(path: Path, metric: str | None) -> Result:
 def read_description(path: Path, metric: str | None) -> Result:
     """Return a run without its rows and its sweep."""
     folder = RunFolder(path)
-    for name in ("run.json", "config.yaml"):
-        _require_no_link(folder.path / name)
     record, stored = folder.record() or {}, dict(flatten(merge(folder.settings() or {})))
     for key, kind in _NEEDED.items():
         is_valid = isinstance(stored.get(key), kind)
@@ -140,14 +135,6 @@ def describe_source(run: str, checkpoint: object) -> str:
     """Name a starting run by the end of its path, with its checkpoint unless that is the last."""
     end = "/".join(re.split(r"[/\\]", run)[-2:])
     return f"init_from={end}" + ("" if checkpoint == "last" else f":{checkpoint}")
-
-
-def _require_no_link(file: Path) -> None:
-    require(
-        is_plain_file(file) or not os.path.lexists(file),
-        f"{file} is a link or a special file, which a report does not read. If it is yours, "
-        "replace it with a copy of the file.",
-    )
 
 
 def _identity(

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_hier._errors import require
 from jaxrl_hier.run._job import Job
+from jaxrl_hier.run._storage.files import open_to_append, require_plain
 from jaxrl_hier.run._training.signals import deferred_signals
 
 
@@ -21,16 +21,15 @@ def run_locally(jobs: Sequence[Job], out: Path, workers: int) -> Iterator[tuple[
     """Yield each job as it ends, with its log and whether it ended well."""
     waiting, workers = list(jobs), min(workers, len(jobs))
     running: dict[int, tuple[Job, Path, subprocess.Popen]] = {}
-    gpus, logs = visible_gpus(), {job.name: out / f"{job.name}.log" for job in jobs}
-    for log in logs.values():
-        is_plain = not log.is_symlink() and (log.is_file() or not log.exists())
-        require(is_plain, f"{log} is a link or a special file, and cannot be a log. Delete it.")
+    gpus = visible_gpus()
+    for job in jobs:
+        require_plain(out, f"{job.name}.log")
     with deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
                 for slot in sorted(set(range(workers)) - set(running))[: len(waiting)]:
                     job = waiting.pop(0)
-                    log = logs[job.name]
+                    log = out / f"{job.name}.log"
                     share = gpu_share(gpus, slot, workers), _cores(slot, workers)
                     running[slot] = job, log, _start(job, log, *share)
                 time.sleep(0.1)
@@ -86,7 +85,7 @@ def _cores(slot: int, workers: int) -> list[int]:
 
 
 def _start(job: Job, log: Path, variables: dict[str, str], cores: list[int]) -> subprocess.Popen:
-    with log.open("ab") as stream:
+    with open_to_append(log) as stream:
         process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "jaxrl_hier.run._job"],
             stdin=subprocess.PIPE,

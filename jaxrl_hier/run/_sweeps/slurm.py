@@ -17,7 +17,7 @@ from typing import Any
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._words import untyped
 from jaxrl_hier.run._job import Job
-from jaxrl_hier.run._storage.files import read_json, replace
+from jaxrl_hier.run._storage.files import read_json, replace, require_plain
 
 _POLL_SECONDS = 10.0
 _ARRAY_SIZE = 1_000
@@ -113,8 +113,7 @@ class Slurm:
                 shutil.which(command),
                 f"There is no {command} here. Drop `slurm` to run on this machine.",
             )
-        self._folder, self._dependency = out / ".slurm", parameters.get("dependency")
-        require(not self._folder.is_symlink(), f"{self._folder} is a link. Delete it.")
+        self._folder, self._dependency = require_plain(out, ".slurm"), parameters.get("dependency")
         # A job unpickles whatever bears its id, so its folder must be one that nobody has filled.
         fresh = self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}"
         python = shlex.join([sys.executable, "-P"])  # No file in the working folder is a library.
