@@ -575,6 +575,13 @@ def test_a_pretraining_that_was_redone_gives_another_arm(tmp_path, arms):
     assert [x[1] for x in arms()] == [2, 2]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_paired_arm_and_one_with_a_single_start_each_keep_all_their_seeds(tmp_path, arms):
+    fine_tuned(tmp_path / "a", tmp_path, [(f"p/seed-{i}", f"a{i}", i) for i in range(3)])
+    fine_tuned(tmp_path / "b", tmp_path, [("p/seed-0", "a0", 0)] * 3)
+    assert arms() == [("td3 init_from=p/seed-*", 3, 1), ("td3 init_from=p/seed-0", 3, 1)]
+
+
 LIST = ".jaxrl-hier-report.json"
 
 

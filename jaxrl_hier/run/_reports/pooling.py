@@ -37,14 +37,19 @@ def with_siblings_identity(results: Sequence[Result]) -> list[Result]:
 def with_paired_sources(results: Sequence[Result]) -> list[Result]:
     """Give runs one origin where each seed started from the same seed of one pretrained arm.
 
-    A run whose start is shared with another seed stays with that one.
+    A run whose start is shared with another seed stays with that one, unless the runs in its own
+    folder are paired.
     """
     paired: dict[Path, Result] = {}
     started = [x for x in results if SOURCE in x.identity]
     shared_anywhere = _shared_starts(started)
     for group in _grouped(started, lambda x: (x.env, x.name, _settings(x, but=SOURCE))):
         shared = _shared_starts(group) if len(_seeds(group)) > 1 else shared_anywhere
-        own = [x for x in group if x.identity[SOURCE] not in shared]
+        own = []
+        for siblings in _grouped(group, lambda x: x.path.parent):
+            has_pairs = any(x.identity[SOURCE] not in shared for x in siblings)
+            taken = _shared_starts(siblings) if has_pairs else shared
+            own += [x for x in siblings if x.identity[SOURCE] not in taken]
         for origin, family in _by_source_arm(own).items():
             # If the pretraining was redone between two experiments, their folders tell them apart.
             is_redone = _has_two_starts(family)
