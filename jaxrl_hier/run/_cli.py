@@ -222,10 +222,12 @@ class Sweep:
     """Each run goes in ARM/seed-N under this folder."""
     workers: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
     """Train this many runs at a time on this machine, whatever the file says."""
+    trust: _Trust = False
+    """From now on, run the code that the runs in --out name, and those of any init_from."""
 
     def run(self, flags: Sequence[str]) -> int:
         _refuse(flags)
-        outcome = jaxrl_hier.sweep(self.file, self.out, workers=self.workers)
+        outcome = jaxrl_hier.sweep(self.file, self.out, workers=self.workers, trust=self.trust)
         if failed := sum(map(bool, outcome.values())):
             return _fail(1, f"error: {failed} of {len(outcome)} runs failed.")
         return 0

@@ -123,6 +123,17 @@ def test_each_command_runs_the_code_only_with_its_flag(run, tmp_path, capsys, co
     assert (tmp_path / "made").exists()
 
 
+def test_a_sweep_takes_the_flag_too(run, tmp_path, capsys):
+    (arm := tmp_path / "out/a").mkdir(parents=True)
+    (arm / "arm.json").touch()
+    rewrite(run.rename(arm / "seed-0"), {"env.kwargs.best": 0})
+    settings = {"preset": named("Climber"), "arms": {"a": {}}, "settings": {"env": named("Dial")}}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(settings))
+    command = ["sweep", str(tmp_path / "sweep.yaml"), "--out", str(tmp_path / "out")]
+    assert main(command) == 2 and REFUSAL in capsys.readouterr().err
+    assert main([*command, "--trust"]) == main(command) == 0
+
+
 @pytest.mark.parametrize(
     ("setting", "value"),
     [
