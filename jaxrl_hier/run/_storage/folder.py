@@ -26,11 +26,11 @@ from jaxrl_hier.run._storage.files import (
     require_plain,
     saved_steps,
 )
-from jaxrl_hier.run._storage.history import conditions, resumed
 from jaxrl_hier.run._storage.logs import LOG, Row, checksum, last_logged_step, read_rows
 from jaxrl_hier.run._storage.migrations import FORMAT_VERSION
-from jaxrl_hier.run._storage.origin import is_same_source
-from jaxrl_hier.run._storage.stored_settings import notice_lost_agent_settings, read_stored
+from jaxrl_hier.run._storage.record.history import conditions, resumed
+from jaxrl_hier.run._storage.record.origin import is_same_source
+from jaxrl_hier.run._storage.record.stored_settings import notice_lost_agent_settings, read_stored
 from jaxrl_hier.run._storage.trust import (
     claim,
     objections,

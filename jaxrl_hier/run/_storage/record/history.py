@@ -37,7 +37,7 @@ def resumed(record: dict[str, Any], old: Settings, new: Settings, step: int) -> 
     stored = record.get("history") or [{"step": 0, **first, "eval": old.get("eval")}]
     history = [x for x in stored if x["step"] < step]  # Later steps are trained again.
     now = history[-1] if history and step >= new["steps"] else conditions(new)
-    code = {_stored_name(*x, first["code"]): x[1] for x in now["code"].items()}
+    code = {_stored_name(name, x, first["code"]): x for name, x in now["code"].items()}
     now = now | {"code": code, "eval": merge(new)["eval"]}
     if not history or without_folders(history[-1] | now) != without_folders(history[-1]):
         history.append(now | {"step": step})
