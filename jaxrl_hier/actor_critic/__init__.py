@@ -2,6 +2,16 @@
 
 from jaxrl_hier.actor_critic._constraint import policy_constraint
 from jaxrl_hier.actor_critic._exploration import gaussian_noise, noise_decay
+from jaxrl_hier.actor_critic._objectives import (
+    ActionL1,
+    ActionNorm,
+    ActionSaturation,
+    Actor,
+    ActorObjective,
+    CriticObjective,
+    Critics,
+    PolicyConstraint,
+)
 from jaxrl_hier.actor_critic._off_policy import Algorithm, reduce_critics
 from jaxrl_hier.actor_critic._ppo import (
     PPOBatch,
@@ -49,11 +59,19 @@ from jaxrl_hier.core import Transition
 TD3Batch, advantages = Transition, gae  # Old spellings.
 
 __all__ = [
+    "ActionL1",
+    "ActionNorm",
+    "ActionSaturation",
+    "Actor",
+    "ActorObjective",
     "Algorithm",
+    "CriticObjective",
+    "Critics",
     "PPOBatch",
     "PPOModel",
     "PPOState",
     "PPOUpdateConfig",
+    "PolicyConstraint",
     "RewardStream",
     "SACModel",
     "SACState",

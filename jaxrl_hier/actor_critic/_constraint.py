@@ -3,6 +3,8 @@
 import jax
 from jax.typing import ArrayLike
 
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
+
 
 def policy_constraint(actions: jax.Array, mean: jax.Array, std: ArrayLike) -> jax.Array:
     """Return -ln N(a; mean, std²), `[...]`, for the actor's `actions [..., A]`.
@@ -11,4 +13,7 @@ def policy_constraint(actions: jax.Array, mean: jax.Array, std: ArrayLike) -> ja
     gradient. Added to the actor's loss, this keeps the actions that the critics' targets use among
     those that the critics have seen (TD-M(PC)², Lin et al. 2025, arXiv:2502.03550).
     """
+    Shapes().check("actions", actions, "..., A")
+    require_broadcasts("mean", mean, actions.shape)
+    require_broadcasts("std", std, actions.shape)
     return -jax.scipy.stats.norm.logpdf(actions, *jax.lax.stop_gradient((mean, std))).sum(-1)

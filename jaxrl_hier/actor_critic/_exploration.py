@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core import Bounds
+from jaxrl_hier.core._shapes import require_broadcasts
 
 
 def gaussian_noise(
@@ -21,6 +22,8 @@ def gaussian_noise(
     `std` and `clip` are scalars or `[A]`, in half-widths of the box. Every element has its own ε.
     The result is clipped to the box if it is `bounded`.
     """
+    for name, value in {"bounds": bounds.half_width, "std": std, "clip": clip}.items():
+        require_broadcasts(f"The noise's {name}", value, action.shape)
     noise = jnp.clip(std * jax.random.normal(key, action.shape), jnp.negative(clip), clip)
     noisy = action + bounds.half_width * noise
     return bounds.clip(noisy) if bounded else noisy

@@ -1,16 +1,25 @@
-"""What TD3 and SAC share: their settings, an ensemble of critics, and penalties on actions."""
+"""What TD3 and SAC share: their settings, an ensemble of critics, and the steps of an update."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier.actor_critic._objectives import (
+    ACTOR_OBJECTIVES,
+    CRITIC_OBJECTIVES,
+    ActionL1,
+    ActionNorm,
+    ActionSaturation,
+    Critics,
+    add_objectives,
+)
+from jaxrl_hier.actor_critic._parameters import require_trainable
 from jaxrl_hier.core import (
     Bounds,
     Metrics,
@@ -20,8 +29,11 @@ from jaxrl_hier.core import (
     gradient_step,
     make_optimizer,
 )
+from jaxrl_hier.core._settings import Settings
+from jaxrl_hier.core._shapes import Shapes
 
 Reduction = Literal["min", "mean", "auto"]
+_PENALTIES = ("action_norm", "saturation", "l1", "constraint")
 _LARGE_CRITICS = 150_000  # parameters
 
 
@@ -60,6 +72,16 @@ class ActorCriticConfig:
     """Penalise the L1 norm of the action, or of HIRO's subgoal, with this weight."""
     l1_from: int = 2
     """The L1 penalty spares this many leading entries of the action."""
+    actor_objectives: dict[str, dict[str, Any]] = dataclasses.field(
+        default_factory=dict, hash=False
+    )
+    """These further terms join the actor's loss. Each name has an `id` such as mine.py:Smooth, a
+    `scale`, and that class's settings. Its method is `loss(actor, batch, key)`."""
+    critic_objectives: dict[str, dict[str, Any]] = dataclasses.field(
+        default_factory=dict, hash=False
+    )
+    """These further terms join the critics' loss, and are written like `actor_objectives`. Their
+    method is `loss(critics, batch, key)`."""
 
     def __post_init__(self) -> None:
         require_fraction(self, "discount", "tau")
@@ -69,6 +91,22 @@ class ActorCriticConfig:
         require_non_negative(self, "l1_weight", "l1_from")
         low, high = self.target_range or (0, 1)
         require(low < high, f"target_range must be [low, high], got {[low, high]}")
+        for name in _PENALTIES:
+            require(
+                name not in self.actor_objectives,
+                f"actor_objectives.{name} is built in, and {name}_weight is its scale. "
+                "Set that, or give your term another name",
+            )
+        for terms in (ACTOR_OBJECTIVES, CRITIC_OBJECTIVES):
+            object.__setattr__(self, terms.section, terms.completed(getattr(self, terms.section)))
+
+    def with_built_terms(self) -> Self:
+        """Return the settings with each term built, so that no edit to its file can change it."""
+        return dataclasses.replace(
+            self,
+            actor_objectives=ACTOR_OBJECTIVES.built(self.actor_objectives),
+            critic_objectives=CRITIC_OBJECTIVES.built(self.critic_objectives),
+        )
 
     @property
     def critics(self) -> int:
@@ -115,9 +153,28 @@ def reduce_critics(
     return values.min(0) if reduction == "min" else values.mean(0)
 
 
+def checked_networks(
+    actor: PyTree, critics: Sequence[PyTree], config: ActorCriticConfig
+) -> tuple[PyTree, ...]:
+    """Refuse parameters that cannot be trained, and return those of the critics as a tuple."""
+    critics = tuple(critics)
+    require(len(critics) == config.critics, f"Need {config.critics} critics, got {len(critics)}.")
+    require_trainable("actor", actor)
+    require_trainable("critics", critics)
+    return critics
+
+
+def batch_shapes(batch: Transition) -> Shapes:
+    """Check a batch, and return the sizes of its axes B and A."""
+    shapes = Shapes()
+    shapes.check("batch.reward", batch.reward, "B")
+    shapes.check("batch.continues", batch.continues, "B")
+    shapes.check_tree("batch.action", batch.action, "B, A")
+    return shapes
+
+
 def td_target(batch: Transition, next_value: jax.Array, config: ActorCriticConfig) -> jax.Array:
     """Return y = r + γ · continues · `next_value`, `[B]`, clipped to any `target_range`."""
-    chex.assert_equal_shape([next_value, batch.reward, batch.continues])
     target = batch.reward + config.discount * batch.continues * next_value
     return jnp.clip(target, *config.target_range) if config.target_range else target
 
@@ -129,28 +186,29 @@ def regression_loss(errors: jax.Array, config: ActorCriticConfig) -> jax.Array:
     return optax.huber_loss(errors, delta=config.huber_delta).mean()
 
 
-def value_metrics(loss: jax.Array, values: jax.Array, target: jax.Array) -> Metrics:
+def actor_terms(config: ActorCriticConfig) -> dict[str, Settings]:
+    """Return the entries of the built-in penalties, and then those of `actor_objectives`."""
     return {
-        "critic_loss": loss,
-        "value": values.mean(),
-        "value_min": values.min(),
-        "value_max": values.max(),
-        "target_value": target.mean(),
+        "action_norm": {"id": ActionNorm(), "scale": config.action_norm_weight},
+        "saturation": {"id": ActionSaturation(), "scale": config.saturation_weight},
+        "l1": {"id": ActionL1(start=config.l1_from), "scale": config.l1_weight},
+        **config.actor_objectives,
     }
 
 
-def with_action_penalties(
-    loss: jax.Array, action: jax.Array, bounds: Bounds, config: ActorCriticConfig
-) -> jax.Array:
-    """Add the penalties on an actor's greedy `action [B, A]` to its loss."""
-    if config.action_norm_weight:
-        loss += config.action_norm_weight * optax.safe_norm(action, 0.0)
-    if config.saturation_weight:
-        unsquashed = jnp.arctanh((1 - 1e-6) * bounds.to_unit(action).clip(-1, 1))
-        loss += config.saturation_weight * jnp.mean(unsquashed**2)
-    if config.l1_weight:
-        loss += config.l1_weight * jnp.abs(action[:, config.l1_from :]).sum(-1).mean()
-    return loss
+def add_critic_terms(
+    loss: jax.Array, critics: Critics, batch: Transition, key: jax.Array, config: ActorCriticConfig
+) -> tuple[jax.Array, Metrics]:
+    """Add the `critic_objectives` to the critics' regression, and report on the values."""
+    entries = config.critic_objectives
+    loss, metrics = add_objectives(loss, CRITIC_OBJECTIVES, entries, critics, batch, key)
+    return loss, metrics | {
+        "critic_loss": loss,
+        "value": critics.values.mean(),
+        "value_min": critics.values.min(),
+        "value_max": critics.values.max(),
+        "target_value": critics.target.mean(),
+    }
 
 
 def step_critics(
@@ -162,7 +220,12 @@ def step_critics(
     config: ActorCriticConfig,
 ) -> tuple[PyTree, Metrics]:
     """Descend `loss_fn(critics, state, batch, key, model, config)` once on each of the batches."""
-    chex.assert_shape(batches.reward, (config.critic_steps, None))
+    shapes = Shapes()
+    shapes.fix("steps", config.critic_steps, "config.critic_steps")
+    shapes.check("batches.reward", batches.reward, "steps, B")
+    shapes.check("batches.continues", batches.continues, "steps, B")
+    shapes.check("batches.action", batches.action, "steps, B, A")
+    shapes.check_tree("batches", batches, "steps, *")
 
     def step(state: PyTree, x: tuple[Transition, jax.Array]) -> tuple[PyTree, Metrics]:
         critics, opt_state, metrics = gradient_step(

@@ -1,21 +1,26 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv:1707.06347)."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import chex
 import distrax
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier.actor_critic._objectives import add_objectives
+from jaxrl_hier.actor_critic._parameters import require_trainable
 from jaxrl_hier.core import Metrics, OptimizerConfig, PyTree, fit_epochs, make_optimizer
 from jaxrl_hier.core._batches import for_device
+from jaxrl_hier.core._shapes import Shapes
+from jaxrl_hier.core._terms import Terms
 
 PPOModel: TypeAlias = Callable[[PyTree, PyTree], tuple[distrax.Distribution, jax.Array]]
 """`(params, obs [B, ...]) -> (policy, values)`. Values are `[B]`, or `[B, K]` for K streams."""
+_OBJECTIVES = Terms("objectives", "loss")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,11 +52,15 @@ class PPOUpdateConfig:
     """This is added to Adam's denominator."""
     max_gradient_norm: float | None = 0.5
     """Larger gradients are scaled down to this norm."""
+    objectives: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, hash=False)
+    """These further terms join the loss. Each name has an `id` such as mine.py:Term, a `scale`, and
+    that class's settings. Its method is `loss(model, batch, key)`."""
 
     def __post_init__(self) -> None:
         require_positive(self, "clip", "epochs", "batch_size", "chunk_size", "lr", "adam_epsilon")
         require_positive(self, "max_gradient_norm")
         require_non_negative(self, "value_weight", "entropy_weight", "kl_weight")
+        object.__setattr__(self, "objectives", _OBJECTIVES.completed(self.objectives))
 
 
 class PPOBatch(NamedTuple):
@@ -76,6 +85,7 @@ class PPOState(NamedTuple):
 
 def ppo_init(params: PyTree, config: PPOUpdateConfig) -> PPOState:
     """Start from the parameters of a `PPOModel`."""
+    require_trainable("params", params)
     return PPOState(params, _optimizer(config).init(params))
 
 
@@ -84,7 +94,9 @@ def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, *, clip: float
 
     Both arrays are `[B]`. This is the negative of PPO's equation 7.
     """
-    chex.assert_equal_shape([log_ratio, advantage])
+    shapes = Shapes()
+    shapes.check("log_ratio", log_ratio, "...")
+    shapes.check("advantage", advantage, "...")
     ratio = jnp.exp(jnp.minimum(log_ratio, 20))  # an infinity would make the gradient NaN
     return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
 
@@ -96,15 +108,16 @@ def ppo_loss(
     config: PPOUpdateConfig,
     *,
     old_policy: distrax.Distribution | None = None,
+    key: jax.Array | None = None,
 ) -> tuple[jax.Array, Metrics]:
     """Return the surrogate + value_weight · mean Σ_K (V - target)² - entropy_weight · mean H.
 
     This is the negative of PPO's equation 9. Given the `old_policy` that acted, the metrics
     gain `exact_kl`, the mean KL(old ‖ new), and the loss gains kl_weight times that (equation 8).
+    Any `objectives` are added, and need a `key`.
     """
     policy, values = model(params, batch.obs)
-    chex.assert_equal_shape([values, batch.target])
-    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    log_ratio = _checked_log_prob(policy, values, batch) - batch.log_prob
     policy_loss = clipped_surrogate(log_ratio, batch.advantage, clip=config.clip)
     value_loss = ((values - batch.target) ** 2).sum() / log_ratio.size
     entropy = policy.entropy().mean()
@@ -122,6 +135,12 @@ def ppo_loss(
     if config.kl_weight:
         require("exact_kl" in metrics, "kl_weight needs the policy that acted.")
         loss += config.kl_weight * metrics["exact_kl"]
+    if config.objectives:
+        require(key is not None, "objectives need a key. Pass one to ppo_loss.")
+        assert key is not None
+        networks = functools.partial(model, params)
+        loss, own = add_objectives(loss, _OBJECTIVES, config.objectives, networks, batch, key)
+        metrics |= own
     return loss, metrics
 
 
@@ -139,14 +158,19 @@ def ppo_update(
 
     For the exact KL, `to_policy(old_outputs [N, ...])` must rebuild the policy that acted.
     """
+    shapes = Shapes()
+    shapes.check("rollout.log_prob", rollout.log_prob, "N, ...")
+    shapes.check("rollout.advantage", rollout.advantage, "N, ...")
+    shapes.check_tree("rollout", rollout, "N, *")
+    shapes.check_tree("old_outputs", old_outputs, "N, *")
     if config.normalize_advantages:
         raw = rollout.advantage
         rollout = rollout._replace(advantage=(raw - raw.mean()) / (raw.std() + 1e-7))
 
-    def loss(params: PyTree, _: jax.Array, data: PyTree) -> tuple[jax.Array, Metrics]:
+    def loss(params: PyTree, key: jax.Array, data: PyTree) -> tuple[jax.Array, Metrics]:
         batch, outputs = data
         old_policy = None if outputs is None else to_policy(outputs)
-        return ppo_loss(params, batch, model, config, old_policy=old_policy)
+        return ppo_loss(params, batch, model, config, old_policy=old_policy, key=key)
 
     params, optimizer, metrics = fit_epochs(
         loss,
@@ -160,6 +184,31 @@ def ppo_update(
         chunk_size=for_device(config.chunk_size),
     )
     return PPOState(params, optimizer), metrics
+
+
+def _checked_log_prob(
+    policy: distrax.Distribution, values: jax.Array, batch: PPOBatch
+) -> jax.Array:
+    """Check a model's outputs against a batch, and return the log-probabilities of its actions."""
+    shapes, of_values = Shapes(), Shapes()
+    shapes.check("batch.log_prob", batch.log_prob, "B, ...")
+    shapes.check("batch.advantage", batch.advantage, "B, ...")
+    of_values.check("batch.target", batch.target, "B, ...")
+    of_values.check("The model's values", values, "B, ...")
+    shapes.check("batch.target", batch.target, "B, *")
+
+    def check_action(path: PyTree, action: jax.Array, event_shape: tuple[int, ...]) -> None:
+        wanted = [*batch.log_prob.shape, *event_shape]
+        require(
+            list(action.shape) == wanted,
+            f"batch.action{jax.tree_util.keystr(path)} must have shape {wanted} to fit "
+            f"batch.log_prob and the policy, got {list(action.shape)}.",
+        )
+
+    jax.tree.map_with_path(check_action, batch.action, policy.event_shape)
+    log_prob = policy.log_prob(batch.action)
+    shapes.check("The policy's log-probability", log_prob, "B, ...")
+    return log_prob
 
 
 def _optimizer(config: PPOUpdateConfig) -> optax.GradientTransformation:

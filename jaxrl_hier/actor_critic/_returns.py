@@ -1,11 +1,11 @@
 """Returns of several steps: generalised advantage estimation, and n-step transitions."""
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core import Transition, index
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 
 
 def gae(
@@ -25,7 +25,13 @@ def gae(
     must be those of the observations before the reset. For returns that run on through resets,
     leave both flags out and give the values after the reset. The critic's target is A + V.
     """
-    chex.assert_equal_shape([rewards, values, next_values])
+    shapes = Shapes()
+    for name, x in {"rewards": rewards, "values": values, "next_values": next_values}.items():
+        shapes.check(name, x, "T, ...")
+    require_broadcasts("terminated", terminated, rewards.shape, all_axes=True)
+    require_broadcasts("truncated", truncated, rewards.shape, all_axes=True)
+    require_broadcasts("discount", discount, rewards.shape[1:])
+    require_broadcasts("lam", lam, rewards.shape[1:])
     errors = rewards + discount * jnp.where(terminated, 0, next_values) - values
     ends = jnp.broadcast_to(jnp.logical_or(terminated, truncated), errors.shape)
 
@@ -44,7 +50,11 @@ def n_step_transition(window: Transition, mask: jax.Array, *, discount: float) -
     m - 1, and `continues` is γ^(m-1) c_0 ⋯ c_(m-1). So a termination ends the sum, while a time
     limit shortens it and still bootstraps (Sutton and Barto 2018, equation 7.4).
     """
-    chex.assert_equal_shape([window.reward, window.continues, mask])
+    shapes = Shapes()
+    shapes.check("window.reward", window.reward, "n, B")
+    shapes.check("window.continues", window.continues, "n, B")
+    shapes.check_tree("window", window, "n, B, *")
+    mask = shapes.mask("mask", mask, "n, B")
     if len(mask) == 1:
         return index(window, 0)
     factors = jnp.where(mask, discount * window.continues, 1)

@@ -1,6 +1,7 @@
 """Soft actor-critic with automatic temperature (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,17 +12,26 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive
-from jaxrl_hier.actor_critic._constraint import policy_constraint
+from jaxrl_hier.actor_critic._objectives import (
+    ACTOR_OBJECTIVES,
+    Actor,
+    Critics,
+    PolicyConstraint,
+    add_objectives,
+    critic_values,
+)
 from jaxrl_hier.actor_critic._off_policy import (
     ActorCriticConfig,
     Algorithm,
+    actor_terms,
+    add_critic_terms,
+    batch_shapes,
+    checked_networks,
     reduce_critics,
     regression_loss,
     step_actor,
     step_critics,
     td_target,
-    value_metrics,
-    with_action_penalties,
 )
 from jaxrl_hier.core import (
     Bounds,
@@ -32,6 +42,7 @@ from jaxrl_hier.core import (
     index,
     make_optimizer,
 )
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts, require_scalar
 from jaxrl_hier.distributions import SquashedGaussian
 
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -83,6 +94,10 @@ class SACModel(NamedTuple):
     def sample(self, params: PyTree, obs: PyTree, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Draw an action inside the box, with its log-density within ±1. Both have gradients."""
         action, log_prob = self.policy(params, obs).sample_and_log_prob(seed=key)
+        shapes = Shapes()
+        shapes.check("the policy's action", action, "..., A")
+        shapes.check("The policy's log-density", log_prob, "...")
+        require_broadcasts("The model's bounds", self.bounds.half_width, action.shape)
         return self.bounds.from_unit(action), log_prob
 
 
@@ -105,6 +120,10 @@ def squashed_policy(outputs: jax.Array) -> SquashedGaussian:
 
     The first half is μ. A tanh keeps log σ, the second half, between -5 and 2.
     """
+    require(
+        outputs.ndim and outputs.shape[-1] % 2 == 0,
+        f"The policy's outputs must have shape [..., 2 A], got {list(outputs.shape)}.",
+    )
     loc, x = jnp.split(outputs, 2, -1)
     low, high = _LOG_STD_RANGE
     return SquashedGaussian(loc, jnp.exp(low + (high - low) / 2 * (1 + jnp.tanh(x))))
@@ -112,8 +131,8 @@ def squashed_policy(outputs: jax.Array) -> SquashedGaussian:
 
 def sac_init(actor: PyTree, critics: Sequence[PyTree], config: SACUpdateConfig) -> SACState:
     """Start from the parameters of an actor and of `config.critics` critics."""
-    critics, log_temperature = tuple(critics), jnp.float32(math.log(config.temperature))
-    require(len(critics) == config.critics, f"Need {config.critics} critics, got {len(critics)}.")
+    critics = checked_networks(actor, critics, config)
+    log_temperature = jnp.float32(math.log(config.temperature))
     return SACState(
         actor,
         critics,
@@ -134,7 +153,8 @@ def sac_target(
     a' is drawn from the policy, and Q̄ is the minimum or the mean of the target critics.
     """
     action, log_prob = model.sample(state.actor, batch.next_obs, key)
-    values = jnp.stack([model.critic(x, batch.next_obs, action) for x in state.target_critics])
+    batch_shapes(batch).check("The policy's action", action, "B, A")
+    values = critic_values(model, state.target_critics, batch.next_obs, action)
     value = reduce_critics(values, config.critic_reduction, state.has_terminated)
     return td_target(batch, value - jnp.exp(state.log_temperature) * log_prob, config)
 
@@ -149,12 +169,15 @@ def sac_critic_loss(
 ) -> tuple[jax.Array, Metrics]:
     """Return the mean over the batch and critics of ½ (Q_i(s, a) - y)² (equation 5).
 
-    y is the `sac_target`, which passes no gradient. With a `huber_delta` the loss is Huber's.
+    y is the `sac_target`, which passes no gradient. With a `huber_delta` the loss is Huber's. Any
+    `critic_objectives` are added.
     """
-    values = jnp.stack([model.critic(params, batch.obs, batch.action) for params in critics])
+    batch_shapes(batch)
+    values = critic_values(model, critics, batch.obs, batch.action)
     target = jax.lax.stop_gradient(sac_target(state, batch, key, model, config))
     loss = regression_loss(values - target, config)
-    return loss, value_metrics(loss, values, target)
+    trained = Critics(model, critics, values, target, functools.partial(model.actor, state.actor))
+    return add_critic_terms(loss, trained, batch, key, config)
 
 
 def sac_actor_loss(
@@ -165,24 +188,40 @@ def sac_actor_loss(
     model: SACModel,
     config: SACUpdateConfig,
     played: jax.Array | None = None,
+    *,
+    batch: Transition | None = None,
 ) -> tuple[jax.Array, Metrics]:
     """Return the mean of α log π(a | s) - Q(s, a) for a drawn from the policy (equation 9).
 
-    Q is the minimum or the mean of the critics. Any penalties on the greedy action are added, and
-    any constraint toward the actions `[B, A]` that were `played` in those states. The metric
-    `entropy` is the mean of -log π, for each entry of the action.
+    Q is the minimum or the mean of the critics. The penalties and any `actor_objectives` are added.
+    The latter need the `batch` that the observations came from. The constraint needs either that,
+    or the actions `[B, A]` that were `played`. The metric `entropy` is the mean of -log π, for each
+    entry of the action.
     """
+    if batch is None:
+        require(not config.actor_objectives, "actor_objectives need the batch. Pass it as batch.")
+        require(
+            played is not None or not config.constraint_weight,
+            "constraint_weight needs the actions that were played.",
+        )
+        unknown: PyTree = None
+        batch = Transition(obs, unknown if played is None else played, unknown, unknown, unknown)
     action, log_prob = model.sample(actor, obs, key)
-    values = jnp.stack([model.critic(params, obs, action) for params in state.critics])
-    value = reduce_critics(values, config.critic_reduction, state.has_terminated)
-    loss = jnp.mean(jnp.exp(state.log_temperature) * log_prob - value)
-    if config.constraint_weight:
-        require(played is not None, "constraint_weight needs the actions that were played.")
-        assert played is not None
-        distances = policy_constraint(model.bounds.to_unit(action), model.bounds.to_unit(played), 1)
-        loss += config.constraint_weight * distances.mean()
-    loss = with_action_penalties(loss, model.actor(actor, obs), model.bounds, config)
-    return loss, {"actor_loss": loss, "entropy": -log_prob.mean() / action.shape[-1]}
+    shapes = Shapes()
+    shapes.check("The policy's action", action, "B, A")
+    shapes.check_tree("The played actions", batch.action, "B, A")
+    critics = functools.partial(critic_values, model, state.critics)
+    value = reduce_critics(critics(obs, action), config.critic_reduction, state.has_terminated)
+    constraint = {"id": PolicyConstraint(), "scale": config.constraint_weight}
+    loss, metrics = add_objectives(
+        jnp.mean(jnp.exp(state.log_temperature) * log_prob - value),
+        ACTOR_OBJECTIVES,
+        {"constraint": constraint} | actor_terms(config),
+        Actor(model, actor, greedy=model.actor(actor, obs), action=action, critics=critics),
+        batch,
+        key,
+    )
+    return loss, metrics | {"actor_loss": loss, "entropy": -log_prob.mean() / action.shape[-1]}
 
 
 def sac_temperature_loss(
@@ -192,6 +231,9 @@ def sac_temperature_loss(
 
     All three are scalars. H passes no gradient.
     """
+    require_scalar("log_temperature", log_temperature)
+    require_scalar("entropy", entropy)
+    require_scalar("target_entropy", target_entropy)
     temperature = jnp.exp(log_temperature)
     loss = temperature * (jax.lax.stop_gradient(entropy) - target_entropy)
     return loss, {"temperature": temperature}
@@ -208,9 +250,11 @@ def sac_update(
     state = state._replace(has_terminated=state.has_terminated | (batches.continues == 0).any())
     state, critic_metrics = step_critics(sac_critic_loss, state, batches, critic_key, model, config)
 
-    obs, played = index((batches.obs, batches.action), -1)
+    batch = index(batches, -1)
     state, actor_metrics = step_actor(
-        lambda actor: sac_actor_loss(actor, state, obs, actor_key, model, config, played),
+        lambda actor: sac_actor_loss(
+            actor, state, batch.obs, actor_key, model, config, batch=batch
+        ),
         state,
         config,
     )

@@ -6,12 +6,12 @@ T is time, B the number of environments and K the number of streams.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.actor_critic._returns import gae
 from jaxrl_hier.core import PyTree, ReturnScale, select
+from jaxrl_hier.core._shapes import Shapes
 
 
 class RewardStream(NamedTuple):
@@ -39,7 +39,9 @@ def stream_rewards(
     Each is divided by the standard deviation of its running discounted sum (Burda et al. 2018,
     arXiv:1808.04355). `first [T, B]` marks the steps that begin an episode.
     """
-    chex.assert_equal_shape([first, *rewards.values()])
+    shapes = Shapes()
+    first = shapes.mask("first", first, "T, B")
+    shapes.check_tree("rewards", dict(rewards), "T, B")
     columns, updated = [], {}
     for name, stream in streams.items():
         reward = jnp.array([w * rewards[source] for source, w in stream.sources.items()]).sum(0)
@@ -67,7 +69,13 @@ def stream_advantages(
     are those of the observations before any reset. `reset_values [B, K]` are those of the first
     observation after a reset that follows the last step.
     """
-    chex.assert_shape([rewards, values, next_values], (*terminated.shape, len(streams)))
+    shapes = Shapes()
+    shapes.fix("K", len(streams), "streams")
+    for name, x in {"rewards": rewards, "values": values, "next_values": next_values}.items():
+        shapes.check(name, x, "T, B, K")
+    shapes.check("reset_values", reset_values, "B, K")
+    terminated = shapes.mask("terminated", terminated, "T, B")
+    truncated = shapes.mask("truncated", truncated, "T, B")
     onward = across_resets(terminated | truncated, values, next_values, reset_values)
     columns = [
         gae(
@@ -91,5 +99,10 @@ def across_resets(done: jax.Array, before: PyTree, after: PyTree, last: PyTree) 
 
     Where a step is `done [T, B]`, that is what comes `before` the next step, or `last [B, ...]`.
     """
+    shapes = Shapes()
+    done = shapes.mask("done", done, "T, B")
+    shapes.check_tree("before", before, "T, B, *")
+    shapes.check_tree("after", after, "T, B, *")
+    shapes.check_tree("last", last, "B, *")
     shifted = jax.tree.map(lambda x, end: jnp.concatenate([x[1:], end[None]]), before, last)
     return select(done, shifted, after)

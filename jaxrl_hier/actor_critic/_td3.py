@@ -1,6 +1,7 @@
 """TD3 (Fujimoto et al. 2018, arXiv:1802.09477), and DDPG as a setting of it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,18 +11,28 @@ import optax
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.actor_critic._exploration import gaussian_noise
+from jaxrl_hier.actor_critic._objectives import (
+    ACTOR_OBJECTIVES,
+    Actor,
+    Critics,
+    add_objectives,
+    critic_values,
+)
 from jaxrl_hier.actor_critic._off_policy import (
     ActorCriticConfig,
     Algorithm,
+    actor_terms,
+    add_critic_terms,
+    batch_shapes,
+    checked_networks,
     reduce_critics,
     regression_loss,
     step_actor,
     step_critics,
     td_target,
-    value_metrics,
-    with_action_penalties,
 )
 from jaxrl_hier.core import Bounds, Metrics, PyTree, Transition, index, make_optimizer
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,8 +90,7 @@ class TD3State(NamedTuple):
 
 def td3_init(actor: PyTree, critics: Sequence[PyTree], config: TD3UpdateConfig) -> TD3State:
     """Start from the parameters of an actor and of `config.critics` critics."""
-    critics = tuple(critics)
-    require(len(critics) == config.critics, f"Need {config.critics} critics, got {len(critics)}.")
+    critics = checked_networks(actor, critics, config)
     return TD3State(
         actor,
         critics,
@@ -104,11 +114,11 @@ def td3_target(
     The noisy action is clipped to the box. `critic_reduction` can take the mean in place of the
     minimum. No gradient is stopped here.
     """
-    action = model.actor(actor, batch.next_obs)
+    action = _action(actor, batch.next_obs, model, batch_shapes(batch))
     if not config.ddpg:
         std, clip = jnp.asarray(config.target_noise), jnp.asarray(config.target_noise_clip)
         action = gaussian_noise(key, action, model.bounds, std=std, clip=clip)
-    values = jnp.stack([model.critic(params, batch.next_obs, action) for params in critics])
+    values = critic_values(model, critics, batch.next_obs, action)
     return td_target(batch, reduce_critics(values, config.critic_reduction), config)
 
 
@@ -123,34 +133,57 @@ def td3_critic_loss(
     """Return the mean over the batch and critics of huber(Q_i(s, a) - y), with y a `td3_target`.
 
     A `residual_weight` w gives (1 - w) times that, plus w times the same loss with y from the
-    online networks and the gradient flowing through it.
+    online networks and the gradient flowing through it. Any `critic_objectives` are added.
     """
-    values = jnp.stack([model.critic(params, batch.obs, batch.action) for params in critics])
+    batch_shapes(batch)
+    values = critic_values(model, critics, batch.obs, batch.action)
     target = td3_target(state.target_actor, state.target_critics, batch, key, model, config)
-    loss = regression_loss(values - jax.lax.stop_gradient(target), config)
+    target = jax.lax.stop_gradient(target)
+    loss = regression_loss(values - target, config)
     if weight := config.residual_weight:
         online_target = td3_target(state.actor, critics, batch, key, model, config)
         loss = (1 - weight) * loss + weight * regression_loss(values - online_target, config)
-    return loss, value_metrics(loss, values, target)
+    trained = Critics(model, critics, values, target, functools.partial(model.actor, state.actor))
+    return add_critic_terms(loss, trained, batch, key, config)
 
 
 def td3_actor_loss(
-    actor: PyTree, critic: PyTree, obs: PyTree, model: TD3Model, config: TD3UpdateConfig
+    actor: PyTree,
+    critic: PyTree,
+    obs: PyTree,
+    model: TD3Model,
+    config: TD3UpdateConfig,
+    *,
+    batch: Transition | None = None,
+    key: jax.Array | None = None,
 ) -> tuple[jax.Array, Metrics]:
-    """Return -(2 / A) · mean Q(s, μ(s)) plus the penalties on μ(s).
+    """Return -(2 / A) · mean Q(s, μ(s)), plus the penalties on μ(s) and any `actor_objectives`.
 
     The factor is HIRO's, so that its penalty weights carry over. The gradient reaches the actor
-    alone, through dQ/da, which `dqda_clip` bounds.
+    alone, through dQ/da, which `dqda_clip` bounds. Only `actor_objectives` need the `batch` that
+    the observations came from, and a `key`.
     """
-    action = model.actor(actor, obs)
+    require(
+        not config.actor_objectives or (batch is not None and key is not None),
+        "actor_objectives need the batch and a key. Pass both to td3_actor_loss.",
+    )
+    action = _action(actor, obs, model, Shapes() if batch is None else batch_shapes(batch))
     batch_size, size = action.shape
-    value_and_dqda = jax.value_and_grad(lambda a: model.critic(critic, obs, a).sum())
+    critics = functools.partial(critic_values, model, [critic])
+    value_and_dqda = jax.value_and_grad(lambda a: critics(obs, a)[0].sum())
     value, dqda = jax.lax.stop_gradient(value_and_dqda(action))
     if config.dqda_clip is not None:
         dqda = jnp.clip(dqda, -config.dqda_clip, config.dqda_clip)
     value += jnp.sum(dqda * (action - jax.lax.stop_gradient(action)))  # adds 0, with slope dqda
-    loss = with_action_penalties(-2 / size * value / batch_size, action, model.bounds, config)
-    return loss, {"actor_loss": loss}
+    loss, metrics = add_objectives(
+        -2 / size * value / batch_size,
+        ACTOR_OBJECTIVES,
+        actor_terms(config),
+        Actor(model, actor, greedy=action, action=action, critics=critics),
+        batch,
+        jax.random.key(0) if key is None else key,  # The built-in penalties draw nothing.
+    )
+    return loss, metrics | {"actor_loss": loss}
 
 
 def td3_update(
@@ -161,15 +194,24 @@ def td3_update(
     The actor learns from the first critic on the last batch, and then the targets follow.
     """
     state, critic_metrics = step_critics(td3_critic_loss, state, batches, key, model, config)
-    obs, critic = index(batches.obs, -1), state.critics[0]
+    batch, critic = index(batches, -1), state.critics[0]
     state, actor_metrics = step_actor(
-        lambda actor: td3_actor_loss(actor, critic, obs, model, config), state, config
+        lambda actor: td3_actor_loss(actor, critic, batch.obs, model, config, batch=batch, key=key),
+        state,
+        config,
     )
     state = state._replace(
         target_actor=optax.incremental_update(state.actor, state.target_actor, config.tau),
         target_critics=optax.incremental_update(state.critics, state.target_critics, config.tau),
     )
     return state, actor_metrics | critic_metrics
+
+
+def _action(actor: PyTree, obs: PyTree, model: TD3Model, shapes: Shapes) -> jax.Array:
+    action = model.actor(actor, obs)
+    shapes.check("The actor's output", action, "B, A")
+    require_broadcasts("The model's bounds", model.bounds.half_width, action.shape)
+    return action
 
 
 def _model(

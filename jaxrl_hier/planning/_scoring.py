@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core import PyTree
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts, require_same_shapes, require_scalar
 
 ScoreFn: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
 """`(key, actions [candidates, H, A]) -> returns [candidates]`."""
@@ -25,6 +26,10 @@ def discounted_return(
     `continues` is the probability c that the task goes on after each step. What follows a certain
     end counts for nothing, even if it is NaN.
     """
+    Shapes().check("rewards", rewards, "H, ...")
+    require_broadcasts("continues", continues, rewards.shape, all_axes=True)
+    require_broadcasts("discount", discount, rewards.shape)
+    require_broadcasts("terminal_value", terminal_value, rewards.shape[1:])
     later = jnp.cumprod(jnp.broadcast_to(discount * jnp.asarray(continues), rewards.shape), 0)
     value = jnp.broadcast_to(terminal_value, rewards.shape[1:])
     following = jnp.concatenate([rewards[1:], value[None]])
@@ -49,14 +54,20 @@ def model_score(
     """
 
     def step(state: PyTree, inputs: tuple[jax.Array, jax.Array]) -> tuple[PyTree, PyTree]:
-        state, reward, continues = step_fn(state, *inputs)
-        return state, (reward, continues)
+        following, reward, continues = step_fn(state, *inputs)
+        require_same_shapes("step_fn's state", following, state)
+        require_scalar("step_fn's reward", reward)
+        require_scalar("step_fn's continues", continues)
+        return following, (reward, continues)
 
     def score_one(keys: jax.Array, actions: jax.Array) -> jax.Array:
         last, (rewards, continues) = jax.lax.scan(step, state, (actions, keys))
-        value = value_fn(last) if value_fn else 0.0
+        value = 0.0 if value_fn is None else value_fn(last)
+        require_scalar("value_fn's value", value)
         return discounted_return(rewards, continues, discount=discount, terminal_value=value)
 
-    return lambda key, actions: jax.vmap(score_one)(
-        jax.random.split(key, actions.shape[:2]), actions
-    )
+    def score(key: jax.Array, actions: jax.Array) -> jax.Array:
+        Shapes().check("actions", actions, "candidates, H, A")
+        return jax.vmap(score_one)(jax.random.split(key, actions.shape[:2]), actions)
+
+    return score

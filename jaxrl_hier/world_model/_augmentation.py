@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 
 AugmentKind = Literal["translate", "shift", "edge"]
 _PADDINGS = {"shift": "symmetric", "edge": "edge"}
@@ -26,6 +27,12 @@ def augment(frames: jax.Array, offsets: jax.Array, *, kind: AugmentKind, pad: in
     `pad` pixels onto each edge, and cuts a window at the offset. "edge" repeats the outermost
     pixels instead, as DrQ does. A stack along the channels moves as one frame.
     """
+    shapes = Shapes()
+    shapes.check("frames", frames, "..., H, W, C")
+    shapes.fix("XY", 2, "an image")
+    shapes.check("offsets", offsets, "*, XY")
+    if frames.ndim > 3:  # A single frame may be moved in many ways.
+        require_broadcasts("offsets", offsets, (*frames.shape[:-3], 2))
     require(2 * pad < min(frames.shape[-3:-1]), f"pad must be under half the side, got {pad}.")
     require(kind in get_args(AugmentKind), f"kind must be translate, shift or edge, got {kind!r}.")
 

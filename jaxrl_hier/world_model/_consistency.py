@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core import Metrics, Transition
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 from jaxrl_hier.distributions import two_hot_loss, two_hot_value
 
 
@@ -38,7 +38,11 @@ def consistency_loss(
     over the entries and the batch, in which a step counts as 0 where the `mask [H, B]` is false.
     A `scale [D]` makes entries that change little count as much as the others.
     """
-    chex.assert_equal_shape([predicted, encoded])
+    shapes = Shapes()
+    shapes.check("predicted", predicted, "H, B, D")
+    shapes.check("encoded", encoded, "H, B, D")
+    mask = shapes.mask("mask", mask, "H, B")
+    require_broadcasts("scale", scale, predicted.shape)
     errors = jnp.where(mask[..., None], predicted - jax.lax.stop_gradient(encoded), 0)
     return _decayed_mean(((errors / scale) ** 2).mean(-1), mask, decay)
 
@@ -61,9 +65,19 @@ def latent_model_loss(
     TD-MPC2's model loss without its values, and with terminations. Only `window.obs[0]` passes a
     gradient to an encoder.
     """
+    shapes = Shapes()
+    mask = shapes.mask("mask", mask, "H, B")
+    shapes.check("window.reward", window.reward, "H, B")
+    shapes.check("window.continues", window.continues, "H, B")
+    shapes.check_tree("window.action", window.action, "H, B, *")
+    shapes.check("window.next_obs", window.next_obs, "H, B, D")
+    shapes.check("window.obs[0]", window.obs[0], "B, D")
 
     def step(latent: jax.Array, action: jax.Array) -> tuple[jax.Array, LatentPrediction]:
         prediction = predict(latent, action)
+        shapes.check("The predicted latent", prediction.latent, "B, D")
+        shapes.check("The predicted reward_logits", prediction.reward_logits, "B, bins")
+        shapes.check("The predicted continue_logit", prediction.continue_logit, "B")
         return prediction.latent, prediction
 
     _, predicted = jax.lax.scan(step, window.obs[0], window.action)
@@ -80,5 +94,4 @@ def latent_model_loss(
 
 
 def _decayed_mean(losses: jax.Array, mask: jax.Array, decay: float) -> jax.Array:
-    chex.assert_equal_shape([losses, mask])
     return (decay ** jnp.arange(len(mask)) * jnp.where(mask, losses, 0).mean(1)).mean()

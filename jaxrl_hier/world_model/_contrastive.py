@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.world_model._objective import masked_mean
 
 
@@ -11,6 +12,9 @@ def info_nce(scores: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     `scores` are `[..., 1 + negatives]` and the mask is `[...]`.
     """
+    shapes = Shapes()
+    shapes.check("scores", scores, "..., 1 + negatives")
+    mask = shapes.mask("mask", mask, "...")
     scores = jnp.where(mask[..., None], scores, 0)
     wins = scores[..., 0] > scores[..., 1:].max(-1)
     return masked_mean(jax.nn.logsumexp(scores, -1) - scores[..., 0], mask), masked_mean(wins, mask)

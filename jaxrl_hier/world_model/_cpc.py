@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive, require_unused
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._trees import index, merge_time, zero_where
 from jaxrl_hier.networks import VectorEncoder
 from jaxrl_hier.world_model._contrastive import draw_rows, info_nce
@@ -36,6 +37,7 @@ def cpc_negatives(
     t + k ± 2 and so on, modulo its length. The rest are uniform over the batch, and may hit the
     positive.
     """
+    mask = Shapes().mask("mask", mask, "T, B")
     (length, sequences), reach = mask.shape, jnp.arange(1, hard_negatives // 2 + 1)
     times = ahead(jnp.broadcast_to(jnp.arange(length)[:, None], mask.shape), offsets)[..., None]
     own = jnp.arange(sequences)[:, None, None]
@@ -56,6 +58,18 @@ def cpc(
         mask: `[T, B]`, false for the padding, which comes last.
         negatives: the indices of the false z, from `cpc_negatives`.
     """
+    shapes = Shapes()
+    mask = shapes.mask("mask", mask, "T, B")
+    shapes.check("items", items, "T, B, E")
+    if negatives is None:
+        name, axes = "queries, without negatives,", "T - K, B, K, 1 + n, E"
+    else:
+        name, axes = "queries", "T - K, B, K, E"
+    if queries.ndim == len(axes.split(", ")):
+        shapes.fix("T - K", len(mask) - queries.shape[2], "mask")
+    shapes.check(name, queries, axes)
+    if negatives is not None:
+        shapes.check("negatives", negatives, "T - K, B, K, n")
     items, valid = zero_where(~mask, items), ahead(mask, queries.shape[2])
     queries, candidates = zero_where(~valid, queries), ahead(items, queries.shape[2])[..., None, :]
     if negatives is not None:
@@ -77,6 +91,12 @@ def cpc_penalty(
     | joint | Σ_k mean (‖[v; w]‖ - 1)² |
     | three_terms | Σ_k mean W_k² + mean c² + mean e², each a mean over elements |
     """
+    shapes = Shapes()
+    mask = shapes.mask("mask", mask, "T, B")
+    shapes.check("embeddings", embeddings, "T, B, E")
+    shapes.check("maps", maps, "K, E, C")
+    shapes.fix("T - K", len(mask) - len(maps), "mask")
+    shapes.check("contexts", contexts, "T - K, B, C")
     anchors, valid = mask[: len(contexts)], ahead(mask, len(maps))
     contexts, embeddings = zero_where(~anchors, contexts), zero_where(~mask, embeddings)
     if mode == "three_terms":

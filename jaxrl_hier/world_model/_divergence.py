@@ -1,6 +1,7 @@
 """Objectives that tie the posterior to a prior. States are `[T, B]`, as is the mask."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +9,23 @@ import optax
 
 from jaxrl_hier._errors import require_fraction, require_non_negative
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 from jaxrl_hier.core._trees import select, zero_where
 from jaxrl_hier.world_model._latent import Latent
 from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
 
 
 def gaussian_kl(q: Latent, p: Latent) -> jax.Array:
-    """Return KL(q ‖ p) = Σ log(σp / σq) + (σq² + (μq - μp)²) / 2σp² - ½, over the last axis."""
+    """Return KL(q ‖ p) = Σ log(σp / σq) + (σq² + (μq - μp)²) / 2σp² - ½, over the last axis.
+
+    One of the two may be shared by leading axes of the other.
+    """
+    shapes = Shapes()
+    shape = max(jnp.shape(q.mean), jnp.shape(p.mean), key=lambda x: (len(x), math.prod(x)))
+    for name, state in {"q": q, "p": p}.items():
+        shapes.check(f"{name}.mean", state.mean, "*, S")
+        require_broadcasts(f"{name}.mean", state.mean, shape)
+        require_broadcasts(f"{name}.std", state.std, shape)
     ratio, gap = q.std / p.std, (q.mean - p.mean) / p.std
     return ((ratio**2 + gap**2 - 1) / 2 - jnp.log(ratio)).sum(-1)
 
@@ -38,6 +49,7 @@ def kl_loss(
     Hafner et al. 2021, arXiv:2010.02193) leaves the value as it is. It multiplies the prior's
     gradient by 2 · balance, and the posterior's by 2 · (1 - balance).
     """
+    mask = _checked_mask(mask, posteriors=posteriors, priors=priors)
     q, p = standard_where_padded(posteriors, mask), standard_where_padded(priors, mask)
     if balance != 0.5:
         q, p = optax.scale_gradient(q, 2 * (1 - balance)), optax.scale_gradient(p, 2 * balance)
@@ -47,14 +59,24 @@ def kl_loss(
 
 def global_prior(posteriors: Latent, mask: jax.Array) -> jax.Array:
     """Return the mean of KL(posterior ‖ N(0, I))."""
+    mask = _checked_mask(mask, posteriors=posteriors)
     standard = standard_where_padded(posteriors, jnp.zeros_like(mask))
     return kl_loss(posteriors, standard, mask)[1]
 
 
 def mean_matching(posteriors: Latent, priors: Latent, mask: jax.Array) -> jax.Array:
     """Return the mean of ‖μ_prior - sg(μ_posterior)‖², where sg stops the gradient."""
+    mask = _checked_mask(mask, posteriors=posteriors, priors=priors)
     gap = zero_where(~mask, priors.mean - jax.lax.stop_gradient(posteriors.mean))
     return masked_mean((gap**2).sum(-1), mask)
+
+
+def _checked_mask(mask: jax.Array, **states: Latent) -> jax.Array:
+    shapes = Shapes()
+    for name, state in states.items():
+        shapes.check(f"{name}.mean", state.mean, "..., S")
+        shapes.check_tree(f"{name}.std", state.std, "..., S")
+    return shapes.mask("mask", mask, "...")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxrl_hier._errors import require
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._batches import row_count
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.world_model._objective import Batch
 
 
@@ -24,7 +26,13 @@ def bootstrap_loss(
     `members` holds their parameters, `[M, ...]`. Each draws B of the B sequences, with replacement.
     If the batch is several `views` of the same chunks, one after another, they are drawn together.
     """
-    chunks = batch.mask.shape[1] // views
+    shapes = Shapes()
+    shapes.check("batch.mask", batch.mask, "T, B")
+    shapes.check_tree("batch", jax.tree.map(lambda x: x if jnp.ndim(x) else None, batch), "T, B, *")
+    shapes.check("embeddings", embeddings, "T, B, *")
+    shapes.check_tree("members", members, "M, *")
+    chunks, spare = divmod(batch.mask.shape[1], views)
+    require(not spare, f"views ({views}) must divide the {batch.mask.shape[1]} sequences.")
 
     def one(params: PyTree, keys: jax.Array) -> tuple[jax.Array, Metrics]:
         drawn = jax.random.randint(keys[0], (chunks,), 0, chunks)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core import PyTree, Transition
+from jaxrl_hier.core._shapes import require_broadcasts, require_same_shapes
 
 
 def imagine_policy(
@@ -34,6 +35,8 @@ def imagine_policy(
         action = policy(state, keys[0])
         following, reward, continues = step_fn(state, action, keys[1])
         reward = jnp.asarray(reward, float)
+        require_same_shapes("step_fn's state", following, state)
+        require_broadcasts("step_fn's continues", continues, reward.shape, all_axes=True)
         continues = jnp.broadcast_to(jnp.asarray(continues, float), reward.shape)
         return following, Transition(state, action, reward, following, continues)
 

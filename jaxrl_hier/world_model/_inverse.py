@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl_hier._errors import require, require_positive, require_unused
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._trees import merge_time, zero_where
 from jaxrl_hier.networks import VectorEncoder
 from jaxrl_hier.world_model._contrastive import draw_rows, info_nce
@@ -20,6 +21,10 @@ def action_contrast(
 
     Each step's own action is contrasted with others, drawn uniformly from the unpadded steps.
     """
+    shapes = Shapes()
+    shapes.check("actions", actions, "T, B, A")
+    shapes.check("queries", queries, "T, B, A")
+    mask = shapes.mask("mask", mask, "T, B")
     queries, actions = zero_where(~mask, (queries, actions))
     others = merge_time(actions)[draw_rows(key, mask, (*mask.shape, negatives))]
     candidates = jnp.concatenate([actions[:, :, None], others], 2)

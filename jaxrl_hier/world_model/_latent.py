@@ -6,6 +6,8 @@ from typing import NamedTuple, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from jaxrl_hier.core._shapes import Shapes, require_same_shapes
+
 
 class Latent(NamedTuple):
     """A Gaussian over the stochastic state and a draw from it, all `[..., S]`, and the belief."""
@@ -32,6 +34,13 @@ LatentStep: TypeAlias = Callable[[Latent, jax.Array, jax.Array], Latent]
 posterior`, over any leading axes. ε `[..., S]` is standard normal, and 0 asks for the mean."""
 
 
+def check_states(shapes: Shapes, name: str, states: Latent, axes: str) -> None:
+    """Check that states have these leading axes."""
+    for field in ("mean", "std", "sample"):
+        shapes.check_tree(f"{name}.{field}", getattr(states, field), f"{axes}, S")
+    shapes.check_tree(f"{name}.belief", states.belief, f"{axes}, D")
+
+
 def filter_states(
     key: jax.Array,
     transition: LatentStep,
@@ -44,11 +53,16 @@ def filter_states(
 
     `actions [T, ..., A]` are those that led to the observations behind `embeddings [T, ..., E]`.
     """
+    shapes = Shapes()
+    shapes.check("actions", actions, "T, *")
+    shapes.check("embeddings", embeddings, "T, *")
 
     def step(state: Latent, inputs: tuple[jax.Array, ...]) -> tuple[Latent, tuple[Latent, Latent]]:
         action, embedding, noise = inputs
         prior = transition(state, action, noise[0])
         posterior = correct(prior, embedding, noise[1])
+        require_same_shapes("The transition's prior", prior, state)
+        require_same_shapes("The correction's posterior", posterior, state)
         return posterior, (prior, posterior)
 
     noise = jax.random.normal(key, (len(actions), 2, *start.sample.shape))
@@ -66,7 +80,9 @@ def imagine(
     """Return the prior after each of `actions [H, ..., A]`. Without `sample`, follow its mean."""
 
     def step(state: Latent, inputs: tuple[jax.Array, jax.Array]) -> tuple[Latent, Latent]:
-        return (transition(state, *inputs),) * 2
+        prior = transition(state, *inputs)
+        require_same_shapes("The transition's prior", prior, state)
+        return prior, prior
 
     shape = (len(actions), *start.sample.shape)
     noise = jax.random.normal(key, shape) if sample else jnp.zeros(shape)

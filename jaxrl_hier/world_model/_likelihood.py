@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes, as_mask
 from jaxrl_hier.core._trees import select, zero_where
 from jaxrl_hier.networks import point_prediction
 from jaxrl_hier.world_model._objective import Batch, Filtered, Objective, masked_mean
@@ -35,14 +36,20 @@ class Likelihood(Objective):
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch = filtered.batch
-        mask = batch.stepped if self.skip_first else batch.mask
+        mask = batch.stepped if self.skip_first else as_mask(batch.mask)
         features = zero_where(~mask, filtered.posteriors.features)
         offsets = zero_where(~mask, batch.offsets)
         distribution = self._distribution(params, self._inputs(features, offsets))
         point = jax.lax.stop_gradient(point_prediction(distribution))
-        target = select(mask, self.target(batch), point)
+        target, shapes = self.target(batch), Shapes()
+        shapes.check("batch.mask", mask, "T, B")
+        shapes.check("the head's prediction", point, "T, B, ...")
+        shapes.check("The head's target", target, "T, B, ...")
+        target = select(mask, target, point)
+        log_prob = distribution.log_prob(target)
+        shapes.check("The head's log-probability", log_prob, "T, B")
         error = ((point - target) ** 2).reshape(*mask.shape, -1).mean(-1)
-        return -masked_mean(distribution.log_prob(target), mask), {"mse": masked_mean(error, mask)}
+        return -masked_mean(log_prob, mask), {"mse": masked_mean(error, mask)}
 
     def predict(self, params: PyTree, features: jax.Array) -> jax.Array:
         """Return the head's point prediction for `features [..., F]`."""
@@ -68,5 +75,8 @@ class L2(Objective):
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, predicted = filtered.batch, filtered.heads["reward"](filtered.posteriors.features)
+        shapes = Shapes()
+        shapes.check("batch.reward", batch.reward, "T, B")
+        shapes.check("The reward head's prediction", predicted, "T, B")
         error = zero_where(~batch.stepped, predicted - batch.reward)
         return masked_mean(error**2, batch.stepped), {}

@@ -5,15 +5,15 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree, index, key_for
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.world_model._ensemble import bootstrap_loss
 from jaxrl_hier.world_model._latent import Latent, LatentStep, filter_states
 from jaxrl_hier.world_model._likelihood import Likelihood
-from jaxrl_hier.world_model._objective import Batch, Filtered, Objective, total_loss
+from jaxrl_hier.world_model._objective import Batch, Filtered, Objective, checked_batch, total_loss
 
 
 class WorldModelParams(NamedTuple):
@@ -120,7 +120,8 @@ def world_model_loss(
 
     An ensemble averages it over members, by `bootstrap_loss`, which explains `views`.
     """
-    chex.assert_equal_shape([batch.mask, batch.first, batch.reward, batch.continues])
+    shapes = Shapes()
+    batch = checked_batch(batch, shapes)
 
     def member_loss(
         member: PyTree, batch: Batch, embeddings: jax.Array, key: jax.Array
@@ -130,6 +131,7 @@ def world_model_loss(
         return total_loss(params.terms, filtered, loss_key, model.terms, model.scales)
 
     embeddings = model.embed(params, batch.inputs)
+    shapes.check("The encoders' output", embeddings, "T, B, E")
     if model.members == 1:
         return member_loss(index(params.dynamics, 0), batch, embeddings, key)
     return bootstrap_loss(key, member_loss, params.dynamics, batch, embeddings, views=views)

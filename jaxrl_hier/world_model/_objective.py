@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._keys import key_for
+from jaxrl_hier.core._shapes import Shapes, as_mask
+from jaxrl_hier.core._terms import add_terms
 from jaxrl_hier.core._trees import zero_where
-from jaxrl_hier.world_model._latent import Latent, LatentStep
+from jaxrl_hier.world_model._latent import Latent, LatentStep, check_states
 
 
 class Batch(NamedTuple):
@@ -27,7 +29,7 @@ class Batch(NamedTuple):
     continues: jax.Array
     """0 if the task ended here, else 1. A time limit does not end it."""
     mask: jax.Array
-    """False for padding."""
+    """False or 0 for padding."""
     first: jax.Array
     """True for an episode's first observation, whose action and reward are 0."""
     reward_offset: jax.Array | float = 0.0
@@ -40,7 +42,7 @@ class Batch(NamedTuple):
     @property
     def stepped(self) -> jax.Array:
         """True for the time steps whose action and reward are real."""
-        return self.mask & ~self.first
+        return as_mask(self.mask) & ~as_mask(self.first)
 
 
 class Filtered(NamedTuple):
@@ -64,7 +66,8 @@ class Filtered(NamedTuple):
 
     def cleaned(self) -> "Filtered":
         """Put zeros in the padded actions, rewards, embeddings and states."""
-        batch, parts = self.batch, (self.embeddings, self.priors, self.posteriors)
+        batch = self.batch._replace(mask=as_mask(self.batch.mask))
+        parts = self.embeddings, self.priors, self.posteriors
         action, reward, *rest = zero_where(~batch.mask, (batch.action, batch.reward, *parts))
         batch = batch._replace(action=action, reward=reward)
         return self._replace(batch=batch, embeddings=rest[0], priors=rest[1], posteriors=rest[2])
@@ -81,9 +84,22 @@ class Objective(Protocol):
         """Return a scalar, averaged over the steps that are not padding, and scalar metrics."""
 
 
+def checked_batch(batch: Batch, shapes: Shapes) -> Batch:
+    """Check a batch's shapes, and return it with flags as its `mask` and `first`."""
+    mask = shapes.mask("batch.mask", batch.mask, "T, B")
+    first = shapes.mask("batch.first", batch.first, "T, B")
+    shapes.check("batch.reward", batch.reward, "T, B")
+    shapes.check("batch.continues", batch.continues, "T, B")
+    shapes.check("batch.action", batch.action, "T, B, A")
+    shapes.check_tree("batch.inputs", batch.inputs, "T, B, *")
+    return batch._replace(mask=mask, first=first)
+
+
 def masked_mean(x: jax.Array, mask: jax.Array) -> jax.Array:
     """Return the mean of `x` where the mask, of the same shape, is true. With none, it is 0."""
-    require(x.shape == mask.shape, f"Values of shape {x.shape} do not fit a mask of {mask.shape}.")
+    shapes = Shapes()
+    mask = shapes.mask("its mask", mask, "...")
+    shapes.check("masked_mean's x", x, "...")
     return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
 
 
@@ -98,17 +114,15 @@ def total_loss(
 
     The metrics hold each loss, unscaled, under its name, and its own metrics under `name/`.
     """
-    total = jnp.zeros(())
-    metrics: Metrics = {}
-    for name, scale in scales.items():
+    for name in scales:
         require(name in objectives, f"There is no objective {name}.{suggestion(name, objectives)}")
-        if scale:
-            result = objectives[name].loss(params.get(name, ()), filtered, key_for(key, name))
-            require(
-                isinstance(result, tuple) and len(result) == 2 and jnp.ndim(result[0]) == 0,
-                f"The loss of {name} must return a scalar and a dict of metrics.",
-            )
-            loss, own = result
-            total += scale * loss
-            metrics |= {name: loss} | {f"{name}/{part}": value for part, value in own.items()}
-    return total, metrics
+    shapes = Shapes()
+    filtered = filtered._replace(batch=checked_batch(filtered.batch, shapes))
+    shapes.check_tree("embeddings", filtered.embeddings, "T, B, E")
+    check_states(shapes, "posteriors", filtered.posteriors, "T, B")
+    check_states(shapes, "priors", filtered.priors, "T, B")
+
+    def loss_of(name: str) -> tuple[jax.Array, Metrics]:
+        return objectives[name].loss(params.get(name, ()), filtered, key_for(key, name))
+
+    return add_terms(jnp.zeros(()), scales, loss_of)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from jaxrl_hier._errors import require, require_non_negative
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes, require_same_shapes
 from jaxrl_hier.core._trees import zero_where
 from jaxrl_hier.world_model._divergence import gaussian_kl, standard_where_padded
-from jaxrl_hier.world_model._latent import Latent, LatentStep
+from jaxrl_hier.world_model._latent import Latent, LatentStep, check_states
 from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
 
 
@@ -32,6 +33,10 @@ def overshooting(
 
     `posteriors` and `mask` are `[T, B]`, and `actions [T, B, A]` are those that led to them.
     """
+    shapes = Shapes()
+    check_states(shapes, "posteriors", posteriors, "T, B")
+    shapes.check("actions", actions, "T, B, A")
+    mask = shapes.mask("mask", mask, "T, B")
     length = len(mask)
     require(
         2 <= distance <= length,
@@ -48,6 +53,7 @@ def overshooting(
         action, target, real = ahead
         valid &= real & (jnp.arange(length) + shift < length)[:, None]
         states = transition(states, action, jax.random.normal(key, states.sample.shape))
+        require_same_shapes("The transition's prior", states, starts)
         kl = gaussian_kl(*(standard_where_padded(x, valid) for x in (target, states)))
         return (states, valid), (kl, valid)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl_hier._errors import require, require_positive, require_unused
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._batches import map_chunks
+from jaxrl_hier.core._shapes import Shapes, as_mask
 from jaxrl_hier.core._trees import index, zero_where
 from jaxrl_hier.world_model._objective import Filtered, Objective
 
@@ -27,11 +28,15 @@ def reward_items(
     true: jax.Array, predicted: jax.Array, mask: jax.Array, *, window: int = 1
 ) -> RewardItems:
     """Sum each `window` of consecutive steps of `[T, B]`. It is valid if all of them are."""
+    shapes = Shapes()
+    shapes.check("true", true, "T, ...")
+    shapes.check("predicted", predicted, "T, ...")
+    mask = shapes.mask("mask", mask, "T, ...")
     count = len(mask) - window + 1
     require(count >= 1, f"ranking's window ({window}) must be at most chunk_length ({len(mask)}).")
     rows = jnp.arange(count)[:, None] + jnp.arange(window)
     true, predicted = (jnp.where(mask, x, 0)[rows].sum(1).ravel() for x in (true, predicted))
-    return RewardItems(true, predicted, jnp.asarray(mask)[rows].all(1).ravel())
+    return RewardItems(true, predicted, mask[rows].all(1).ravel())
 
 
 def pairwise_hinge(
@@ -41,12 +46,16 @@ def pairwise_hinge(
 
     m is the `margin`, or else |y_i - y_j|.
     """
+    shapes = Shapes()
+    shapes.check("true_gap", true_gap, "...")
+    shapes.check("predicted_gap", predicted_gap, "...")
     wanted = jnp.abs(true_gap) if margin is None else margin
     return jax.nn.relu(wanted - jnp.where(true_gap > 0, predicted_gap, -predicted_gap))
 
 
 def draw_pairs(key: jax.Array, valid: jax.Array) -> jax.Array:
     """Return two independent shuffles `[2, N]` of the indices, each with the valid ones first."""
+    valid = Shapes().mask("valid", valid, "N")
     return jnp.argsort(jnp.where(valid, jax.random.uniform(key, (2, len(valid))), 2))
 
 
@@ -57,6 +66,9 @@ def sampled_hinge(
 
     n counts the `pairs [2, N]` of valid items, and `active` is the fraction of them with a loss.
     """
+    items, shapes = _checked("items", items), Shapes()
+    shapes.fix("sides", 2, "a pair")
+    shapes.check("pairs", pairs, "sides, N")
     first, second = (index(items, side) for side in pairs)
     valid = first.valid & second.valid
     gaps = zero_where(~valid, (first.true - second.true, first.predicted - second.predicted))
@@ -80,6 +92,7 @@ def all_pairs_hinge(
     A `temperature` τ weighs pairs by softmax((y_i + y_j) / τ). A `margin` leaves out tied pairs,
     which could not meet it. `active` is the fraction with a loss. Memory is linear in the items.
     """
+    first, second = _checked("first", first), _checked("second", second)
 
     def prepared(items: RewardItems) -> tuple[RewardItems, jax.Array]:
         items = zero_where(~items.valid, items)
@@ -100,6 +113,11 @@ def all_pairs_hinge(
     block_size = max(_PAIRS_AT_ONCE // len(column_weights), 1)
     loss, weight, active, count = map_chunks(sums, prepared(first), block_size).sum(0)
     return loss / jnp.where(weight > 0, weight, 1), active / jnp.maximum(count, 1)
+
+
+def _checked(name: str, items: RewardItems) -> RewardItems:
+    Shapes().check_tree(name, items, "N")
+    return items._replace(valid=as_mask(items.valid))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from jaxrl_hier._errors import require_positive
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._trees import zero_where
 from jaxrl_hier.world_model._divergence import gaussian_kl, standard_where_padded
-from jaxrl_hier.world_model._latent import Latent, LatentStep
+from jaxrl_hier.world_model._latent import Latent, LatentStep, check_states
 from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
 
 
@@ -27,9 +28,14 @@ def latent_prior(
     Return the mean of ‖mean_j s_j - sg(s)‖² over their samples if `marginal`, and else the mean of
     KL(q ‖ p_j), whose gradient reaches both sides.
     """
+    shapes = Shapes()
+    check_states(shapes, "posteriors", posteriors, "T, B")
+    shapes.check("actions", actions, "n, T, B, A")
+    mask = shapes.mask("mask", mask, "T, B")
     posteriors = standard_where_padded(zero_where(~mask, posteriors), mask)
     noise = jax.random.normal(key, (len(actions), *posteriors.sample.shape))
     successors = jax.vmap(transition, (None, 0, 0))(posteriors, actions, noise)
+    check_states(shapes, "The transition's prior", successors, "n, T, B")
     if not marginal:
         return masked_mean(gaussian_kl(posteriors, successors).mean(0), mask)
     gap = successors.sample.mean(0) - jax.lax.stop_gradient(posteriors.sample)
@@ -38,6 +44,9 @@ def latent_prior(
 
 def embedding_l2(embeddings: jax.Array, mask: jax.Array) -> jax.Array:
     """Return the mean of ‖e‖² for `embeddings [T, B, E]`."""
+    shapes = Shapes()
+    mask = shapes.mask("mask", mask, "...")
+    shapes.check("embeddings", embeddings, "..., E")
     return masked_mean(jnp.square(zero_where(~mask, embeddings)).sum(-1), mask)
 
 

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.networks._mlp import Activation, dense, hidden_layers
 from jaxrl_hier.world_model._latent import Latent
 
@@ -47,12 +48,14 @@ class RSSM(nn.Module):
         return self.correct(self.transition(start, action, start.sample), embedding, start.sample)
 
     def transition(self, state: Latent, action: jax.Array, noise: jax.Array) -> Latent:
+        _check_input(state, "action", action, "A")
         x, belief = jnp.concatenate([state.sample, action], -1), state.belief
         if self.kind != "stochastic":
             x = belief = self.recurrence(belief, x)
         return self._draw(*self.prior(x), belief, noise)
 
     def correct(self, prior: Latent, embedding: jax.Array, noise: jax.Array) -> Latent:
+        _check_input(prior, "embedding", embedding, "E")
         known = [prior.mean, prior.std] if self.kind == "stochastic" else [prior.belief]
         mean, std = self.posterior(jnp.concatenate([*known, embedding], -1))
         return self._draw(mean, std, prior.belief, noise)
@@ -61,6 +64,12 @@ class RSSM(nn.Module):
         return Latent(
             mean, std, mean if self.kind == "deterministic" else mean + std * noise, belief
         )
+
+
+def _check_input(state: Latent, name: str, x: jax.Array, axis: str) -> None:
+    shapes = Shapes()
+    shapes.check("the state", state.sample, "..., S")
+    shapes.check(f"The RSSM's {name}", x, f"..., {axis}")
 
 
 class _Gaussian(nn.Module):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree
+from jaxrl_hier.core._shapes import Shapes, as_mask
 from jaxrl_hier.core._trees import zero_where
 from jaxrl_hier.world_model._likelihood import Likelihood
 from jaxrl_hier.world_model._objective import Filtered, Objective
@@ -24,6 +25,10 @@ def lambda_returns(
 
     At the last step before the padding or the end, G_t = V_t.
     """
+    shapes = Shapes()
+    for name, x in {"rewards": rewards, "continues": continues, "values": values}.items():
+        shapes.check(name, x, "T, ...")
+    mask = shapes.mask("mask", mask, "T, ...")
 
     def step(following: tuple[jax.Array, jax.Array], row: PyTree) -> tuple[PyTree, jax.Array]:
         (backup, exists), (reward, continues, value, real) = following, row
@@ -50,8 +55,12 @@ class Value(Objective):
         return self.likelihood.init(key, filtered)
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
-        batch, share = filtered.batch, 1 - self.discount
+        batch = filtered.batch._replace(mask=as_mask(filtered.batch.mask))
+        share = 1 - self.discount
         predicted = self.likelihood.predict(params, filtered.posteriors.features)
+        shapes = Shapes()
+        shapes.check("batch.reward", batch.reward, "T, B")
+        shapes.check("The value head's prediction", predicted, "T, B")
         rewards = share * (batch.reward + batch.reward_offset)
         values = jax.lax.stop_gradient(predicted) + batch.reward_offset
         rewards, continues, values = zero_where(~batch.mask, (rewards, batch.continues, values))

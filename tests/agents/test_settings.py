@@ -43,6 +43,11 @@ def paid_twice(position, subgoal, task_reward, next_position, context):
     return 2 * task_reward, 1.0
 
 
+class Small:
+    def loss(self, networks, batch, key):
+        return sum((x**2).sum() for x in jax.tree.leaves(networks.params)), {}
+
+
 OF_HIRO = {
     "bootstrap_goal": "new",
     "candidate_std": 0.3,
@@ -89,6 +94,7 @@ OF_A_LEVEL = {
     "action_norm_weight": 0.1,
     "activation": "elu",
     "actor_lr": 0.3,
+    "actor_objectives": {"small": {"id": Small}},
     "actor_optimizer": DECAYED,
     "clip_noisy_actions": False,
     "critic_optimizer": DECAYED,
@@ -96,6 +102,7 @@ OF_A_LEVEL = {
     "batch_size": 8,
     "capacity": 112,
     "critic_lr": 0.3,
+    "critic_objectives": {"small": {"id": Small}},
     "ddpg": True,
     "delay": 3,
     "discount": 0.3,

@@ -71,7 +71,7 @@ class OffPolicyLearner:
             "critic_optimizer": schedule.optimizer(config.critic_optimizer, critic_updates),
         }
         optimizers |= {f"{name}_optimizer": optax.set_to_zero() for name in frozen}
-        self.config = config = dataclasses.replace(config, **optimizers)
+        self.config = config = dataclasses.replace(config.with_built_terms(), **optimizers)
 
         parts = example_parts(shapes)
         encoder, size = make_encoder(config, shapes, prefix)

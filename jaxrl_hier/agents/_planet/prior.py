@@ -84,7 +84,7 @@ class Prior:
         self._num_updates = max(round(config.updates_per_step * model_updates / config.delay), 1)
         rate = self._num_updates / simulator_steps
         self._config = dataclasses.replace(
-            config,
+            config.with_built_terms(),
             discount=discount,
             actor_optimizer=in_gradient_steps(config.actor_optimizer, rate),
             critic_optimizer=in_gradient_steps(config.critic_optimizer, rate * config.delay),

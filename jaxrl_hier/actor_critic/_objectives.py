@@ -1,0 +1,156 @@
+"""Further terms of the actor's and the critics' losses, and the built-in penalties."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl_hier._errors import require_non_negative
+from jaxrl_hier.actor_critic._constraint import policy_constraint
+from jaxrl_hier.core import Bounds, Metrics, PyTree, Transition, key_for
+from jaxrl_hier.core._settings import Settings
+from jaxrl_hier.core._shapes import Shapes
+from jaxrl_hier.core._terms import Terms, add_terms
+
+ACTOR_OBJECTIVES = Terms("actor_objectives", "loss")
+CRITIC_OBJECTIVES = Terms("critic_objectives", "loss")
+
+
+@dataclasses.dataclass(frozen=True)
+class Actor:
+    """The actor, as its terms are given it. Gradients reach its parameters alone."""
+
+    model: Any
+    """This is the `TD3Model` or the `SACModel`."""
+    params: PyTree
+    greedy: jax.Array
+    """`[B, A]`: the greedy actions in the batch's states, inside the box."""
+    action: jax.Array
+    """`[B, A]`: the actions that the loss values. SAC draws them, and TD3's are the greedy ones."""
+    critics: Callable[[PyTree, jax.Array], jax.Array]
+    """`(obs, action) -> [critics, B]`: the values of the critics from which the actor learns."""
+
+    @property
+    def bounds(self) -> Bounds:
+        """The box of actions."""
+        return self.model.bounds
+
+    def __call__(self, obs: PyTree) -> jax.Array:
+        """Return the greedy actions `[B, A]`, inside the box."""
+        return self.model.actor(self.params, obs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Critics:
+    """The critics, as their terms are given them. Gradients reach their parameters alone."""
+
+    model: Any
+    """This is the `TD3Model` or the `SACModel`."""
+    params: Sequence[PyTree]
+    values: jax.Array
+    """`[critics, B]`: the values of the batch's states and actions."""
+    target: jax.Array
+    """`[B]`: the TD target, which passes no gradient."""
+    actor: Callable[[PyTree], jax.Array]
+    """`obs -> [B, A]`: the actor's greedy actions."""
+
+    @property
+    def bounds(self) -> Bounds:
+        """The box of actions."""
+        return self.model.bounds
+
+    def __call__(self, obs: PyTree, action: jax.Array) -> jax.Array:
+        """Return each critic's values, `[critics, B]`."""
+        return critic_values(self.model, self.params, obs, action)
+
+
+class ActorObjective(Protocol):
+    """One further term of the actor's loss. A dataclass's fields are its settings."""
+
+    def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        """Return a scalar for a `batch [B]`, and scalar metrics."""
+
+
+class CriticObjective(Protocol):
+    """One further term of the critics' loss. A dataclass's fields are its settings."""
+
+    def loss(
+        self, critics: Critics, batch: Transition, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """Return a scalar for a `batch [B]`, and scalar metrics."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionNorm(ActorObjective):
+    """The Euclidean norm of the whole batch of greedy actions."""
+
+    def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        return optax.safe_norm(actor.greedy, 0.0), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionSaturation(ActorObjective):
+    """The mean square of the actor's output before its tanh, lest it stick at a bound."""
+
+    def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        unsquashed = jnp.arctanh((1 - 1e-6) * actor.bounds.to_unit(actor.greedy).clip(-1, 1))
+        return jnp.mean(unsquashed**2), {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActionL1(ActorObjective):
+    """The mean L1 norm of a greedy action."""
+
+    start: int = 0
+    """The norm leaves out this many leading entries of the action."""
+
+    def __post_init__(self) -> None:
+        require_non_negative(self, "start")
+
+    def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        return jnp.abs(actor.greedy[:, self.start :]).sum(-1).mean(), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyConstraint(ActorObjective):
+    """The mean `policy_constraint` toward the batch's actions, with one half-width as its std."""
+
+    def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        own, stored = actor.bounds.to_unit(actor.action), actor.bounds.to_unit(batch.action)
+        return policy_constraint(own, stored, 1).mean(), {}
+
+
+def critic_values(
+    model: Any, critics: Sequence[PyTree], obs: PyTree, action: jax.Array
+) -> jax.Array:
+    """Return the values `[critics, B]` of actions `[B, A]`."""
+    shapes = Shapes()
+    shapes.check("the actions", action, "B, A")
+    values = [model.critic(params, obs, action) for params in critics]
+    for value in values:
+        shapes.check("The critic's output", value, "B")
+    return jnp.stack(values)
+
+
+def add_objectives(
+    loss: jax.Array,
+    terms: Terms,
+    entries: Mapping[str, Settings],
+    networks: Any,
+    batch: PyTree,
+    key: jax.Array,
+) -> tuple[jax.Array, Metrics]:
+    """Add each entry's scale times its term's `loss(networks, batch, key)` to a loss.
+
+    Each term has a key of its own, and its metrics stand under `section/name`.
+    """
+    names = {f"{terms.section}/{name}": name for name in entries}
+
+    def loss_of(metric: str) -> tuple[jax.Array, Metrics]:
+        term = terms.make(names[metric], entries[names[metric]])
+        return term.loss(networks, batch, key_for(key, metric))
+
+    return add_terms(loss, {x: entries[name]["scale"] for x, name in names.items()}, loss_of)
