@@ -30,9 +30,9 @@ sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", ste
 
 # suite.py runs the DeepMind Control tasks.
 sac-hopper-v5: &gymnasium
-  {preset: sac, env: Hopper-v5, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [81, 82], episodes: 20}
+  {preset: sac, env: Hopper-v5, env.action_repeat: 2, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [81, 82], episodes: 20}
 sac-walker2d-v5: {<<: *gymnasium, env: Walker2d-v5}
-value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, seeds: [53, 54]}
+value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, agent.curiosity_steps: null, seeds: [53, 54]}
 
 value-plan-pixels-cartpole: &frames
   {<<: *gymnasium, preset: value-plan-pixels, env: dm_control/cartpole-swingup-v0, steps: 100_000, log_every: 10_000, seeds: [61, 62], episodes: 10}
@@ -43,7 +43,7 @@ value-plan-pixels-walker: {<<: *frames, env: dm_control/walker-walk-v0}
 # Planners are slow, so they play few episodes, and fewest where those are long and alike.
 planet-pendulum: &planet {preset: planet, seeds: [31, 32, 33], episodes: 30}
 planet-pendulum-bfloat16: {<<: *planet, agent.model.compute: bfloat16}
-planet-cartpole: {<<: *planet, env: CartPole-v1, steps: 10_000, episodes: 10}
+planet-cartpole: {<<: *planet, env: CartPole-v1, env.action_repeat: 2, steps: 10_000, episodes: 10}
 planet-swingup: &swingup {<<: *planet, env: dm_control/cartpole-swingup-v0, steps: 50_000, episodes: 10}
 planet-cheetah: {<<: *swingup, env: dm_control/cheetah-run-v0, steps: 100_000}
 planet-pixel-pendulum: &seen {<<: *planet, preset: planet-pixels, eval.episodes: 1, seeds: [71, 72, 73, 74, 75]}

@@ -10,8 +10,8 @@ suite:
 
 off-policy:
   - {name: td3-pendulum, task: Pendulum-v1, preset: "`td3`", measures: [return], machine: Zen 3}
-  - &hopper {name: sac-hopper-v5, task: Hopper-v5, preset: "`sac`", measures: [return], machine: Zen 5}
-  - {<<: *hopper, name: value-plan-hopper-v5, preset: "`value-plan`", machine: Zen 4}
+  - &hopper {name: sac-hopper-v5, task: Hopper-v5, preset: "`sac`, with a repeat of 2", measures: [return], machine: Zen 5}
+  - {<<: *hopper, name: value-plan-hopper-v5, preset: "`value-plan`, with a repeat of 2 and lasting curiosity", machine: Zen 4}
   - &sbx {<<: *hopper, name: sbx-sac, where: {env: Hopper-v5}, preset: SBX's SAC, steps: 200_000}
   - {<<: *hopper, name: sac-walker2d-v5, task: Walker2d-v5}
   - {<<: *sbx, where: {env: Walker2d-v5}, task: Walker2d-v5, machine: Zen 3}
@@ -77,7 +77,7 @@ planet:
   - {<<: *pendulum, name: planet-pendulum-bfloat16, preset: "The same, in bfloat16", machine: Xeon 2.0}
   - {<<: *pendulum, name: planet-ranking, preset: "`planet-ranking`"}
   - {<<: *pendulum, name: planet-ensemble, preset: "`planet-ensemble`"}
-  - {<<: *pendulum, name: planet-cartpole, task: CartPole-v1}
+  - {<<: *pendulum, name: planet-cartpole, task: "CartPole-v1, with a repeat of 2"}
   - {<<: *pendulum, name: planet-swingup, task: Cartpole swingup}
   - {<<: *pendulum, name: cem-simulator, task: Cartpole swingup, preset: "`cem-simulator`", steps: None, machine: null}
   - {<<: *pendulum, name: planet-cheetah, task: Cheetah run, machine: Xeon 2.0, published: "TD-MPC2: 519"}
@@ -96,7 +96,7 @@ ppo:
   - {<<: *lake, where: {arm: constant}, preset: The same with a constant bonus}
   - &car {<<: *lake, name: exploration-car, task: MountainCar-v0, steps: 300_000, machine: Zen 3}
   - {<<: *car, where: {arm: plain}, preset: The same with no bonus}
-  - &grid {name: ppo-explore-doorkey-8, task: DoorKey-8x8, preset: "`ppo-explore`", measures: [small return], machine: Zen 5, published: "DEIR: 0.91 at 123,000 steps"}
+  - &grid {name: ppo-explore-doorkey-8, task: DoorKey-8x8, preset: "`ppo-explore`, sampled", measures: [small return], machine: Zen 5, published: "DEIR: 0.91 at 123,000 steps"}
   - &hard {<<: *grid, name: ppo-explore-doorkey-16, task: DoorKey-16x16, published: "E3B: 0.98. ICM: 0.07"}
   - {<<: *hard, name: ppo-explore-multiroom, task: MultiRoom-N6, measures: [success], published: "PPO and ICM: 0"}
   - {<<: *hard, name: ppo-explore-keycorridor, task: KeyCorridorS3R3, measures: [success], published: ""}

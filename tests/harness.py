@@ -4,13 +4,13 @@ import jax
 
 from jaxrl_hier.core._settings import merge
 from jaxrl_hier.run._config.schema import check, preset_under
-from jaxrl_hier.run._engine.build import make_agent, make_vector_env
+from jaxrl_hier.run._engine.build import make_agent, make_vector_env, with_goal_info
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._engine.loop import Loop
 
 
 def build(preset, env, *settings):
-    config = check(preset_under(preset, merge({"env": env}, *settings)))
+    config = with_goal_info(check(preset_under(preset, merge({"env": env}, *settings))))
     parts = config.agent.get("state_parts")
     batch = make_vector_env(config.env, config.env.num_envs, state_parts=parts)
     return config, Loop(make_agent(config, batch.spec), batch)

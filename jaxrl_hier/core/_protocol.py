@@ -11,13 +11,16 @@ from jaxrl_hier.core._renames import KeepsOldFields
 
 PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, jax.Array]
+HELD_STEPS = "held_steps"
+"""With an action repeat, this entry of a step's info counts the simulator steps that it took.
+An agent gets it only if its `goal_info` names it."""
 
 
 class GoalFunctions(NamedTuple):
     """A goal task's own judgement of any goal, for hindsight. Both work under `jit` and `vmap`.
 
     They map `(achieved_goal, desired_goal, info)` of one step to a scalar. The `info` holds the
-    step's signals.
+    step's signals and `goal_info`. The task finds any other entry as it was in one example step.
     """
 
     compute_reward: Callable[[PyTree, PyTree, dict[str, jax.Array]], jax.Array]
@@ -46,6 +49,14 @@ class EnvSpec(metaclass=KeepsOldFields):
     frozen: tuple[str, ...] = ()
     """These parts stay as they were loaded. The loop undoes any change after `record` and `update`,
     and an agent saves time by making none."""
+    goal_info: tuple[str, ...] = ()
+    """`Step.info` also holds these entries, which the `goal_functions` read."""
+
+    @property
+    def info_names(self) -> tuple[str, ...]:
+        """A batch of environments reports these entries of each step's info."""
+        held = (HELD_STEPS,) * (self.action_repeat > 1)
+        return (*dict.fromkeys(("success", *self.signals, *self.goal_info, *held)),)
 
 
 class Part(NamedTuple):

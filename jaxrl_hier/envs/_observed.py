@@ -9,7 +9,7 @@ from gymnasium import spaces
 from jaxrl_hier._errors import require
 from jaxrl_hier.core._images import nest_spaces
 from jaxrl_hier.core._spaces import is_supported, leaf_spaces
-from jaxrl_hier.envs._adapters import minigrid
+from jaxrl_hier.envs._adapters.families import minigrid
 from jaxrl_hier.envs._adapters.wrappers import layers
 
 _MOST_CODES = 1_000_000

@@ -87,7 +87,7 @@ class ReadyMadeVectorEnv(VectorEnv):
 
     def __init__(self, env: StandIn, spec: EnvSpec, time_limit: int | None) -> None:
         self.env: StandIn = env
-        self._vector, self._time_limit = env.vector, time_limit
+        self._vector, self.time_limit = env.vector, time_limit
         self.spec = dataclasses.replace(spec, num_envs=env.vector.num_envs)
         self._name, mode = type(env.vector.unwrapped).__name__, _autoreset_mode(env.vector)
         self._resets_itself = mode == AutoresetMode.SAME_STEP
@@ -129,8 +129,8 @@ class ReadyMadeVectorEnv(VectorEnv):
             if was_reset:
                 observations[i], own = own["final_obs"], own.get("final_info", own)
             signals.append(self._read_info(own))
-        if self._time_limit:
-            truncated = truncated | (self._steps >= self._time_limit)
+        if self.time_limit:
+            truncated = truncated | (self._steps >= self.time_limit)
         columns = {name: np.array([x[name] for x in signals], np.float32) for name in signals[0]}
         return state, Outcome(
             self._stack(observations), REWARD.stack(list(reward)), terminated, truncated, columns

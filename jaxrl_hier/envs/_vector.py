@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import gymnasium
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import EnvSpec, PyTree
 from jaxrl_hier.core._axes import any_over_batch
+from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import (
     REWARD,
@@ -19,9 +20,14 @@ from jaxrl_hier.envs._checks import (
     TRUNCATED,
     InfoReader,
     ObservationReader,
+    as_info,
     split_jax_result,
 )
+from jaxrl_hier.envs._goal_info import read_entries
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
+
+if TYPE_CHECKING:
+    from jaxrl_hier.envs._adapters.goal_functions import Judge
 
 Options = Mapping[str, Any]
 
@@ -34,6 +40,10 @@ class VectorEnv(Protocol):
     """All state is in the PyTree that `reset` returns, so it can be compiled and saved."""
     env: JaxEnv | gymnasium.Env
     """One environment without its wrappers, to ask about the task."""
+    time_limit: int | None = None
+    """Episodes are truncated after this many simulator steps, if such a limit is known."""
+    judge: "Judge | None" = None
+    """This copy serves the goal functions, and is closed with the batch."""
 
     def reset(self, key: jax.Array, options: Options) -> tuple[PyTree, PyTree]:
         """Start them all, and return the state and observations. Restarts reuse the options."""
@@ -52,7 +62,8 @@ class VectorEnv(Protocol):
 
     def close(self) -> None:
         """Release the environments."""
-        return None
+        if self.judge:
+            self.judge.close()
 
 
 class JaxState(NamedTuple):
@@ -85,7 +96,7 @@ class JaxVectorEnv(VectorEnv):
             action_repeat=repeat,
             signals=signals,
         )
-        self.env, self._time_limit = env, time_limit
+        self.env, self.time_limit = env, time_limit
         self._observations = ObservationReader(self.spec.observation_space)
         self._info = InfoReader(signals)
         self._scalar_fields = [REWARD, TERMINATED, TRUNCATED, *self._info.fields.values()]
@@ -104,13 +115,14 @@ class JaxVectorEnv(VectorEnv):
             old, last = so_far
             new, outcome = self._step_once(old, action, jax.random.fold_in(key, i))
             now, before = dict(outcome.info or {}), last.info or {}
-            sums = {name: before[name] + now[name] for name in now if name != "success"}
+            sums = {name: before[name] + now[name] for name in summed}
             outcome = outcome._replace(reward=last.reward + outcome.reward, info=now | sums)
             done = last.terminated | last.truncated
             env, time, outcome = select(done, (*old[:2], last), (*new[:2], outcome))
             return old._replace(env=env, time=time), outcome
 
         result, repeat = self._step_once(state, action, key), self.spec.action_repeat
+        summed = {*self.spec.signals, HELD_STEPS} - {"success"}
         return result if repeat == 1 else jax.lax.fori_loop(1, repeat, again, result)
 
     def _step_once(
@@ -119,20 +131,23 @@ class JaxVectorEnv(VectorEnv):
         def step_one(state: PyTree, time: jax.Array, action: PyTree, key: jax.Array) -> PyTree:
             state, outcome = split_jax_result("step", self.env.step(state, action, key))
             obs, *scalars, info = Outcome(*outcome)
+            entries = read_entries(as_info(info), self.spec.goal_info, jnp)
             obs, obs_kept = self._observations.traced(obs)
             pairs = zip(
                 self._scalar_fields, [*scalars, *self._info.select(info).values()], strict=True
             )
             values, kept = zip(*(field.traced(x) for field, x in pairs), strict=True)
             reward, terminated, truncated, *signals = values
-            info = dict(zip(self._info.fields, signals, strict=True))
+            info = entries | dict(zip(self._info.fields, signals, strict=True))
+            if self.spec.action_repeat > 1:
+                info[HELD_STEPS] = jnp.float32(1)
             time = jnp.where(time < 0, time, _time_or_refusal(time + 1, [*obs_kept, *kept]))
             return state, time, Outcome(obs, reward, terminated, truncated, info)
 
         keys = jax.random.split(key, self.spec.num_envs)
         env, time, outcome = jax.vmap(step_one)(state.env, state.time, action, keys)
-        if self._time_limit:
-            outcome = outcome._replace(truncated=outcome.truncated | (time >= self._time_limit))
+        if self.time_limit:
+            outcome = outcome._replace(truncated=outcome.truncated | (time >= self.time_limit))
         return state._replace(env=env, time=time), outcome
 
     def restart(
@@ -177,6 +192,7 @@ class HostVectorEnv(VectorEnv):
         self.spec = dataclasses.replace(spec, num_envs=len(envs))
         self.env = envs[0].unwrapped
         self._envs, self._reader = envs, ObservationReader(spec.observation_space)
+        self._info_names = spec.info_names[1:]  # these follow the success
 
     def reset(self, key: jax.Array, options: Options) -> tuple[Options, PyTree]:
         seeds = np.random.default_rng(np.asarray(key)).integers(2**31, size=self.spec.num_envs)
@@ -188,7 +204,7 @@ class HostVectorEnv(VectorEnv):
         own_actions = map(unflatten, zip(*map(np.array, leaves), strict=True))
         observations: list[Any] = []
         scalars: list[Any] = []
-        is_array, names = self._reader.is_array, self.spec.signals
+        is_array, names = self._reader.is_array, self._info_names
         for env, own_action in zip(self._envs, own_actions, strict=True):
             obs, reward, terminated, truncated, info = env.step(own_action)
             if is_array and type(obs) is np.ndarray:  # the usual case is spared a call
@@ -215,6 +231,7 @@ class HostVectorEnv(VectorEnv):
         return state, obs
 
     def close(self) -> None:
+        super().close()
         for env in self._envs:
             env.close()
 

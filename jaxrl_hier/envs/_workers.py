@@ -142,7 +142,7 @@ class WorkerVectorEnv(HostVectorEnv):
 
 def _blank_outcome(spec: EnvSpec) -> Outcome:
     number, no = np.zeros((), np.float32), np.zeros((), bool)
-    info = dict.fromkeys(("success", *spec.signals), number)
+    info = dict.fromkeys(spec.info_names, number)
     return Outcome(zeros(spec.observation_space), number, no, no, info)
 
 

@@ -25,6 +25,7 @@ from jaxrl_hier.hierarchy._goals import (
     relative_transition,
 )
 from jaxrl_hier.hierarchy._hindsight import (
+    judge_goal,
     motion_priorities,
     motion_rebate,
     relabel_goal,
@@ -68,6 +69,7 @@ __all__ = [
     "hindsight_transitions",
     "huber_distance",
     "is_failure",
+    "judge_goal",
     "low_level_batch",
     "merge_context",
     "mix_context",

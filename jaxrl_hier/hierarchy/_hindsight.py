@@ -1,11 +1,13 @@
 """Hindsight experience replay (Andrychowicz et al. 2017, arXiv:1707.01495)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import GoalFunctions, PyTree, Transition
@@ -42,7 +44,9 @@ def sample_goals(
     return achieved(jax.random.randint(key, remaining.shape, 0, choices))
 
 
-def motion_priorities(position: jax.Array, final_position: jax.Array, *, boost: float) -> jax.Array:
+def motion_priorities(
+    position: jax.Array, final_position: jax.Array, *, boost: ArrayLike
+) -> jax.Array:
     """Return a priority `[N]` for transitions, which is higher if the achieved goal moves later.
 
     Both positions are `[N, D]`: the goal achieved before each transition, and at its episode's end.
@@ -55,18 +59,57 @@ def motion_priorities(position: jax.Array, final_position: jax.Array, *, boost: 
 
 
 def motion_rebate(
-    reward: jax.Array, position: jax.Array, next_position: jax.Array, *, fraction: float
+    reward: jax.Array, position: jax.Array, next_position: jax.Array, *, fraction: ArrayLike
 ) -> jax.Array:
     """Return the `reward [N]`, with a part of any cost waived if the achieved goal moves.
 
     Both positions are `[N, D]`: the goal achieved before each transition, and after it. With d and
     σ as in `motion_priorities`, a negative reward is multiplied by 1 - fraction · min(1, 30 d / σ).
-    That draws an agent to an object long before it can bring it anywhere. Other rewards stay as
-    they are, so motion never pays more than a goal that costs nothing.
+    That draws an agent to an object long before it can bring it anywhere. It also changes which
+    policy is best, so let the fraction fall to 0 as training goes on.
     """
     chex.assert_equal_shape([position, next_position])
     motion = jnp.minimum(1, 30 * _relative_distance(position, next_position))
     return jnp.where(reward < 0, reward * (1 - fraction * motion), reward)
+
+
+def judge_goal(
+    transition: Transition,
+    goal: PyTree,
+    task: GoalFunctions,
+    *,
+    info: dict[str, jax.Array] | None = None,
+    action_repeat: int = 1,
+    held_steps: ArrayLike | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """Return the reward R(g) that a task computes for one transition, and whether g ends it.
+
+    R(g) = Σ_k r(φ_k, g) runs over the n `held_steps` of the action, which are `action_repeat` by
+    default, or up to the first that terminates. The achieved goals φ_k between the two stored ones
+    lie on a line, φ_k = φ(s) + (k / n) (φ(s') - φ(s)). Goals of whole numbers are taken to change
+    at the last step.
+    """
+    chex.assert_rank(transition.continues, 0)
+    before, after = transition.obs["achieved_goal"], transition.next_obs["achieved_goal"]
+    held = action_repeat if held_steps is None else held_steps
+
+    def judged(achieved: PyTree) -> tuple[jax.Array, jax.Array]:
+        ends = task.compute_terminated(achieved, goal, info or {}) if task.compute_terminated else 0
+        return task.compute_reward(achieved, goal, info or {}), jnp.asarray(ends, bool)
+
+    def between(left: jax.Array, start: jax.Array, end: jax.Array) -> jax.Array:
+        if jnp.issubdtype(jnp.result_type(end), jnp.floating):
+            return end + jnp.maximum(left, 0) / held * (start - end)
+        return jnp.where(left > 0, start, end)
+
+    if action_repeat == 1:
+        return judged(after)
+    steps_left = held - jnp.arange(1, action_repeat + 1)
+    rewards, ends = jax.vmap(lambda x: judged(jax.tree.map(partial(between, x), before, after)))(
+        steps_left
+    )
+    counts = (steps_left >= 0) & (jnp.cumsum(ends) == ends)
+    return jnp.where(counts, rewards, 0).sum(), ends.any()
 
 
 def relabel_goal(
@@ -76,23 +119,26 @@ def relabel_goal(
     *,
     info: dict[str, jax.Array] | None = None,
     action_repeat: int = 1,
+    held_steps: ArrayLike | None = None,
+    rest: ArrayLike = 0.0,
 ) -> Transition:
     """Return one transition as it would have been with another `desired_goal` (algorithm 1).
 
-    The task computes the reward r(φ(s'), g), which counts once for each repeat of the action. It
-    also decides whether the new goal ends the episode. A stored termination that the old goal does
-    not explain, such as a crash, stays.
+    Its reward is R(g) + `rest`, with R from `judge_goal`. The rest is what the step paid beyond R
+    of its own goal, such as a penalty that `compute_reward` does not know. The task also decides
+    whether the new goal ends the episode. A stored termination that the old goal does not explain,
+    such as a crash, stays.
     """
+    reward, ends = judge_goal(
+        transition, goal, task, info=info, action_repeat=action_repeat, held_steps=held_steps
+    )
     obs, _, _, next_obs, continues = transition
-    chex.assert_rank(continues, 0)
-    achieved, info = next_obs["achieved_goal"], info or {}
     if task.compute_terminated:
-        ended_by_goal = task.compute_terminated(achieved, obs["desired_goal"], info)
-        continues = jnp.where(ended_by_goal, 1, continues)
-        continues = jnp.where(task.compute_terminated(achieved, goal, info), 0, continues)
-    reward = action_repeat * task.compute_reward(achieved, goal, info)
+        achieved = next_obs["achieved_goal"]
+        ended_by_goal = task.compute_terminated(achieved, obs["desired_goal"], info or {})
+        continues = jnp.where(ends, 0, jnp.where(ended_by_goal, 1, continues))
     relabelled = transition.map_obs(lambda obs: obs | {"desired_goal": goal})
-    return relabelled._replace(reward=reward, continues=continues)
+    return relabelled._replace(reward=reward + rest, continues=continues)
 
 
 def _relative_distance(before: jax.Array, after: jax.Array) -> jax.Array:

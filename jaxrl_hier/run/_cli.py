@@ -134,9 +134,10 @@ class Train:
 
 @dataclasses.dataclass(frozen=True)
 class Eval:
-    """Score a run's policy on fresh greedy episodes.
+    """Score a run's policy on fresh episodes.
 
     Any setting under env is a flag too, and changes the task, such as --env.kwargs.size 9.
+    So are --eval.max_steps and --eval.sample.
     """
 
     folder: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")]
@@ -155,7 +156,7 @@ class Eval:
     """From now on, run the code that this run names."""
 
     def run(self, flags: Sequence[str]) -> None:
-        _refuse([x for x in flags if x.startswith("--") and not x.startswith("--env")])
+        _refuse([x for x in flags if x.startswith("--") and not x.startswith(("--env", "--eval."))])
         with contextlib.redirect_stdout(sys.stderr):  # environments print things
             result = jaxrl_hier.evaluate(
                 self.folder,
@@ -172,7 +173,7 @@ class Eval:
         by_target = result.pop("success_by_target", {})
         result |= {f"success at {name}": rate for name, rate in by_target.items()}
         for name, value in result.items():
-            print(f"{name:<{max(map(len, result))}}  {round(value, 3)}")
+            print(f"{name:<{max(map(len, result))}}  {value is True or round(value, 3)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -306,6 +307,7 @@ class Export:
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
+    trains = args[0] in ("train", "sweep")
     _cache_compilations()
     gc.set_threshold(50_000)  # At Python's 700, imports and tracing spend a second in collections.
     try:
@@ -333,9 +335,10 @@ def main(args: Sequence[str] | None = None) -> int:
     except WorkerError as error:
         return _fail(1, f"error: {error}\nThe same command goes on from the last checkpoint.")
     except OSError as error:
-        return _fail(1, f"error: {error}\nExisting checkpoints are untouched.")
+        return _fail(1, f"error: {error}" + trains * "\nExisting checkpoints are untouched.")
     except KeyboardInterrupt:
-        return _fail(130, "Interrupted. The same command goes on from the last checkpoint.")
+        resumes = " The same command goes on from the last checkpoint."
+        return _fail(130, "Interrupted." + trains * resumes)
 
 
 def _cache_compilations() -> None:

@@ -78,7 +78,9 @@ class JaxStairs(JaxEnv):
         return stair, self.observe(stair)
 
     def step(self, stair, action, key):
-        return stair + 1, Outcome(self.observe(stair + 1), -6.0, stair[0] % 1000 == 6)
+        obs = self.observe(stair + 1)
+        reward = JaxStairs.compute_reward(self, obs["achieved_goal"], obs["desired_goal"], {})
+        return stair + 1, Outcome(obs, reward, stair[0] % 1000 == 6)
 
     def observe(self, stair):
         return {"observation": jnp.zeros(1), "achieved_goal": stair, "desired_goal": -jnp.ones(1)}
@@ -123,8 +125,9 @@ def test_n_step_returns_end_where_the_new_goal_is_reached():
     np.testing.assert_allclose(batch.continues, np.where(away > 3, 0.25, 0))
 
 
-def test_signals_reach_the_info_and_a_stub_never_terminates():
-    batch, stair, goal = sample(Tolled, {"hindsight_goals": "final"}, signals=["toll"])
+@pytest.mark.parametrize("signals", [[], ["toll"]])
+def test_the_info_reaches_the_task_and_a_stub_never_terminates(signals):
+    batch, stair, goal = sample(Tolled, {"hindsight_goals": "final"}, signals=signals)
     assert (goal % 1000 == 7).all()
     np.testing.assert_array_equal(batch.reward, 3 - (goal - stair) - stair % 1000)
     np.testing.assert_array_equal(batch.continues, stair % 1000 != 7)
@@ -138,22 +141,39 @@ class HalfStuck(JaxStairs):
         return super().observe(achieved) | {"observation": stair // 1000 % 2}
 
 
+class Swinging(JaxStairs):
+    def observe(self, stair):
+        return super().observe(100 + stair % 2)
+
+
 def test_steps_before_a_motion_are_drawn_more_often():
     def odds(boost):
-        moves = sample(HalfStuck, {"motion_boost": boost})[0].obs.state[:, 0] == 0
+        moves = sample(HalfStuck, {"motion_boost": boost, "motion_episodes": 1e9})[0]
+        moves = moves.obs.state[:, 0] == 0
         return moves.mean() / (1 - moves.mean())
 
     assert odds(3) / odds(0) == pytest.approx(4, rel=0.2)
 
 
-class Costly(HalfStuck):
-    def compute_reward(self, achieved_goal, desired_goal, info):
-        return -4.0
+def test_a_step_that_moves_the_achieved_goal_costs_less_until_the_rebate_has_faded():
+    def rebates(episodes):
+        agent = {"motion_rebate": 0.25, "motion_episodes": episodes, "hindsight_goals": "final"}
+        batch, position, goal = sample(HalfStuck, agent)
+        own = 3 - np.abs(goal - position).clip(0, 9)
+        return batch.reward - own, (batch.obs.state[:, 0] == 0) & (own < 0)
+
+    rebate, moves = rebates(1e9)
+    assert moves.any()
+    np.testing.assert_allclose(rebate, np.where(moves, 0.25 * 6, 0), atol=1e-5)
+    np.testing.assert_array_equal(rebates(1)[0], 0)
 
 
-def test_a_step_that_moves_the_achieved_goal_costs_less():
-    batch, *_ = sample(Costly, {"motion_rebate": 0.25})
-    np.testing.assert_allclose(batch.reward, np.where(batch.obs.state[:, 0] == 0, -3, -4))
+def test_the_guidance_falls_with_each_episode_s_length_of_motion():
+    _, loop = build(
+        "sac-her", Swinging, {"agent": RAW | {"motion_episodes": 40}, "env.num_envs": 2}
+    )
+    learner = collect(loop, 5)  # Each cycle plays an episode in both environments.
+    assert loop.agent.experience.hindsight.guidance(learner.hindsight) == pytest.approx(1 - 10 / 40)
 
 
 def test_uvf_aims_its_own_goals_at_future_positions():
@@ -184,10 +204,37 @@ class Unlike(JaxStairs):
 
 class InNumPy(JaxStairs):
     def compute_reward(self, achieved_goal, desired_goal, info):
-        return -np.linalg.norm(achieved_goal - desired_goal)
+        return 3 - np.linalg.norm(achieved_goal - desired_goal).clip(0, 9)
+
+
+class Offset(Stairs):
+    def observe(self):
+        return super().observe() | {"desired_goal": np.array([-self.stair])}
+
+
+class Rescaled(gymnasium.Wrapper):
+    def __init__(self):
+        super().__init__(Stairs())
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs, reward / 10, *rest
+
+
+class OwnGoal(Stairs):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, -np.ones(1), info)
+
+
+class ReadsSuccess(Stairs):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, desired_goal, info) + info.get("is_success", 0)
 
 
 class TwoRewards(Stairs):
+    def step(self, action):
+        return self.observe(), 0.0, False, False, {}
+
     def compute_reward(self, achieved_goal, desired_goal, info):
         return np.zeros(2)
 
@@ -197,7 +244,10 @@ class TwoRewards(Stairs):
     [
         ("Pendulum-v1", "needs the environment's compute_reward"),
         (Reach, "needs the environment's compute_reward"),
-        (Tolled, "KeyError: 'toll'.*env.signals"),
+        (Offset, "If it is an offset"),
+        (Rescaled, "paid -0.6 where the environment's compute_reward gives -6"),
+        (OwnGoal, "must judge the desired_goal that they are given"),
+        (ReadsSuccess, "must judge the desired_goal that they are given"),
         (Unlike, r"shapes are \(1,\) and \(2,\)"),
         (InNumPy, "compute_reward.*jax.numpy"),
         (TwoRewards, "result of compute_reward must be one real number"),
@@ -207,24 +257,6 @@ def test_a_task_that_cannot_judge_goals_is_refused_before_a_folder_is_made(env, 
     with pytest.raises(UsageError, match=cause):
         jaxrl_hier.train("sac-her", tmp_path / "run", env=env)
     assert not (tmp_path / "run").exists()
-
-
-def rescaled():
-    return gymnasium.wrappers.TransformReward(Stairs(), lambda reward: reward / 10)
-
-
-class Offset(Stairs):
-    def observe(self):
-        return super().observe() | {"desired_goal": np.array([-self.stair])}
-
-
-@pytest.mark.parametrize(
-    ("env", "cause"),
-    [(rescaled, "differs from the reward of 100%"), (Offset, "If it is an offset")],
-)
-def test_a_task_that_would_mislead_hindsight_gets_a_warning(env, cause):
-    with pytest.warns(UserWarning, match=cause):
-        jaxrl_hier.Training("sac-her", env=env, settings={"agent": RAW}).advance(30)
 
 
 class Needle(JaxEnv):

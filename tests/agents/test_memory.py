@@ -102,14 +102,6 @@ def test_sequences_must_fill_a_rollout():
         build("ppo-recurrent", Recall, {"agent.sequence_length": 48})
 
 
-def test_a_policy_may_go_on_drawing_when_it_is_greedy():
-    for samples in (False, True):
-        agent = build("ppo", Recall, {"agent.samples_when_greedy": samples})[1].agent
-        policy = agent.policy(agent.init(KEY))
-        act = jax.vmap(lambda key, a=agent, p=policy: a.act(p, (), 0, key, greedy=True).action)
-        assert len(set(act(jax.random.split(KEY, 30)).tolist())) == 1 + samples
-
-
 class Shuttle(JaxEnv):
     """Goes through the places 0, 1, 2, 1, 0, 1, 2 and so on, and pays nothing."""
 

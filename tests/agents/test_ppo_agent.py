@@ -138,7 +138,6 @@ CHANGES = {
     "curiosity": None,
     "memory": 3,
     "sequence_length": 2,
-    "samples_when_greedy": True,
     "kl_weight": 0.3,
     "layer_norm": True,
     "optimizer": {"weight_decay": 0.3},

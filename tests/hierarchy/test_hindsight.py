@@ -62,6 +62,7 @@ def test_the_task_judges_the_new_goal(old_goal, stored, new_goal, continues):
     obs = {"achieved_goal": 4, "desired_goal": old_goal}
     step = Transition(obs, 0.0, 77.0, obs | {"achieved_goal": 5}, jnp.float32(stored))
     new = relabel_goal(step, new_goal, TASK, info={"cost": 1.0}, action_repeat=2)
-    assert (new.reward, new.continues) == (18 if new_goal == 5 else -2, continues)
+    # The first of the two held steps is at 4, and pays only its cost.
+    assert (new.reward, new.continues) == (8 if new_goal == 5 else -2, continues)
     assert new.obs == {"achieved_goal": 4, "desired_goal": new_goal}
     assert new.next_obs == {"achieved_goal": 5, "desired_goal": new_goal}

@@ -58,6 +58,7 @@ def test_a_stored_run_opens_whole_scores_the_same_and_is_filmed(archive, preset,
     run, video = tmp_path / preset, tmp_path / "video.gif"
     stored = json.loads((run / "score.json").read_text())
     score = jaxrl_hier.evaluate(run, episodes=1, video=video)
+    assert score.pop("sampled", False) == (preset == "ppo-explore")
     assert score.keys() == stored.keys()
     assert score["return_mean"] == pytest.approx(stored["return_mean"], rel=1e-4)
     with Image.open(video) as film:
@@ -69,7 +70,7 @@ def test_a_stored_run_opens_whole_scores_the_same_and_is_filmed(archive, preset,
     train = loop.shapes()
     shapes = jax.eval_shape(loop.start, train) if loop.pure else LoopState(train, None)
     step, _, state = Checkpoints(run).restore("state", shapes)
-    assert step == stored["step"] == state.train.cycle * loop.cycle_steps
+    assert step == stored["step"] == loop.steps(state.train)[1]
     assert jaxrl_hier.report(run, tmp_path / "report", metric="seconds")[0]["finished"] == 1
 
 

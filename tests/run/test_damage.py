@@ -10,7 +10,7 @@ from probes import Climber, Dial, contents, named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError, evaluate, load_policy, load_run, train
-from jaxrl_hier.run._reports.results import read_results
+from jaxrl_hier.run._reports.reading.results import read_results
 from jaxrl_hier.run._storage.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -189,7 +189,9 @@ def test_an_id_that_would_harm_the_store_is_refused(run, store):
 
 
 def test_a_received_run_is_exported_once_it_is_trusted(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl_hier.run._storage.trust.record_folder", lambda: tmp_path / "new")
+    monkeypatch.setattr(
+        "jaxrl_hier.run._storage.trust.facts.record_folder", lambda: tmp_path / "new"
+    )
     with pytest.raises(UsageError, match="trust"):
         export(run, "demo-v0", episodes=1)
     assert export(run, "demo-v0", episodes=1, trust=True)["steps"] == 3

@@ -21,6 +21,7 @@ FULL = {
     "hiro-explore": {},
     "planet": {f"agent.objectives.{name}.scale": 1 for name in OBJECTIVES},
     "ppo": {"agent.curiosity.weight": 1},
+    "td3": {"agent.curiosity_steps": 10},
     "uvf": {"init_from": {"run": "other", "checkpoint": 100}},
 }
 """Between them, these presets and settings have every built-in section."""

@@ -157,7 +157,7 @@ def test_a_policy_is_scored_on_a_changed_task(tmp_path, capsys):
     )
     assert evaluate(tmp_path)["return_mean"] == pytest.approx(0)
     for settings, cause in [
-        ({"agent.rate": 1}, "only settings under env"),
+        ({"agent.rate": 1}, "can change only env"),
         ({"env": HostDial}, "shapes"),
     ]:
         with pytest.raises(UsageError, match=cause):

@@ -92,7 +92,7 @@ def test_a_stored_config_repeats_the_run_and_another_seed_does_not(tmp_path):
     other = train(Climber, tmp_path / "c", config=first / "config.yaml", seed=4)
     assert rows_of(first) == rows_of(again) != rows_of(other)
     record = json.loads((first / "run.json").read_text())
-    assert (record["format_version"], record["versions"]["jax"]) == (2, jax.__version__)
+    assert (record["format_version"], record["versions"]["jax"]) == (3, jax.__version__)
 
 
 def test_a_changed_setting_is_refused_with_the_difference(tmp_path):
@@ -132,5 +132,5 @@ def test_a_loaded_policy_explores_only_if_asked(tmp_path):
     greedy, noisy = load_policy(tmp_path), load_policy(tmp_path, greedy=False)
     assert np.std([greedy([0.0]) for _ in range(4)]) == 0
     assert np.std([noisy([0.0]) for _ in range(300)]) == pytest.approx(0.3, rel=0.15)
-    with pytest.raises(UsageError, match="observation_space"):
+    with pytest.raises(UsageError, match="its space's shape"):
         greedy([0.0, 1.0])

@@ -20,9 +20,9 @@ from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.presets import PRESETS
 from jaxrl_hier.run._config.yaml_io import dump_settings
 from jaxrl_hier.run._job import Job
-from jaxrl_hier.run._storage import neighbours
 from jaxrl_hier.run._storage.folder import RunFolder
-from jaxrl_hier.run._storage.named_code import named_code
+from jaxrl_hier.run._storage.trust import neighbours
+from jaxrl_hier.run._storage.trust.named_code import named_code
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 QUICK = {"steps": 25, "eval.episodes": 0}

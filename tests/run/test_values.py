@@ -117,8 +117,8 @@ def test_python_gets_the_same_checks(value):
 
 
 @pytest.mark.parametrize(("name", "text"), [("negate", "false"), ("size", "3")])
-def test_text_in_place_of_a_switch_or_a_number_gets_a_warning(name, text):
-    with pytest.warns(UserWarning, match="without quotes"):
+def test_text_in_place_of_a_switch_or_a_number_is_refused(name, text):
+    with pytest.raises(UsageError, match="without quotes"):
         check(preset_under("td3", merge({"env": factory, f"env.kwargs.{name}": text})))
 
 

@@ -58,7 +58,7 @@ def test_a_loaded_policy_holds_its_action_for_the_repeat():
 
 @pytest.mark.parametrize(
     ("env", "repeat"),
-    [("dm_control/cartpole-swingup-v0", 8), ("shimmy:dm_control/cheetah-run-v0", 4), ("Any-v0", 2)],
+    [("dm_control/cartpole-swingup-v0", 8), ("shimmy:dm_control/cheetah-run-v0", 4), ("Any-v0", 1)],
 )
 def test_the_automatic_repeat_is_the_published_one(env, repeat):
     assert EnvConfig(id=env, action_repeat="auto").action_repeat == repeat

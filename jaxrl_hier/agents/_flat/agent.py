@@ -5,7 +5,6 @@ update, `td3_update` or `sac_update`, learns from it.
 """
 
 import functools
-from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from jaxrl_hier.agents._common.bonus import BonusState, curiosity_part, inspect_
 from jaxrl_hier.agents._common.inspection import map_items
 from jaxrl_hier.agents._flat.config import SACConfig, TD3Config
 from jaxrl_hier.agents._flat.experience import Experience
+from jaxrl_hier.agents._flat.hindsight import HindsightState
 from jaxrl_hier.agents._flat.replay import Stored
 from jaxrl_hier.agents._off_policy.bonus import update_bonus
 from jaxrl_hier.agents._off_policy.learner import (
@@ -48,6 +48,7 @@ class TD3AgentState(NamedTuple):
     bonus: BonusState | None
     episodes: EpisodeIndex | None = None
     signals: ReplayBuffer | None = None
+    hindsight: HindsightState | None = None
 
 
 class FlatAgent(Agent):
@@ -148,9 +149,6 @@ class FlatAgent(Agent):
     def replay_steps(self, learner: TD3AgentState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         return self.experience.replay_steps(learner)
-
-    def diagnose(self, row: Mapping[str, float]) -> list[str]:
-        return self.experience.diagnose(row)
 
 
 class TD3(FlatAgent):

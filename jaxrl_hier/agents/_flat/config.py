@@ -52,7 +52,10 @@ class TD3Config(FlatConfig):
 
     motion_rebate: float = 0.0
     """With hindsight, this fraction of a negative reward is waived in a step in which the achieved
-    goal moves. That draws the agent to an object."""
+    goal moves. That draws the agent to an object. A task with other costs gets no rebate."""
+    motion_episodes: float = 100.0
+    """`motion_boost` and `motion_rebate` fade to nothing while the achieved goal moves for the
+    length of this many episodes. From then on the agent learns the task's own values."""
     random_shift: int = 0
     """With `convolutions`, each image of a batch is moved at random by up to this many pixels."""
     store_frames_once: bool = False
@@ -60,12 +63,21 @@ class TD3Config(FlatConfig):
     curiosity: BonusConfig | None = None
     """Add a curiosity bonus to the task's reward. Giving any of its settings, such as
     curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
+    curiosity_steps: int | None = None
+    """The bonus keeps its weight for this many steps, and fades to nothing over as many again. With
+    None it stays, and so does its pull away from the task's best policy."""
 
     def __post_init__(self) -> None:
         FlatConfig.__post_init__(self)
         require_fraction(self, "motion_rebate")
+        require_positive(self, "motion_episodes", "curiosity_steps")
         require_non_negative(self, "random_shift")
         require(self.convolutions or not self.random_shift, "random_shift needs convolutions")
+
+    @property
+    def reads_goal_functions(self) -> bool:
+        """A new run then stores what the task's `compute_reward` reads of each step's info."""
+        return bool(self.hindsight)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,10 @@
 """What the agents on a task's own reward do with their experience: store, normalise and relabel."""
 
 import functools
-from collections.abc import Mapping
 
 import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxrl_hier.agents._common.bonus import EPISODIC_FACTOR
 from jaxrl_hier.agents._flat.config import TD3Config
@@ -24,17 +25,17 @@ class Experience:
     """
 
     def __init__(self, spec: EnvSpec, config: TD3Config, *, keeps_episodes: bool = False) -> None:
-        self.spec, self._shift = spec, config.random_shift
+        self.spec, self._shift, self._curiosity_steps = (
+            spec,
+            config.random_shift,
+            config.curiosity_steps,
+        )
         self.preprocessor = Preprocessor(spec, config)
-        self.hindsight = None
-        if config.hindsight:
-            self.hindsight = Hindsight(
-                spec, normalize=config.normalize, rebate=config.motion_rebate
-            )
+        self.hindsight = Hindsight(spec, config) if config.hindsight else None
         self.context_sizes = self.preprocessor.goal_sizes * (2 if self.hindsight else 1)
         self.updates = UpdateSchedule(config, spec)
         self.bonus = replay_bonus(config.curiosity, spec, self.preprocessor, self.updates)
-        signals = spec.signals if config.hindsight else ()
+        signals = self.hindsight.signals if self.hindsight else ()
         self.replay = FlatReplay(
             config,
             spec,
@@ -55,6 +56,7 @@ class Experience:
             "bonus": self.bonus.init(key_for(key, "curiosity")) if self.bonus else None,
             "episodes": episodes,
             "signals": signals,
+            "hindsight": self.hindsight.init() if self.hindsight else None,
         }
 
     def sample_windows(
@@ -71,41 +73,55 @@ class Experience:
 
         Some are relabelled in hindsight. Rewards are normalised, and include any curiosity bonus.
         """
-        window = self.replay.sample(_stored(learner), data, key, count, length)
+        guidance = self.hindsight.guidance(learner.hindsight) if self.hindsight else 1.0
+        window = self.replay.sample(_stored(learner), data, key, count, length, guidance)
         factor = window.signals.pop(EPISODIC_FACTOR, 1.0)
-        steps = self.hindsight.relabel(window) if self.hindsight else window.items
+        steps = window.items
+        if self.hindsight:
+            steps = self.hindsight.relabel(learner.hindsight, window)
         reward = self.preprocessor.normalize_reward(learner.stats, steps.reward)
         if with_bonus and self.bonus and learner.bonus:
-            reward += factor * self.bonus.reward(learner.bonus, steps)
+            reward += (
+                self.curiosity_share(learner.stats)
+                * factor
+                * self.bonus.reward(learner.bonus, steps)
+            )
         return steps._replace(reward=reward), window.mask
+
+    def curiosity_share(self, stats: NormStats) -> ArrayLike:
+        """Return the share of its weight that the bonus still has."""
+        steps = self._curiosity_steps
+        return 1.0 if steps is None else jnp.clip(2 - stats.steps / steps, 0, 1)
 
     def record(self, learner: PyTree, steps: Step) -> tuple[PyTree, Metrics]:
         transitions = self.preprocessor.transitions(steps)
+        steps = self.hindsight.with_rest(steps) if self.hindsight else steps
         bonus, scored = with_episodic_factors(self.bonus, learner.bonus, steps, transitions)
         learner = learner._replace(bonus=bonus)
         replay, episodes, signals = self.replay.add(_stored(learner), transitions, scored)
-        stats = self._update_stats(learner.stats, steps)
-        learner = learner._replace(stats=stats, replay=replay, episodes=episodes, signals=signals)
-        return learner, self.hindsight.metrics(steps) if self.hindsight else {}
+        learner = self._measure(learner, steps)
+        learner = learner._replace(replay=replay, episodes=episodes, signals=signals)
+        if not self.hindsight:
+            return learner, {}
+        state = self.hindsight.note_motion(learner.hindsight, learner.stats, steps)
+        return learner._replace(hindsight=state), self.hindsight.metrics(state, steps)
 
     def prepare_data(self, steps: Step) -> Stored:
         """Return a dataset in the form of the replay. Its steps earn no episodic bonus."""
         steps = steps._replace(info=steps.info | {EPISODIC_FACTOR: 0 * steps.reward})
+        steps = self.hindsight.with_rest(steps) if self.hindsight else steps
         return self.replay.holding(self.preprocessor.transitions(steps), steps)
 
     def measure_data(self, learner: PyTree, steps: Step) -> PyTree:
         """Merge a dataset into the statistics. Its steps do not count toward the warm-up."""
-        stats = self._update_stats(learner.stats, steps)
-        return learner._replace(stats=stats._replace(steps=learner.stats.steps))
+        measured = self._measure(learner, steps)
+        return measured._replace(stats=measured.stats._replace(steps=learner.stats.steps))
 
     def replay_steps(self, learner: PyTree) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         signals = learner.signals.contents() if learner.signals else {}
-        signals.pop(EPISODIC_FACTOR, None)
+        signals = {name: x for name, x in signals.items() if name in self.spec.info_names}
         return episodes_in_order(learner.replay.contents(), self.spec, learner.episodes, signals)
-
-    def diagnose(self, row: Mapping[str, float]) -> list[str]:
-        return self.hindsight.diagnose(row) if self.hindsight else []
 
     def inputs(self, stats: NormStats, obs: PyTree) -> NetworkInputs:
         """Return what the networks read of observations with any leading axes."""
@@ -131,9 +147,14 @@ class Experience:
         second = first if together else key_for(key, "next shift")
         return steps._replace(obs=moved(steps.obs, first), next_obs=moved(steps.next_obs, second))
 
-    def _update_stats(self, stats: NormStats, steps: Step) -> NormStats:
-        stats = self.preprocessor.update_stats(stats, steps)
-        return self.hindsight.update_stats(stats, steps) if self.hindsight else stats
+    def _measure(self, learner: PyTree, steps: Step) -> PyTree:
+        stats = self.preprocessor.update_stats(learner.stats, steps)
+        if not self.hindsight:
+            return learner._replace(stats=stats)
+        return learner._replace(
+            stats=self.hindsight.update_stats(stats, steps),
+            hindsight=self.hindsight.note_endings(learner.hindsight, steps),
+        )
 
 
 def _stored(learner: PyTree) -> Stored:

@@ -1,6 +1,6 @@
 """Hindsight on a goal task's own reward."""
 
-from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,28 +8,58 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
+from jaxrl_hier.agents._flat.config import TD3Config
 from jaxrl_hier.agents._flat.replay import Window
 from jaxrl_hier.agents._off_policy.preprocessing import NormStats
 from jaxrl_hier.core import (
     EnvSpec,
+    GoalFunctions,
     Metrics,
     PyTree,
+    RunningStats,
     Step,
     Transition,
     encode,
+    encoded_size,
     merge_time,
     select,
     zeros,
 )
-from jaxrl_hier.hierarchy import Context, motion_rebate, relabel_goal
+from jaxrl_hier.core._protocol import HELD_STEPS
+from jaxrl_hier.hierarchy import Context, judge_goal, motion_rebate, relabel_goal
 
+REST = "rest of reward"
+"""A replay keeps what each step paid beyond its `compute_reward` under this name."""
 _REMEDY = "Use a goal task as Gymnasium-Robotics defines it, or set agent.hindsight to 0."
 
 
-class Hindsight:
-    """Relabels windows through the task's `compute_reward` and `compute_terminated`."""
+class HindsightState(NamedTuple):
+    """What hindsight has learned of the task.
 
-    def __init__(self, spec: EnvSpec, *, normalize: bool, rebate: float) -> None:
+    A step's *shortfall* is how much less it pays than it would right at the goal. If episodes have
+    terminated at a smaller shortfall than any that went on, then reaching a goal ends an episode.
+    """
+
+    least_going_on: jax.Array
+    """This is the least shortfall of a step that did not terminate."""
+    least_ending: jax.Array
+    """This is the least shortfall of a termination that the task neither explains nor calls a
+    failure."""
+    motion: jax.Array
+    """The achieved goal has moved for the length of this many episodes."""
+    episodes: jax.Array
+    achieved: RunningStats
+    """These are the statistics of the achieved goals, whose spread is the unit of motion."""
+
+
+class Hindsight:
+    """Relabels windows through the task's `compute_reward` and `compute_terminated`.
+
+    Attributes:
+        signals: the names of what a replay must keep of each step.
+    """
+
+    def __init__(self, spec: EnvSpec, config: TD3Config) -> None:
         require(
             spec.goal_functions,
             "Hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info), "
@@ -50,29 +80,93 @@ class Hindsight:
             f"{shapes[0]} and {shapes[1]}. {_REMEDY}",
         )
         assert spec.goal_functions
-        self._normalize, self._rebate = normalize, rebate
-        self._task, self._spec, self._goal_space = spec.goal_functions, spec, parts["desired_goal"]
+        self._config, self._spec = config, spec
+        self._task, self._goal_space = spec.goal_functions, parts["desired_goal"]
+        self._entries = [name for name in spec.goal_info if name != HELD_STEPS]
+        self.signals = (*spec.signals, *spec.goal_info, REST)
 
-        info: PyTree = dict.fromkeys(spec.signals, np.float32(0))
-        for function in filter(None, self._task):  # One that cannot work fails here, with a reason.
-            function(achieved, desired, info)
-            jax.eval_shape(function, achieved, desired, info)
+    def init(self) -> HindsightState:
+        achieved = RunningStats.init((encoded_size(self._goal_space),))
+        return HindsightState(*map(jnp.float32, (np.inf, np.inf, 0, 0)), achieved)  # type: ignore[call-arg]
 
-    def relabel(self, window: Window) -> Transition:
+    def guidance(self, state: HindsightState) -> jax.Array:
+        """Return the strength of the boost and the rebate, which falls from 1 to 0."""
+        return jnp.maximum(1 - state.motion / self._config.motion_episodes, 0)
+
+    def relabel(self, state: HindsightState, window: Window) -> Transition:
         """Return the transitions `[n, B]` of windows, with new goals for those that get one."""
-        goal, repeat = self._as_goal(window.reached["achieved_goal"]), self._spec.action_repeat
+        goal = self._as_goal(window.reached["achieved_goal"])
 
-        def one(transition: Transition, goal: PyTree, info: dict[str, jax.Array]) -> Transition:
-            return relabel_goal(transition, goal, self._task, info=info, action_repeat=repeat)
+        def relabelled(task: GoalFunctions) -> Transition:
+            def one(transition: Transition, goal: PyTree, signals: PyTree) -> Transition:
+                keywords = self._circumstances(signals)
+                return relabel_goal(transition, goal, task, rest=signals[REST], **keywords)
 
-        relabelled = jax.vmap(jax.vmap(one), (0, None, 0))(window.items, goal, window.signals)
-        is_relabelled = jnp.broadcast_to(window.is_relabelled, window.mask.shape)
-        steps = select(is_relabelled, relabelled, window.items)
-        if not self._rebate:
+            return jax.vmap(jax.vmap(one), (0, None, 0))(window.items, goal, window.signals)
+
+        new = jax.lax.cond(
+            state.least_ending < state.least_going_on,
+            lambda: relabelled(self._ending_within(state.least_going_on)),
+            lambda: relabelled(self._task),
+        )
+        is_relabelled = window.is_relabelled & ~jnp.isnan(window.signals[REST]).any(0)
+        steps = select(jnp.broadcast_to(is_relabelled, window.mask.shape), new, window.items)
+        # A rebate would upset the trade between the goal and any other cost.
+        if not self._config.motion_rebate or self._spec.signals or self._entries:
             return steps
         moves = merge_time(steps).map_obs(self._position)
-        reward = motion_rebate(moves.reward, moves.obs, moves.next_obs, fraction=self._rebate)
+        fraction = self._config.motion_rebate * self.guidance(state)
+        fraction *= (window.signals[REST] == 0).all()
+        reward = motion_rebate(moves.reward, moves.obs, moves.next_obs, fraction=fraction)
         return steps._replace(reward=reward.reshape(steps.reward.shape))
+
+    def with_rest(self, steps: Step) -> Step:
+        """Add to the info of `steps [T, B]` what each paid beyond its `compute_reward`.
+
+        At the goal, such a rest may be a bonus for arriving, which another goal would not earn.
+        It is then NaN, and the step keeps its own goal.
+        """
+
+        def one(step: Step) -> jax.Array:
+            transition = Transition(step.obs, step.action, step.reward, step.next_obs, jnp.ones(()))
+            keywords = self._circumstances(step.info)
+            # A task that draws a new goal may have judged the step by either of the two.
+            goals = step.obs["desired_goal"], step.next_obs["desired_goal"]
+            old, new = (judge_goal(transition, x, self._task, **keywords)[0] for x in goals)
+            judged = jnp.where(abs(step.reward - new) < abs(step.reward - old), new, old)
+            rest = jnp.where(jnp.isclose(judged, step.reward, 1e-4, 1e-5), 0, step.reward - judged)
+            shortfall = self._shortfall(step.next_obs["achieved_goal"], goals[0])
+            has_arrived = (shortfall <= 0) | (step.info.get("success", np.nan) > 0)
+            return jnp.where(has_arrived & (rest != 0), jnp.nan, rest)
+
+        rest = jax.vmap(one)(merge_time(steps._replace(extras=())))
+        return steps._replace(info=steps.info | {REST: jnp.reshape(rest, steps.reward.shape)})
+
+    def note_endings(self, state: HindsightState, steps: Step) -> HindsightState:
+        """Take in how near to their goals the `steps [T, B]` terminated, or went on."""
+        steps = merge_time(steps._replace(extras=()))
+        goals = steps.next_obs["achieved_goal"], steps.obs["desired_goal"]
+        shortfall = jax.vmap(self._shortfall)(*goals)
+        may_have_won = steps.terminated & (steps.info.get("success", np.nan) != 0)
+        if explain := self._task.compute_terminated:
+            info = self._circumstances(steps.info)["info"]
+            may_have_won &= ~jax.vmap(explain)(*goals, info)
+        return state._replace(
+            least_going_on=shortfall.min(where=~steps.terminated, initial=state.least_going_on),
+            least_ending=shortfall.min(where=may_have_won, initial=state.least_ending),
+        )
+
+    def note_motion(self, state: HindsightState, stats: NormStats, steps: Step) -> HindsightState:
+        """Add up the motion in `steps [T, B]`, measured as `motion_rebate` measures it."""
+        before, after = self._position(steps.obs), self._position(steps.next_obs)
+        achieved = state.achieved.update(after)
+        spread = jnp.sqrt(achieved.variance.sum()) + 1e-12
+        moves = jnp.minimum(1, 30 * jnp.linalg.norm(after - before, axis=-1) / spread).sum()
+        episodes = state.episodes + steps.first.sum()
+        length = jnp.minimum(stats.steps / jnp.maximum(episodes, 1), self._config.hindsight_horizon)
+        return state._replace(
+            motion=state.motion + moves / length, episodes=episodes, achieved=achieved
+        )
 
     def goal_inputs(self, stats: NormStats, obs: PyTree) -> Context:
         """Return the goal and its offset from the achieved goal, as the networks read them.
@@ -83,7 +177,7 @@ class Hindsight:
         """
         goal = encode(self._goal_space, obs["desired_goal"])
         offset = goal - self._position(obs)
-        if not self._normalize:
+        if not self._config.normalize:
             return goal, offset
         (own,) = stats.goal
         variance = jnp.maximum(own.variance, own.variance.max() / 100)
@@ -95,41 +189,41 @@ class Hindsight:
 
         Batches hold those too, even if the task's goal never varies or is never reached.
         """
-        steps = merge_time(steps)
+        steps = merge_time(steps._replace(extras=()))
         goal = self._as_goal(steps.next_obs["achieved_goal"])
+        info = self._circumstances(steps.info)["info"]
+        reward = jax.vmap(self._task.compute_reward)(steps.next_obs["achieved_goal"], goal, info)
         return stats._replace(
             goal=(stats.goal[0].update(encode(self._goal_space, goal)),),
-            reward=stats.reward.update(self._spec.action_repeat * self._rewards(steps, goal)),
+            reward=stats.reward.update(self._spec.action_repeat * reward),
         )
 
-    def metrics(self, steps: Step) -> Metrics:
-        """Measure how often the task breaks what hindsight assumes of its goal and its reward."""
-        steps = merge_time(steps)
-        goal, next_goal = steps.obs["desired_goal"], steps.next_obs["desired_goal"]
-        changes = encode(self._goal_space, goal) != encode(self._goal_space, next_goal)
-        metrics = {"hindsight/goal_changes": changes.any(-1).mean()}
-        if self._spec.action_repeat == 1:
-            agrees = jnp.isclose(self._rewards(steps, goal), steps.reward, rtol=1e-3, atol=1e-4)
-            metrics["hindsight/reward_mismatch"] = (~agrees).mean()
-        return metrics
+    def metrics(self, state: HindsightState, steps: Step) -> Metrics:
+        return {
+            "hindsight/reward_mismatch": (steps.info[REST] != 0).mean(),
+            "hindsight/guidance": self.guidance(state),
+        }
 
-    def diagnose(self, row: Mapping[str, float]) -> list[str]:
-        if (fraction := row.get("hindsight/goal_changes", 0)) > 0.5:
-            return [
-                f"The desired_goal changed in {fraction:.0%} of the steps, but hindsight takes it "
-                "as a fixed point. If it is an offset, give the point to which it leads instead."
-            ]
-        if (fraction := row.get("hindsight/reward_mismatch", 0)) > 0.1:
-            return [
-                f"The environment's compute_reward differs from the reward of {fraction:.0%} of "
-                "its steps, so hindsight teaches another task. Make them agree, in any wrapper "
-                "that changes rewards or goals too."
-            ]
-        return []
+    def _circumstances(self, signals: dict[str, jax.Array]) -> dict[str, PyTree]:
+        """Return the keywords of `judge_goal`. Signals are sums, and the task reads one step's."""
+        spec = self._spec
+        held = signals.get(HELD_STEPS, spec.action_repeat)
+        info = {name: signals[name] / held for name in spec.signals}
+        info |= {name: signals[name] for name in self._entries}
+        return {"info": info, "action_repeat": spec.action_repeat, "held_steps": held}
 
-    def _rewards(self, steps: Step, goal: PyTree) -> jax.Array:
-        info = {name: steps.info[name] for name in self._spec.signals}
-        return jax.vmap(self._task.compute_reward)(steps.next_obs["achieved_goal"], goal, info)
+    def _shortfall(self, achieved: PyTree, goal: PyTree) -> jax.Array:
+        reward = self._task.compute_reward
+        return reward(achieved, self._as_goal(achieved), {}) - reward(achieved, goal, {})
+
+    def _ending_within(self, shortfall: jax.Array) -> GoalFunctions:
+        """Return the task's functions, by which any smaller shortfall ends an episode too."""
+        own = self._task.compute_terminated or (lambda *_: False)
+
+        def compute_terminated(achieved: PyTree, goal: PyTree, info: PyTree) -> jax.Array:
+            return own(achieved, goal, info) | (self._shortfall(achieved, goal) < shortfall)
+
+        return self._task._replace(compute_terminated=compute_terminated)
 
     def _position(self, obs: PyTree) -> jax.Array:
         return encode(self._goal_space, self._as_goal(obs["achieved_goal"]))

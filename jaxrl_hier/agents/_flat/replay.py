@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from gymnasium import Space
+from jax.typing import ArrayLike
 
 from jaxrl_hier.agents._flat.config import FlatConfig
 from jaxrl_hier.core import EnvSpec, PyTree, Step, Transition, index, key_for, merge_time
@@ -99,21 +100,32 @@ class FlatReplay:
         return self.add(self._empty(index(items, (0, 0)), 1, len(steps.reward)), items, steps)
 
     def sample(
-        self, own: Stored, data: Stored | None, key: jax.Array, count: int, length: int
+        self,
+        own: Stored,
+        data: Stored | None,
+        key: jax.Array,
+        count: int,
+        length: int,
+        guidance: ArrayLike = 1.0,
     ) -> Window:
-        """Draw windows `[length, count]`, of which `data_fraction` come from any dataset."""
+        """Draw windows `[length, count]`, of which `data_fraction` come from any dataset.
+
+        The `guidance` multiplies any `motion_boost`.
+        """
         if data is None:
-            windows = self._sample(own, length, key, count)
+            windows = self._sample(own, length, guidance, key, count)
         else:
-            sources = (functools.partial(self._sample, stored, length) for stored in (own, data))
+            sources = (functools.partial(self._sample, x, length, guidance) for x in (own, data))
             windows = sample_mixed(key, count, *sources, fraction=self._config.data_fraction)
         items, mask, signals = jax.tree.map(lambda x: x.swapaxes(0, 1), windows[:3])
         return windows._replace(items=items, mask=mask, signals=signals)
 
-    def _sample(self, stored: Stored, length: int, key: jax.Array, count: int) -> Window:
+    def _sample(
+        self, stored: Stored, length: int, guidance: ArrayLike, key: jax.Array, count: int
+    ) -> Window:
         """Draw windows that are still `[B, n, ...]`."""
         config, (buffer, episodes, signals) = self._config, stored
-        start = self._sample_starts(stored, key, count)
+        start = self._sample_starts(stored, guidance, key, count)
         positions, mask = start[None], jnp.ones((1, count), bool)
         if episodes:
             positions, mask = episodes.window(start, length)
@@ -132,7 +144,9 @@ class FlatReplay:
         is_relabelled = jax.random.bernoulli(choice_key, config.hindsight, (count,))
         return Window(items, mask.T, info, reached, is_relabelled)
 
-    def _sample_starts(self, stored: Stored, key: jax.Array, count: int) -> jax.Array:
+    def _sample_starts(
+        self, stored: Stored, guidance: ArrayLike, key: jax.Array, count: int
+    ) -> jax.Array:
         """Draw positions uniformly, or by `motion_priorities` from a larger uniform draw."""
         config, episodes = self._config, stored.episodes
         if not (config.hindsight and config.motion_boost and episodes):
@@ -142,7 +156,7 @@ class FlatReplay:
         ends = episodes.later(pool, episodes.remaining(pool, at_most=config.hindsight_horizon))
         now, later = stored.transitions(pool).obs, stored.transitions(ends).next_obs
         priorities = motion_priorities(
-            *map(self._achieved, (now, later)), boost=config.motion_boost
+            *map(self._achieved, (now, later)), boost=config.motion_boost * guidance
         )
         return sample_by_priority(
             choice_key, pool, count, log_priorities=jnp.log(priorities), exponent=1

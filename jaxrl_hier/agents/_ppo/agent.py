@@ -160,8 +160,7 @@ class PPO(Agent):
         network = self._network
         outputs, _, hidden = network.step(policy.moments, policy.params, obs, memory, output_scale)
         distribution = network.distribution(outputs)
-        takes_mode = greedy and not self.config.samples_when_greedy
-        drawn = distribution.mode() if takes_mode else distribution.sample(seed=key)
+        drawn = distribution.mode() if greedy else distribution.sample(seed=key)
         extras = {"drawn": drawn, "log_prob": distribution.log_prob(drawn), "outputs": outputs}
         action = self.actions.clip(drawn)
         if next_memory := network.remember(hidden, action):

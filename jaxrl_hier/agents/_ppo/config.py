@@ -54,9 +54,6 @@ class PPOConfig(PPOUpdateConfig, metaclass=KeepsOldFields):
     """The actor gives the standard deviation of continuous actions for each state."""
     temperature: float = 1.0
     """The logits of discrete actions are divided by this, in acting and in learning."""
-    samples_when_greedy: bool = False
-    """Draw actions in evaluation too. Where observations repeat, the likeliest action of a policy
-    without memory can lead round in a circle."""
     squash: bool = False
     """Squash continuous actions with tanh. Otherwise the environment gets them clipped."""
     warmup_steps: int = 0

@@ -8,7 +8,6 @@ the score Σ_(t<H) γ^t r(z_t, a_t) + γ^H Q(z_H, π(z_H)).
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -20,6 +19,7 @@ from jaxrl_hier.actor_critic import n_step_transition, reduce_critics
 from jaxrl_hier.agents._common.bonus import BonusState, curiosity_part, inspect_bonus
 from jaxrl_hier.agents._common.inspection import map_items
 from jaxrl_hier.agents._flat.experience import Experience
+from jaxrl_hier.agents._flat.hindsight import HindsightState
 from jaxrl_hier.agents._flat.replay import Stored
 from jaxrl_hier.agents._off_policy.bonus import update_bonus
 from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner, network_part, prefetched_rows
@@ -79,6 +79,7 @@ class ValuePlanState(NamedTuple):
     keypoints: KeypointParams | None = None
     keypoint_optimizer: optax.OptState | None = None
     stored_points: StoredPoints | None = None
+    hindsight: HindsightState | None = None
 
 
 class _Seen(NamedTuple):
@@ -247,7 +248,10 @@ class ValuePlan(Agent):
             start_key, rollout_key = jax.random.split(key)
             window = self.rollout(policy, real(start_key, count).obs, rollout_key, config.n_step)
             if self.bonus and learner.bonus:  # The model predicts the task's reward alone.
-                window = window._replace(reward=window.reward + self.bonus.mean(learner.bonus))
+                bonus = self.experience.curiosity_share(learner.stats) * self.bonus.mean(
+                    learner.bonus
+                )
+                window = window._replace(reward=window.reward + bonus)
             mask = jnp.ones(window.reward.shape, bool)
             return n_step_transition(window, mask, discount=config.discount)
 
@@ -392,9 +396,6 @@ class ValuePlan(Agent):
     def replay_steps(self, learner: ValuePlanState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         return self.experience.replay_steps(learner)
-
-    def diagnose(self, row: Mapping[str, float]) -> list[str]:
-        return self.experience.diagnose(row)
 
     def _looks_up(self, data: Stored | None) -> bool:
         """Tell whether batches take stored keypoints. A dataset has none."""

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorRewardWrapper, VectorWrapper
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.envs._adapters.atari import fault_of_vector
+from jaxrl_hier.envs._adapters.families.atari import fault_of_vector
 from jaxrl_hier.envs._adapters.nested import attributes, has_class, visit
 
 _SPREAD_WORDS = {"var", "variance", "std", "sigma", "m2", "rms", "sq", "sumsq", "square", "squares"}

@@ -15,6 +15,7 @@ from PIL import Image
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._images import frames_shape, is_image, nest_spaces, resized_space
+from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.envs._adapters.rendering import with_own_context
 from jaxrl_hier.envs._checks import (
@@ -28,6 +29,7 @@ from jaxrl_hier.envs._checks import (
     as_frame,
     as_number,
 )
+from jaxrl_hier.envs._goal_info import read_entries
 
 _PLAIN_NUMBERS, _BOOLS = {float, int, np.float32, np.float64}, {bool, np.bool_}
 _LOWEST_FLOAT32 = -LARGEST_FLOAT32
@@ -47,12 +49,16 @@ def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
 class Checked(gymnasium.Wrapper):
     """Refuses what breaks Gymnasium's API, apart from observations, which their reader checks.
 
-    A step gives a number as its reward, two bools, and an info of `success` and the signals alone.
+    A step gives a number as its reward, two bools, and an info of `success`, the signals and the
+    `goal_info` alone.
     """
 
-    def __init__(self, env: gymnasium.Env, signals: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, env: gymnasium.Env, signals: tuple[str, ...] = (), goal_info: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(env)
-        self._read_info, self._has_signals = InfoReader(signals), bool(signals)
+        self._read_info, self._goal_info = InfoReader(signals), goal_info
+        self._has_signals = bool(signals or goal_info)
         for layer in layers(env):
             try:
                 inspect.signature(layer.reset).bind(seed=0, options=None)
@@ -94,7 +100,7 @@ class Checked(gymnasium.Wrapper):
             as_number(REWARD, reward),
             as_flag(TERMINATED, terminated),
             as_flag(TRUNCATED, truncated),
-            self._read_info(info),
+            read_entries(info, self._goal_info) | self._read_info(info),
         )
 
 
@@ -118,7 +124,7 @@ class Borrowed(gymnasium.Wrapper):
 class ActionRepeat(gymnasium.Wrapper):
     """Holds each action for `repeat` steps of a `Checked` environment, or to the episode's end.
 
-    It sums the rewards and the signals. Success is that of the last step.
+    It sums the rewards and the signals. All else in the info is that of the last step.
     """
 
     def __init__(self, env: gymnasium.Env, repeat: int, signals: tuple[str, ...] = ()) -> None:
@@ -128,14 +134,14 @@ class ActionRepeat(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
         sums = dict.fromkeys(self._signals, 0.0)
-        for _ in range(self._repeat):
+        for held in range(1, self._repeat + 1):  # noqa: B007
             obs, reward, terminated, truncated, info = self.env.step(copy.deepcopy(action))
             total += reward
             for name in sums:
                 sums[name] += info[name]
             if terminated or truncated:
                 break
-        return obs, total, terminated, truncated, info | sums
+        return obs, total, terminated, truncated, info | sums | {HELD_STEPS: held}
 
 
 class Pixels(gymnasium.ObservationWrapper):

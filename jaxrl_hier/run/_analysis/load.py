@@ -13,6 +13,7 @@ import numpy as np
 from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, zeros
 from jaxrl_hier.core._settings import Settings, flatten, merge
+from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._analysis.video import film
 from jaxrl_hier.run._config.limits import MAX_EPISODES
 from jaxrl_hier.run._config.schema import RunConfig, check
@@ -24,6 +25,8 @@ from jaxrl_hier.run._storage.checkpoints import Checkpoints, Restored
 from jaxrl_hier.run._storage.files import make_output_folder
 from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._storage.logs import read_rows
+
+_CHANGEABLE = ("env", "eval.max_steps", "eval.sample")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,12 +91,15 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Score a run's policy on fresh greedy episodes. `checkpoint` and `trust` are `load_run`'s.
+    """Score a run's policy on fresh episodes. `checkpoint` and `trust` are `load_run`'s.
 
     Returns `step`, `episodes`, `return_mean` and `return_std`, the run's `eval.metrics`, and
     `success` if the task reports it. An environment that names targets gets `episodes` for each
     of them, and adds `success_by_target`. A `video`, which is a .gif or a .webp, shows one more
     episode for each target. Any `settings` under "env" change the task, whose shapes must stay.
+
+    Actions are greedy, unless the setting `eval.sample` is true, and the result then has `sampled`.
+    It has `cut_episodes` if some were cut at `eval.max_steps`. The `settings` may change both.
     """
     require_evaluation(episodes, seed)
     file = Path(video).expanduser() if video else None
@@ -104,18 +110,19 @@ def evaluate(
     if file:
         with make_camera(config) as camera:
             make_output_folder(file.parent, run)
-            film(camera, Policy(agent, params, spec, seed=seed), file, seed=seed)
+            policy = Policy(agent, params, spec, greedy=not config.eval.sample, seed=seed)
+            film(camera, policy, file, seed=seed)
     has_success = any("train/success" in row for row in read_rows(RunFolder(run).path))
     evaluator = Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.envs):
         key = evaluation_key(seed, during_training=False)
         result = evaluator(params, key, step, has_success=has_success)
-    return {"step": step, "episodes": episodes, **result}
+    return {"step": step, "episodes": evaluator.episodes, **result}
 
 
 def _on_changed_task(config: RunConfig, spec: EnvSpec, settings: Settings) -> RunConfig:
-    others = [key for key, _ in flatten(settings) if key.partition(".")[0] != "env"]
-    require(not others, f"An evaluation can change only settings under env, not {others}.")
+    others = [key for key, _ in flatten(settings) if not is_under(key, _CHANGEABLE)]
+    require(not others, f"An evaluation can change only {', '.join(_CHANGEABLE)}, not {others}.")
     changed = check(merge(dataclasses.asdict(config), settings))
     old, new = (
         jax.tree.map(np.shape, (zeros(x.observation_space), zeros(x.action_space)))

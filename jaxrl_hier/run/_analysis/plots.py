@@ -16,6 +16,7 @@ from jaxrl_hier.core import Step
 from jaxrl_hier.envs._tasks.maze import Maze, waypoint_of
 from jaxrl_hier.run._analysis.maps import draw_goal_space, draw_paths
 from jaxrl_hier.run._analysis.video import film
+from jaxrl_hier.run._engine.build import SHOWN_STEPS
 from jaxrl_hier.run._engine.evaluator import KEPT_EPISODES, Evaluator
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.files import replacing
@@ -33,7 +34,9 @@ def draw_all(
 
     @functools.cache
     def played(target: str) -> list[Step]:
-        episodes = evaluator.play(policy.params, jax.random.PRNGKey(0), evaluator.targets[target])
+        episodes = evaluator.play(
+            policy.params, jax.random.PRNGKey(0), evaluator.targets[target], SHOWN_STEPS
+        )
         return evaluator.latest.get(target) or list(itertools.islice(episodes, KEPT_EPISODES))
 
     if isinstance(maze := evaluator.envs.env, Maze):

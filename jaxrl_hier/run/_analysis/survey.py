@@ -21,8 +21,8 @@ from jaxrl_hier.run._analysis.advice import suitable_presets
 from jaxrl_hier.run._analysis.tally import GoalStep, Tally
 from jaxrl_hier.run._config.limits import MAX_EPISODES
 from jaxrl_hier.run._config.schema import check
-from jaxrl_hier.run._engine.build import make_vector_env
-from jaxrl_hier.run._engine.collector import Collector
+from jaxrl_hier.run._engine.build import make_vector_env, with_found_entries
+from jaxrl_hier.run._engine.collector import Collector, simulator_steps
 
 _ROLLOUT, _MOST_SECONDS = 50, 30
 
@@ -56,11 +56,15 @@ def check_env(
     own = merge(settings or {}, {"env": env})
     require(own.keys() == {"env"}, "A check takes only the settings under env.")
     config = check(merge(own, {"seed": seed, "agent": "jaxrl_hier.agents:PPO"}))
-    envs = make_vector_env(config.env, 1, num_host_envs=1)
+    try:
+        task, unfit = with_found_entries(config.env), []
+    except UsageError as error:
+        task, unfit = config.env, [str(error)]
+    envs = make_vector_env(task, 1, num_host_envs=1)
     with contextlib.closing(envs):
         spec = envs.spec
         tally, speed, is_repeatable = _play(envs, episodes, jax.random.PRNGKey(seed))
-        breaches = [*tally.faults.values(), *_reward_breaches(tally.goal_steps, spec)]
+        breaches = [*tally.faults.values(), *(unfit or _reward_breaches(tally.goal_steps, spec))]
         if not is_repeatable:
             breaches.append(
                 "The same seed and actions gave other steps, so runs cannot be repeated. Call "
@@ -114,11 +118,12 @@ def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float,
 
     _, rehearsal = roll(collector.start(key, {}), 0)  # This also compiles.
     tally, state = Tally(envs.spec), collector.start(key, {})
-    seconds, deadline = 0.0, time.perf_counter() + _MOST_SECONDS
+    played, seconds, deadline = 0, 0.0, time.perf_counter() + _MOST_SECONDS
     for number in itertools.count():
         began = time.perf_counter()
         state, steps = roll(state, number)
         seconds += time.perf_counter() - began
+        played += int(simulator_steps(steps).sum()) * envs.spec.num_envs
         if number == 0:
             pairs = zip(jax.tree.leaves(rehearsal), jax.tree.leaves(steps), strict=True)
             is_repeatable = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
@@ -127,7 +132,6 @@ def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float,
                 tally.add(index(steps, piece))
         if len(tally.ended) == episodes or time.perf_counter() > deadline:
             break
-    played = _ROLLOUT * (number + 1) * envs.spec.num_envs * envs.spec.action_repeat
     return tally, played / seconds, is_repeatable
 
 

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from jaxrl_hier.core import EnvSpec, PyTree, Step, index
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
 from jaxrl_hier.run._analysis.advice import Traits
+from jaxrl_hier.run._engine.collector import simulator_steps
 
 _COUNTED_REWARDS, _MEASURED_MOVES, _GOAL_STEPS = 1_000, 10_000, 100
 
@@ -72,7 +73,7 @@ class Tally:
         if self._is_goal_task:
             self._sample_goals(steps)
 
-        length = len(rewards) * self._spec.action_repeat
+        length = int(simulator_steps(steps).sum())
         self.steps += length
         self._has_success |= not np.isnan(steps.info["success"]).all()
         self.running = Episode(
@@ -150,7 +151,7 @@ class Tally:
         if is_place and len(self._moves) < _MEASURED_MOVES:
             moves = np.abs(after.astype(float) - before).reshape(len(before), -1)
             self._moves += moves.max(1).tolist()
-        info = {name: steps.info[name] for name in self._spec.signals}
+        info = {name: steps.info[name] for name in (*self._spec.signals, *self._spec.goal_info)}
         sample = GoalStep(after, steps.obs["desired_goal"], info, steps.reward)  # type: ignore[arg-type]
         is_usual = steps.reward == self._usual()[0]
         for kept, chosen in ((self._usual_steps, is_usual), (self._unusual_steps, ~is_usual)):

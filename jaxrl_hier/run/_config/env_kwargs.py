@@ -3,30 +3,35 @@
 import contextlib
 import inspect
 import re
-import warnings
 from typing import Any
 
 import gymnasium
 
+from jaxrl_hier._errors import require
 from jaxrl_hier.core._references import import_source, resolve
 from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.core._words import BOOLEANS, hint_or_default, holds_word, untyped
 
+_NUMBER = re.compile(r"[-+]?\.?\d[\d_.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def require_no_quoted_values(env_id: str, kwargs: Settings) -> None:
+    """Refuse text for a switch or a number. Any text counts as true, even "no"."""
+    texts = {name: x for name, x in kwargs.items() if type(x) is str}
+    hints = _parameter_hints(env_id) if texts else {}
+    for name, text in texts.items():
+        is_switch = text.lower() in BOOLEANS and hints.get(name) in _variants(bool)
+        is_number = _NUMBER.fullmatch(text) and hints.get(name) in _variants(int, float)
+        require(
+            not (is_switch or is_number),
+            f"env.kwargs.{name} is the text {text!r}, but takes "
+            f"{'true or false' if is_switch else 'a number'}. Write the value without quotes.",
+        )
+
 
 def read_kwargs(env_id: str, kwargs: Settings) -> Settings:
     """Replace the words, so that `off` is false unless the constructor's parameter takes text."""
-    texts = {name: x for name, x in kwargs.items() if type(x) is str}
-    hints = _parameter_hints(env_id) if texts or holds_word(kwargs) else {}
-    for name, text in texts.items():
-        is_switch = text.lower() in BOOLEANS and hints.get(name) in _variants(bool)
-        is_number = re.search(r"\d", text) and hints.get(name) in _variants(int, float)
-        if is_switch or is_number:
-            meant = "true or false, and any text counts as true" if is_switch else "a number"
-            warnings.warn(
-                f"env.kwargs.{name} is the text {text!r}, but seems to take {meant}. "
-                "Write the value without quotes.",
-                stacklevel=1,
-            )
+    hints = _parameter_hints(env_id) if holds_word(kwargs) else {}
     return {
         name: untyped(f"env.kwargs.{name}", value, hints.get(name, Any))
         for name, value in kwargs.items()

@@ -17,8 +17,9 @@ LIMITS = {
     name: limit
     for limit, names in {
         math.inf: "seed log_every every snapshot_every",
-        2_000_000_000: "steps time_limit max_steps capacity warmup_steps noise_decay_steps "
-        "practice_steps half_life_steps delay l1_from decay_steps checkpoint hindsight_horizon",
+        2_000_000_000: "steps time_limit max_steps curiosity_steps capacity warmup_steps "
+        "noise_decay_steps practice_steps half_life_steps delay l1_from decay_steps checkpoint "
+        "hindsight_horizon",
         10_000_000: "update_every rollout_steps moment_steps chunk_size",
         2_000_000: "batch_size",
         1_000_000: "candidates elites kept_elites bank",

@@ -52,22 +52,6 @@ def _level(half_widths: Sequence[float], noise: float, **own: float) -> dict[str
     }
 
 
-_REPEATS = {
-    "cartpole-balance": 8,
-    "cartpole-swingup": 8,
-    "reacher-easy": 4,
-    "cheetah-run": 4,
-    "finger-spin": 2,
-    "ball_in_cup-catch": 4,
-    "walker-walk": 2,
-}
-
-
-def published_repeat(env_id: str) -> int | None:
-    """Return the action repeat that the PlaNet paper gives a DeepMind Control task."""
-    return _REPEATS.get(env_id.partition("dm_control/")[2].removesuffix("-v0"))
-
-
 PLANET = {
     "agent.id": "jaxrl_hier.agents:PlaNet",
     "agent": {

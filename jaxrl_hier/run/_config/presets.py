@@ -283,6 +283,7 @@ PRESETS = {
         _VALUE_PLAN
         | {
             "agent.curiosity.weight": 0.2,
+            "agent.curiosity_steps": 50_000,
             "agent.constraint_weight": 0.1,
             "agent.imagined_fraction": 0.5,
             "agent.model.updates_per_step": 2.0,
@@ -412,7 +413,7 @@ PRESETS = {
             "agent.rollout_steps": 256,
             "agent.batch_size": 512,
             "agent.entropy_weight": 0.02,
-            "agent.samples_when_greedy": True,
+            "eval.sample": True,
             # Normalising would blow up the first rare reward, and keep the bonus from fading.
             "agent.normalize_rewards": False,
             "agent.mix_rewards": True,
@@ -435,6 +436,24 @@ PRESETS = {
         "Curiosity with no task reward, as published, which wants a GPU (Breakout)", CURIOSITY
     ),
 }
+
+_PUBLISHED_REPEATS = {
+    "cartpole-balance": 8,
+    "cartpole-swingup": 8,
+    "reacher-easy": 4,
+    "cheetah-run": 4,
+    "ball_in_cup-catch": 4,
+}
+"""The PlaNet paper (arXiv:1811.04551) holds actions for longer than 2 steps in these tasks."""
+_PENDULUMS = ("Pendulum-v1", "jaxrl_hier/PixelPendulum-v0")
+
+
+def known_repeat(env_id: str) -> int:
+    """Return how long an action may be held in a simulator that is known, and otherwise 1."""
+    where, _, name = env_id.rpartition(":")
+    if name.startswith("dm_control/"):
+        return _PUBLISHED_REPEATS.get(name.removeprefix("dm_control/").removesuffix("-v0"), 2)
+    return 2 if name in _PENDULUMS and not where else 1
 
 
 _FIRST_CHOICES = ("sac", "ppo", "sac-her", "hiro-explore", "value-plan", "ppo-explore")

@@ -15,10 +15,9 @@ from jaxrl_hier._errors import (
 from jaxrl_hier.core._references import is_reference, resolve
 from jaxrl_hier.core._settings import Settings, build, flatten, merge, setting_names
 from jaxrl_hier.core._words import untyped
-from jaxrl_hier.run._config.env_kwargs import read_kwargs
+from jaxrl_hier.run._config.env_kwargs import read_kwargs, require_no_quoted_values
 from jaxrl_hier.run._config.limits import require_within_limits
-from jaxrl_hier.run._config.paper_presets import published_repeat
-from jaxrl_hier.run._config.presets import PRESETS
+from jaxrl_hier.run._config.presets import PRESETS, known_repeat
 
 _MAX_ROLLOUT = 100_000_000
 
@@ -39,10 +38,12 @@ class EnvConfig:
     """This many subprocesses step the copies of a Gymnasium environment in training, which changes
     no result. 0 steps them here, one after another. JAX environments ignore this."""
     worker_timeout: float = 300.0
-    """A worker counts as hung if it takes more seconds than this to step or reset its copies."""
+    """A worker counts as hung if it takes more seconds than this to import your code, or to make,
+    step or reset its copies."""
     action_repeat: int | Literal["auto"] = 1
-    """Each action is held for this many steps. With auto, that is PlaNet's published value for a
-    DeepMind Control task that has one, and otherwise 2."""
+    """Each action is held for this many steps. With auto, that is 1, except in known simulators:
+    PlaNet's published value for a DeepMind Control task, and 2 for its others and the pendulums.
+    A preset's own repeat holds only in those simulators too."""
     pixels: int | Literal["auto"] | None = None
     """The observation's images are resized to this side. If it has none, the agent observes
     rendered frames. With auto, images stay as they are, and frames are rendered at 64."""
@@ -59,6 +60,10 @@ class EnvConfig:
     signals: tuple[str, ...] = ()
     """These numbers in each step's `info` are passed on to the agent. PlaNet learns a head for
     each. Like rewards, they are summed over an action's repeats."""
+    goal_info: tuple[str, ...] = ()
+    """These entries of each step's `info`, such as `crashed` or `force[1]`, are stored for
+    `compute_reward`. A new run with hindsight finds them by itself, and with an action repeat adds
+    `held_steps`, the number of simulator steps that a decision took."""
     simulator: bool = False
     """Let the agent play plans in a copy of a JAX, MuJoCo or classic-control environment. The
     observation becomes a Dict of the "observation" and the complete "state"."""
@@ -68,7 +73,7 @@ class EnvConfig:
 
     def __post_init__(self) -> None:
         if self.action_repeat == "auto":
-            object.__setattr__(self, "action_repeat", published_repeat(self.id) or 2)
+            object.__setattr__(self, "action_repeat", known_repeat(self.id))
         require_positive(self, "time_limit", "num_envs", "action_repeat", "frame_stack")
         require_positive(self, "worker_timeout")
         require_non_negative(self, "workers")
@@ -77,15 +82,19 @@ class EnvConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvalConfig:
-    """Greedy episodes, during training and at its end."""
+    """The episodes that score the policy, during training and at its end."""
 
     every: int = 5_000
     """The policy is evaluated every this many steps. 0 evaluates at the end only."""
     episodes: int = 10
     """An evaluation plays this many episodes, for each target if the environment names targets.
-    0 turns evaluation off."""
-    max_steps: int = 10_000
-    """An evaluation episode is cut after this many steps if the environment has no time limit."""
+    0 turns evaluation off. The copies of a ready-made VectorEnv all play, and equally often."""
+    max_steps: int = 100_000
+    """An evaluation episode is cut after this many steps if the environment has no time limit. The
+    score then counts its `cut_episodes`."""
+    sample: bool = False
+    """Draw the actions as in training, and mark the score as `sampled`. Where observations repeat,
+    the likeliest action of a policy without memory can lead round in a circle."""
     metrics: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each of these named functions `episode -> number` is logged at every evaluation. An episode
     is a `Step` of `[T, ...]` arrays."""
@@ -167,12 +176,20 @@ def preset_settings(preset: str) -> Settings:
 
 
 def preset_under(preset: str, explicit: Settings) -> Settings:
-    """Lay settings over a preset's. Another environment does not inherit its keywords."""
+    """Lay settings over a preset's.
+
+    Another environment does not inherit its keywords, nor an action repeat that may not suit it.
+    """
     base = merge(preset_settings(preset))
     env = base.get("env", {})
-    if merge(base, explicit).get("env", {}).get("id") != env.get("id"):
+    if (env_id := merge(base, explicit).get("env", {}).get("id")) != env.get("id"):
         env.pop("kwargs", None)
-    return merge(base, explicit)
+        if isinstance(env.get("action_repeat"), int):
+            env["action_repeat"] = min(env["action_repeat"], known_repeat(str(env_id)))
+    settings = merge(base, explicit)
+    if isinstance(kwargs := settings.get("env", {}).get("kwargs"), dict):
+        require_no_quoted_values(str(env_id), kwargs)
+    return settings
 
 
 def check(settings: Settings) -> RunConfig:

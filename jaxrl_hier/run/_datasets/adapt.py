@@ -16,7 +16,7 @@ from jaxrl_hier.core._images import frames_shape, is_image
 from jaxrl_hier.core._spaces import is_supported, leaf_spaces, leaf_values, nest
 from jaxrl_hier.core._trees import stack
 from jaxrl_hier.envs import FrameStack, Pixels
-from jaxrl_hier.envs._adapters import minigrid
+from jaxrl_hier.envs._adapters.families import minigrid
 from jaxrl_hier.envs._adapters.wrappers import layers
 from jaxrl_hier.envs._checks import ObservationReader, describe_space
 from jaxrl_hier.run._config.schema import EnvConfig

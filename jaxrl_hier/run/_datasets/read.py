@@ -13,10 +13,11 @@ from gymnasium import Space, spaces
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, Step, index
+from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._settings import Settings, merge
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.core._trees import named_leaves
-from jaxrl_hier.envs._adapters import minigrid
+from jaxrl_hier.envs._adapters.families import minigrid
 from jaxrl_hier.envs._checks import (
     REWARD,
     TERMINATED,
@@ -26,6 +27,7 @@ from jaxrl_hier.envs._checks import (
     WrongValueError,
     describe_space,
 )
+from jaxrl_hier.envs._goal_info import read_entries
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
 from jaxrl_hier.run._datasets.adapt import (
     SpaceReader,
@@ -87,7 +89,8 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
     steps = jax.tree.map(lambda *parts: np.concatenate(parts)[:, None], *episodes)
 
     digest = hashlib.sha256()
-    for array in jax.tree.leaves(steps):
+    own = steps._replace(info={name: steps.info[name] for name in spec.signals})
+    for array in jax.tree.leaves(own):
         digest.update(np.ascontiguousarray(array).data)
     action = _in_bounds(steps.action, spec.action_space, name)
     return Dataset(steps._replace(action=action), digest.hexdigest())
@@ -99,7 +102,7 @@ class _EpisodeReader:
     def __init__(self, name: str, stored: list[Space], spec: EnvSpec, config: EnvConfig) -> None:
         self._obs = SpaceReader(name, "observation", stored[0], spec.observation_space, config)
         self._action = SpaceReader(name, "action", stored[1], spec.action_space, config)
-        self._signals, self._info = spec.signals, InfoReader(spec.signals)
+        self._spec, self._signals, self._info = spec, spec.signals, InfoReader(spec.signals)
         self._is_minigrid = minigrid.has_minigrid_id(config.id.rpartition(":")[2])
 
     def __call__(self, episode: Any) -> Step:
@@ -132,7 +135,16 @@ class _EpisodeReader:
         )
         for field, array in named_leaves(steps):
             require(np.isfinite(array).all(), f"It has a NaN or an infinity in its {field}.")
-        return steps
+        return steps._replace(info=self._derived(infos, length) | steps.info)
+
+    def _derived(self, infos: dict[str, Any], length: int) -> dict[str, PyTree]:
+        """Return what hindsight reads of the steps. It does without what was not recorded."""
+        if not (names := self._spec.goal_info):
+            return {}
+        arrays = {name: x for name, x in infos.items() if np.shape(x)[:1] == (length,)}
+        arrays.setdefault(HELD_STEPS, np.full(length, self._spec.action_repeat))
+        rows = [read_entries(index(arrays, t), names) for t in range(length)]
+        return {name: np.array([row[name] for row in rows], np.float32) for name in names}
 
 
 def _infos_of_steps(episode: Any, signals: tuple[str, ...]) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def export(
     Args:
         run: the run's folder.
         dataset: a Minari id that is not taken, such as "pendulum/expert-v0".
-        episodes: write this many fresh greedy episodes of the policy, and not the replay.
+        episodes: write this many fresh episodes, as `evaluate` plays them, and not the replay.
         seed: decides those episodes.
         checkpoint: "last", "best" or a step. The best and the snapshots hold no replay.
         trust: run the code that the run names from now on, as for `load_run`.
@@ -64,7 +64,8 @@ def export(
     writer, evaluator = _Writer(config, spec), Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.envs):
         played = evaluator.play(params, evaluation_key(seed, during_training=False), {})
-        return writer.write(dataset, played, f"Greedy episodes at step {step}.")
+        kind = "Sampled" if config.eval.sample else "Greedy"
+        return writer.write(dataset, played, f"{kind} episodes at step {step}.")
 
 
 def _split(steps: Step, spec: EnvSpec, subject: str) -> Iterator[Step]:

@@ -9,8 +9,10 @@ import gymnasium
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, EnvSpec, Part
+from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._references import resolve
-from jaxrl_hier.envs._adapters.goal_functions import goal_functions
+from jaxrl_hier.envs._adapters.goal_functions import Judge
+from jaxrl_hier.envs._adapters.goal_trial import try_goal_task
 from jaxrl_hier.envs._observed import observed_space
 from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
 from jaxrl_hier.envs._simulators.simulator import WithState
@@ -19,6 +21,8 @@ from jaxrl_hier.envs._workers import WorkerVectorEnv
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts
 from jaxrl_hier.run._engine.make_env import jax_env_inside, make_env, open_env, time_limit
 
+SHOWN_STEPS = 10_000
+"""Pictures and videos show this much of an episode that has no time limit."""
 _OPENS_ONCE = (
     "\nThe first one was made. If only one can be open, train with --env.num_envs 1 and "
     "--eval.episodes 0, and evaluate afterwards with --episodes 1."
@@ -72,10 +76,12 @@ def make_vector_env(
     Evaluation gives `num_host_envs`, and uses no workers.
     """
     is_training, copies = num_host_envs is None, num_host_envs or num_envs
-    config = dataclasses.replace(config, num_envs=copies)
+    if is_training:  # A ready-made vector is evaluated at the size at which it trains.
+        config = dataclasses.replace(config, num_envs=copies)
     with contextlib.ExitStack() as on_failure:
         env = on_failure.enter_context(make_env(config, fallback_limit, shared=shared))
-        spec = make_spec(config, env, state_parts)
+        judge = _judge(config, env)
+        spec = make_spec(config, env, state_parts, judge)
         batch: VectorEnv
         if (jax_env := jax_env_inside(env)) is not None:
             limit, space = time_limit(env), spec.observation_space
@@ -108,6 +114,7 @@ def make_vector_env(
                 with making_another():
                     envs.append(on_failure.enter_context(make_env(config, fallback_limit)))
             batch = HostVectorEnv(envs, spec)
+        batch.time_limit, batch.judge = time_limit(env), judge
         on_failure.pop_all()
     return batch
 
@@ -132,7 +139,37 @@ def make_camera(config: RunConfig, shared: gymnasium.Env | None = None) -> gymna
     """Return an environment that renders every simulator step, or say why there can be no video."""
     single = dataclasses.replace(config.env, action_repeat=1)
     stride = int(config.env.action_repeat)
-    return make_env(single, config.eval.max_steps, filmed=True, shared=shared, stack_stride=stride)
+    return make_env(
+        single,
+        min(config.eval.max_steps, SHOWN_STEPS),
+        filmed=True,
+        shared=shared,
+        stack_stride=stride,
+    )
+
+
+def with_goal_info(config: RunConfig) -> RunConfig:
+    """Return a new run's settings, with the entries of `info` that its hindsight must store."""
+    if not getattr(agent_parts(config.agent)[1], "reads_goal_functions", False):
+        return config
+    return dataclasses.replace(config, env=with_found_entries(config.env))
+
+
+def with_found_entries(config: EnvConfig) -> EnvConfig:
+    """Add to `goal_info` what a goal task's methods read, or refuse a task unfit for hindsight."""
+    with _open_plain(config) as env:
+        found = (*config.goal_info, *try_goal_task(env, config.signals))
+    names = [name for name in dict.fromkeys(found) if name != HELD_STEPS]
+    names += [HELD_STEPS] * (config.action_repeat != 1)
+    return dataclasses.replace(config, goal_info=tuple(names))
+
+
+def _judge(config: EnvConfig, env: gymnasium.Env) -> Judge:
+    return Judge(env, functools.partial(_open_plain, config), (*config.signals, *config.goal_info))
+
+
+def _open_plain(config: EnvConfig) -> gymnasium.Env:
+    return open_env(dataclasses.replace(config, pixels=None))
 
 
 def read_spec(config: RunConfig) -> EnvSpec:
@@ -143,7 +180,10 @@ def read_spec(config: RunConfig) -> EnvSpec:
 
 
 def make_spec(
-    config: EnvConfig, env: gymnasium.Env, state_parts: Sequence[str] | None = None
+    config: EnvConfig,
+    env: gymnasium.Env,
+    state_parts: Sequence[str] | None = None,
+    judge: Judge | None = None,
 ) -> EnvSpec:
     """Describe an environment from `make_env`, for an agent that reads the `state_parts`."""
     return EnvSpec(
@@ -152,6 +192,7 @@ def make_spec(
         num_envs=config.num_envs,
         action_repeat=int(config.action_repeat),
         signals=config.signals,
-        goal_functions=goal_functions(env),
+        goal_info=config.goal_info,
+        goal_functions=(judge or _judge(config, env)).goal_functions(),
         simulate=env.simulate if isinstance(env, WithState) else None,
     )

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier.core import Agent, Decision, PyTree, Step, zeros
+from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
 from jaxrl_hier.core._packing import host_reader, to_bytes
+from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._trees import batched_zeros, select, stack
 from jaxrl_hier.envs._vector import Options, VectorEnv
 
@@ -28,14 +29,31 @@ def initial_memory(agent: Agent) -> PyTree:
     return agent.init_memory() if hasattr(agent, "init_memory") else ()
 
 
+def simulator_steps(steps: Step) -> PyTree:
+    """Count the simulator steps that make up each of a collector's transitions."""
+    if HELD_STEPS in steps.info:
+        return steps.info[HELD_STEPS].astype(np.int32)
+    return np.ones(steps.reward.shape, np.int32)
+
+
+def for_agent(steps: Step, spec: EnvSpec) -> Step:
+    """Return a collector's transitions with only the info that the agent knows of."""
+    known = {"success", *spec.signals, *spec.goal_info}
+    return steps._replace(info={name: x for name, x in steps.info.items() if name in known})
+
+
 class Collector:
     """Collects rollouts. JAX environments run in one compiled scan, and others on the host.
 
     On the host path a step makes one transfer from the device. The memories stay there.
+    An agent may end its episodes early in training, but not if they are `scored`.
     """
 
-    def __init__(self, agent: Agent, envs: VectorEnv, length: int, *, greedy: bool) -> None:
-        self._agent, self._envs, self._length, self._greedy = agent, envs, length, greedy
+    def __init__(
+        self, agent: Agent, envs: VectorEnv, length: int, *, greedy: bool, scored: bool = False
+    ) -> None:
+        self._agent, self._envs, self._length = agent, envs, length
+        self._greedy, self._scored = greedy, scored
         self._decide = self._decide_all if envs.pure else _on_host(self._decide_all)
         self._split = self._bridge(self._rollout_keys)
         observe = getattr(agent, "observe", None)
@@ -56,9 +74,9 @@ class Collector:
         )
         keys = jax.random.split(key, num_envs)
         _, (action, extras, _) = self._decide_all(policy, obs, memory, flag, keys)
-        info = dict.fromkeys(("success", *self._envs.spec.signals), number)
+        info = dict.fromkeys(self._envs.spec.info_names, number)
         step = Step(obs, action, number, obs, flag, flag, flag, info, extras)
-        return batched_zeros(step, self._length)
+        return batched_zeros(for_agent(step, self._envs.spec), self._length)
 
     def _bridge(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         if self._envs.pure:
@@ -101,8 +119,8 @@ class Collector:
             collector.obs, action, reward, next_obs, terminated, truncated, first, signals, extras
         )
         if self._observe:
-            memory, reset = self._observe(memory, step)
-            if not self._greedy:
+            memory, reset = self._observe(memory, for_agent(step, self._envs.spec))
+            if not self._scored:
                 step = step._replace(truncated=truncated | reset)
         env, obs = self._envs.restart(env, next_obs, step.done, keys[2])
         return CollectorState(env, obs, memory, step.done), step

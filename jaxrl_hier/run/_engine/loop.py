@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl_hier.core import Agent, PyTree, Step, index
 from jaxrl_hier.core._trees import is_under, named_leaves, with_leaves
 from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._engine.collector import Collector, CollectorState
+from jaxrl_hier.run._engine.collector import Collector, CollectorState, for_agent, simulator_steps
 from jaxrl_hier.run._engine.devices import release_memory_after_compiling
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
 
@@ -25,6 +26,9 @@ class TrainState(NamedTuple):
     key: jax.Array
     """Never changes: each cycle folds its own number in."""
     cycle: jax.Array
+    cut_steps: jax.Array
+    """`[2]`: the steps of action repeats that episodes' ends have cut off, up to the start of the
+    last cycle and up to its end."""
 
 
 class LoopState(NamedTuple):
@@ -35,7 +39,7 @@ class LoopState(NamedTuple):
     def of_learner(cls, learner: PyTree) -> "LoopState":
         """Return a state that holds a learner alone, whose leaves keep their stored names."""
         nothing: PyTree = None
-        return cls(TrainState(learner, nothing, nothing, nothing), nothing)
+        return cls(TrainState(learner, nothing, nothing, nothing, nothing), nothing)
 
 
 class Loop:
@@ -54,7 +58,7 @@ class Loop:
         self.agent, self.spec, self.pure = agent, envs.spec, envs.pure
         decisions = agent.schedule.rollout_steps * envs.spec.num_envs
         self.cycle_steps = decisions * envs.spec.action_repeat
-        """Simulator steps. A repeat that an episode's end cuts short counts in full."""
+        """A cycle takes this many simulator steps, unless an episode ends within a repeat."""
         self._overlaps = agent.schedule.overlap and not self.pure
         self.warmup_cycles = agent.schedule.warmup_steps // decisions + self._overlaps
         """Cycles that end without an update."""
@@ -74,6 +78,11 @@ class Loop:
     def shapes(self) -> TrainState:
         """Return the shapes and dtypes of the state, without allocating it."""
         return jax.eval_shape(self._init_train_state, jax.random.PRNGKey(0))
+
+    def steps(self, train: TrainState) -> tuple[jax.Array, jax.Array]:
+        """Count the simulator steps taken up to the start of the last cycle, and up to its end."""
+        whole = train.cycle * self.cycle_steps
+        return whole - self.cycle_steps - train.cut_steps[..., 0], whole - train.cut_steps[..., 1]
 
     def init(self, key: jax.Array, loaded: Mapping[str, PyTree] | None = None) -> LoopState:
         """Return a new state, whose learner has any `loaded` arrays in place of its own."""
@@ -128,10 +137,10 @@ class Loop:
                 yield LoopState(train, collector)
 
     def _update_alone(self, train: TrainState, data: PyTree) -> TrainState:
-        learner, metrics, key, cycle = train
-        learner, losses = self._update(learner, None, _keys(key, cycle)[1], *data)
-        metrics = metrics.add_metrics(losses, (cycle + 1) * self.cycle_steps)
-        return TrainState(learner, metrics, key, cycle)
+        key = _keys(train.key, train.cycle)[1]
+        learner, losses = self._update(train.learner, None, key, *data)
+        metrics = train.metrics.add_metrics(losses, self.steps(train)[1] + self.cycle_steps)
+        return train._replace(learner=learner, metrics=metrics)
 
     def advance_pure(
         self, state: LoopState, cycles: jax.Array, data: PyTree, *, update: bool | jax.Array
@@ -154,10 +163,11 @@ class Loop:
     def _learn(
         self, train: TrainState, steps: Step, data: PyTree, *, update: bool | jax.Array
     ) -> TrainState:
-        learner, metrics, key, cycle = train
+        learner, metrics, key, cycle, (_, cut) = train
+        start, lengths = self.steps(train)[1], simulator_steps(steps)
+        steps, taken = for_agent(steps, self.spec), lengths.sum(dtype=np.int32)
         learner, new = self._record(learner, steps)
-        metrics = metrics.add_steps(steps, cycle * self.cycle_steps, self._envs.spec.action_repeat)
-        end = (cycle + 1) * self.cycle_steps
+        metrics, end = metrics.add_steps(steps, start, lengths), start + taken
 
         def updated() -> tuple[PyTree, MetricAccumulator]:
             result, losses = self._update(learner, steps, _keys(key, cycle)[1], *data)
@@ -170,7 +180,8 @@ class Loop:
             learner, metrics = updated() if update else recorded()
         else:
             learner, metrics = jax.lax.cond(update, updated, recorded)
-        return TrainState(learner, metrics, key, cycle + 1)
+        cut_steps = jnp.stack([cut, cut + self.cycle_steps - taken])
+        return TrainState(learner, metrics, key, cycle + 1, cut_steps)
 
     def _init_train_state(self, key: jax.Array) -> TrainState:
         init_key, run_key = jax.random.split(key)
@@ -181,7 +192,7 @@ class Loop:
             *jax.eval_shape(self._update, learner, steps, run_key, *self.data)[1],
         ]
         metrics = MetricAccumulator.init(names, self._envs.spec.num_envs)
-        return TrainState(learner, metrics, run_key, jnp.zeros((), jnp.int32))
+        return TrainState(learner, metrics, run_key, jnp.int32(0), jnp.zeros(2, jnp.int32))
 
     def _measure_dataset(self, learner: PyTree) -> PyTree:
         """Show a new learner the dataset, in pieces that bound the memory."""

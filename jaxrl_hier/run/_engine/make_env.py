@@ -16,11 +16,11 @@ from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._references import import_source, is_reference, resolve
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.envs import FrameStack, JaxEnv, Pixels, ToGymnasium
-from jaxrl_hier.envs._adapters.atari import with_whole_games
-from jaxrl_hier.envs._adapters.dm_control import batched_reward
+from jaxrl_hier.envs._adapters.families.atari import with_whole_games
+from jaxrl_hier.envs._adapters.families.dm_control import batched_reward
+from jaxrl_hier.envs._adapters.families.table import adapter_for, replace_time_limits
 from jaxrl_hier.envs._adapters.own_score import require_own_score
 from jaxrl_hier.envs._adapters.rendering import simplify_rendering, with_own_context
-from jaxrl_hier.envs._adapters.table import adapter_for, replace_time_limits
 from jaxrl_hier.envs._adapters.wrappers import OLD_API, ActionRepeat, Borrowed, Checked, layers
 from jaxrl_hier.envs._checks import as_frame
 from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library, with_time_limit
@@ -83,7 +83,7 @@ def open_env(config: EnvConfig, *, filmed: bool = False, to_play: bool = True) -
         on_failure.callback(env.close)
         if to_play:
             require_own_score(env)
-        env = Checked(_with_time_limit(env, config.time_limit), config.signals)
+        env = Checked(_with_time_limit(env, config.time_limit), config.signals, config.goal_info)
         if config.fast_rendering:
             simplify_rendering(env.unwrapped, multisampled=config.fast_rendering == "multisampled")
         if env.render_mode:

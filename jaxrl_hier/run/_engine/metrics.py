@@ -47,13 +47,13 @@ class RewardsSeen(NamedTuple):
         infinity = np.float32(np.inf)
         return cls(*map(jnp.array, (infinity, -infinity, np.False_, np.int32(0), np.int32(0))))
 
-    def add(self, steps: Step, repeat: int) -> "RewardsSeen":
+    def add(self, steps: Step, lengths: jax.Array) -> "RewardsSeen":
         return RewardsSeen(
             jnp.minimum(self.lowest, steps.reward.min()),
             jnp.maximum(self.highest, steps.reward.max()),
             self.any_terminated | steps.terminated.any(),
             self.episodes + steps.done.sum(dtype=jnp.int32),
-            self.steps + steps.reward.size * repeat,
+            self.steps + lengths.sum(dtype=jnp.int32),
         )
 
 
@@ -81,17 +81,18 @@ class MetricAccumulator(NamedTuple):
             RewardsSeen.init(),
         )
 
-    def add_steps(self, steps: Step, steps_before: jax.Array, repeat: int) -> "MetricAccumulator":
-        """Count the episodes that end in a rollout, and note its faults."""
+    def add_steps(
+        self, steps: Step, steps_before: jax.Array, lengths: jax.Array
+    ) -> "MetricAccumulator":
+        """Count the episodes that end in a rollout of steps of these lengths, and note faults."""
 
         def extend(episode: jax.Array, row: PyTree) -> tuple[jax.Array, jax.Array]:
-            reward, first = row
-            episode = jnp.where(first, 0, episode) + jnp.stack(
-                [reward, jnp.full_like(reward, repeat)]
-            )
+            reward, length, first = row
+            episode = jnp.where(first, 0, episode) + jnp.stack([reward, length])
             return episode, episode
 
-        episode, so_far = jax.lax.scan(extend, self.episode, (steps.reward, steps.first))
+        lengths = jnp.asarray(lengths)
+        episode, so_far = jax.lax.scan(extend, self.episode, (steps.reward, lengths, steps.first))
         totals, faults = dict(self.totals), dict(self.faults)
         for name, value in (("train/return", so_far[:, 0]), ("train/length", so_far[:, 1])):
             totals[name] += jnp.stack([value.sum(where=steps.done), steps.done.sum()])
@@ -100,9 +101,10 @@ class MetricAccumulator(NamedTuple):
         reported = jnp.maximum(reported, ~jnp.isnan(success).all())
         totals["train/success"] = jnp.stack([wins, reported])
         for name, flags in non_finite(steps).items():
-            step = jnp.where(flags.any(), steps_before + (1 + flags.argmax()) * repeat, _NEVER)
+            taken = lengths.ravel().sum(where=np.arange(flags.size) <= flags.argmax())
+            step = jnp.where(flags.any(), steps_before + taken, _NEVER)
             faults[name] = jnp.minimum(faults[name], step)
-        return MetricAccumulator(totals, faults, episode, self.rewards.add(steps, repeat))
+        return MetricAccumulator(totals, faults, episode, self.rewards.add(steps, lengths))
 
     def add_metrics(self, metrics: Metrics, step: jax.Array) -> "MetricAccumulator":
         totals, faults = dict(self.totals), dict(self.faults)

@@ -46,12 +46,13 @@ class Policy:
         self.agent, self.params, self._repeat = agent, jax.device_put(params), spec.action_repeat
         self._read_obs = ObservationReader(spec.observation_space)
         self._read_info, self._key = InfoReader(spec.signals), jax.random.PRNGKey(seed)
-        self._spec, self._first_key = spec, self._key
+        self._spec, self._first_key, self._greedy = spec, self._key, greedy
         self._decide = jax.jit(functools.partial(self._decide_purely, greedy=greedy))
         self.reset()
 
     def reset(self) -> None:
-        """Forget the last episode."""
+        """Forget the last episode. A greedy planner also starts its search's random draws again."""
+        self._key = self._first_key if self._greedy else self._key
         self._memory, self._last = initial_memory(self.agent), None
         self._steps, self._reward = 0, 0.0
         self._info: dict[str, Any] = {}
@@ -110,7 +111,7 @@ class Policy:
 
         def decide() -> _Carry:
             memory = jax.lax.cond(steps == 0, lambda: initial_memory(self.agent), remembered)
-            key = carry.key ^ self._first_key
+            key = jnp.where(self._greedy & first, 0, carry.key) ^ self._first_key
             decision, key = self._decide(self.params, memory, None, obs, key)
             return _Carry(key ^ self._first_key, steps + 1, jnp.zeros_like(reward), obs, decision)
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl_hier.run._reports.marks import counted, has_final_score, marks
-from jaxrl_hier.run._reports.pooling import distinct
-from jaxrl_hier.run._reports.runs import Result
+from jaxrl_hier.run._reports.reading.pooling import distinct
+from jaxrl_hier.run._reports.reading.runs import Result
 
 _METRICS = ("eval/success", "eval/return_mean", "train/return")
 _QUANTITIES = {

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable
 
-from jaxrl_hier.run._reports.runs import Result
+from jaxrl_hier.run._reports.reading.runs import Result
 
 _STOPPED = "stopped early"
 _UNFINISHED = "unfinished (last score counted)"

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.run._reports.runs import is_plain_file
+from jaxrl_hier.run._reports.reading.runs import is_plain_file
 from jaxrl_hier.run._storage.files import read_json, sync, writing_to
 from jaxrl_hier.run._storage.folder import RunFolder
 

@@ -10,7 +10,7 @@ from typing import Any
 from jaxrl_hier.run._reports.comparison import Comparison
 from jaxrl_hier.run._reports.figures import Wording, printable
 from jaxrl_hier.run._reports.marks import marks
-from jaxrl_hier.run._reports.runs import Result, is_plain_file
+from jaxrl_hier.run._reports.reading.runs import Result, is_plain_file
 from jaxrl_hier.run._reports.tables import NOTES, aggregate_table, number, summary
 
 _HEAD = """<!doctype html>

@@ -15,8 +15,8 @@ from jaxrl_hier.run._reports.figures import AXES, Wording, draw_aggregate, draw_
 from jaxrl_hier.run._reports.marks import marks
 from jaxrl_hier.run._reports.output import require_usable, write_report
 from jaxrl_hier.run._reports.page import page
-from jaxrl_hier.run._reports.results import read_results
-from jaxrl_hier.run._reports.runs import Result
+from jaxrl_hier.run._reports.reading.results import read_results
+from jaxrl_hier.run._reports.reading.runs import Result
 from jaxrl_hier.run._reports.tables import aggregate_table, aligned, csv_file, latex_table, summary
 
 _FORMATS = ("png", "pdf", "svg")

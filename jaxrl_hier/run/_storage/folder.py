@@ -31,13 +31,14 @@ from jaxrl_hier.run._storage.migrations import FORMAT_VERSION
 from jaxrl_hier.run._storage.record.history import conditions, resumed
 from jaxrl_hier.run._storage.record.origin import is_same_source
 from jaxrl_hier.run._storage.record.stored_settings import notice_lost_agent_settings, read_stored
-from jaxrl_hier.run._storage.trust import (
+from jaxrl_hier.run._storage.trust.facts import (
     claim,
     objections,
     record_folder,
     remember,
     require_trusted,
 )
+from jaxrl_hier.run._storage.upgrade import upgraded
 from jaxrl_hier.run._storage.user_code import (
     code_hashes,
     has_changed,
@@ -81,9 +82,9 @@ def read_config_file(file: str | os.PathLike[str], *, trust: bool = False) -> Se
     path = Path(file).expanduser()
     folder = RunFolder(path.parent)
     if path.name != "config.yaml" or not folder.holds_run():
-        claim(settings := read_settings(file))
+        claim(settings := upgraded(read_settings(file)))
         return settings
-    settings = read_settings(require_plain(folder.path, path.name))
+    settings = upgraded(read_settings(require_plain(folder.path, path.name)))
     with contextlib.suppress(UsageError):
         settings = relocated(settings, folder.path, folder.record() or {})
     if trust:

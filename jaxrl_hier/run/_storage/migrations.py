@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._settings import flatten
+from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.curiosity import EllipticalBonus
 from jaxrl_hier.networks import fourier_frequencies
 from jaxrl_hier.run._config.schema import RunConfig
@@ -80,8 +81,35 @@ def _from_format_1(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree)
     return dict(walk(shapes, [], []))
 
 
-FORMAT_VERSION = 2
-MIGRATIONS: dict[int, Migration] = {1: _from_format_1}
+def _from_format_2(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree) -> Arrays:
+    """Add the count of cut action repeats, and what hindsight keeps of the task and its steps."""
+    added: Arrays = {}
+    for name, node in _nodes_of_kinds(shapes, "TD3AgentState", "ValuePlanState"):
+        if node.hindsight is None:
+            continue
+        for field, leaf in named_leaves({"hindsight": node.hindsight, "signals": node.signals}):
+            value: PyTree = np.inf if field.startswith("hindsight.least_") else 0
+            if field in ("signals.position", "signals.size"):
+                value = arrays.get(name + field.replace("signals", "episodes.episode_steps"), 0)
+            added[name + field] = np.full(leaf.shape, value, leaf.dtype)
+    if part == "state":
+        added["train.cut_steps"] = np.zeros(2, np.int32)
+    return added | arrays
+
+
+def _nodes_of_kinds(tree: PyTree, *kinds: str) -> Iterator[tuple[str, PyTree]]:
+    """Yield our states of these types, each with the start of its arrays' names."""
+
+    def is_wanted(node: PyTree) -> bool:
+        return type(node).__name__ in kinds and type(node).__module__.startswith("jaxrl_hier.")
+
+    for path, node in jax.tree.leaves_with_path(tree, is_leaf=is_wanted):
+        if is_wanted(node):
+            yield "".join(f"{jax.tree_util.keystr((x,), simple=True)}." for x in path), node
+
+
+FORMAT_VERSION = 3
+MIGRATIONS: dict[int, Migration] = {1: _from_format_1, 2: _from_format_2}
 """For each older format, the migration that leads to the next."""
 
 

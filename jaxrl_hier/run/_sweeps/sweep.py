@@ -18,7 +18,7 @@ from jaxrl_hier.run._config.yaml_io import parse_value, read_settings
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.files import replace
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder
-from jaxrl_hier.run._storage.trust import claim, remember
+from jaxrl_hier.run._storage.trust.facts import claim, remember
 from jaxrl_hier.run._sweeps.local import run_locally
 from jaxrl_hier.run._sweeps.slurm import Slurm
 from jaxrl_hier.run._sweeps.spec import Arm, Options, parse_sweep

@@ -13,9 +13,9 @@ from jaxrl_hier.core._references import locate
 from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._job import Job
-from jaxrl_hier.run._storage.named_code import named_code
-from jaxrl_hier.run._storage.neighbours import importable_files
-from jaxrl_hier.run._storage.trust import remember
+from jaxrl_hier.run._storage.trust.facts import remember
+from jaxrl_hier.run._storage.trust.named_code import named_code
+from jaxrl_hier.run._storage.trust.neighbours import importable_files
 from jaxrl_hier.run._storage.user_code import file_digest
 
 

@@ -17,8 +17,8 @@ from jaxrl_hier.core._references import portable
 from jaxrl_hier.core._settings import merge
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._config.schema import check, preset_under
-from jaxrl_hier.run._engine.build import make_agent, make_vector_env
-from jaxrl_hier.run._engine.collector import Collector, initial_memory
+from jaxrl_hier.run._engine.build import make_agent, make_vector_env, with_goal_info
+from jaxrl_hier.run._engine.collector import Collector, for_agent, initial_memory
 from jaxrl_hier.run._storage.checkpoints import Checkpoints, named_arrays
 
 
@@ -42,6 +42,7 @@ def check_agent(
         UsageError: names the first rule that the agent breaks.
     """
     config = check(preset_under(portable(preset), merge(settings or {}, {"env": env})))
+    config = with_goal_info(config)
     parts = config.agent.get("state_parts")
     key, other_key = jax.random.split(jax.random.PRNGKey(config.seed))
     envs = make_vector_env(config.env, config.env.num_envs, state_parts=parts)
@@ -110,6 +111,7 @@ def _warm_up(agent: Agent, envs: VectorEnv, learner: PyTree, key: jax.Array) -> 
     rollouts = agent.schedule.warmup_steps // (agent.schedule.rollout_steps * envs.spec.num_envs)
     for i in range(rollouts + 1):
         state, steps = collector.roll(agent.policy(learner), state, jax.random.fold_in(key, i))
+        steps = for_agent(steps, envs.spec)
         learner = record(learner, steps)[0] if i < rollouts else learner
     return learner, steps
 

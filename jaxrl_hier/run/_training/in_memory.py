@@ -24,6 +24,7 @@ from jaxrl_hier.run._engine.build import (
     make_agent,
     make_vector_env,
     with_chosen_parts,
+    with_goal_info,
 )
 from jaxrl_hier.run._engine.collector import initial_memory
 from jaxrl_hier.run._engine.devices import require_fits
@@ -55,20 +56,20 @@ class Training:
         settings: Mapping[str, Any] | None = None,
         init_from: str | os.PathLike[str] | None = None,
         data: str | None = None,
+        trust: bool = False,
     ) -> None:
         require_not_importing("Training")
-        explicit = explicit_settings(
-            config, settings, env=env, seed=seed, steps=steps, init_from=init_from, data=data
-        )
-        self._config = check(preset_under(portable(preset), explicit))
+        named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
+        explicit = explicit_settings(config, settings, trust=trust, **named)
+        self._config = with_goal_info(check(preset_under(portable(preset), explicit)))
         with contextlib.ExitStack() as on_failure:
             self._envs = _open_envs(self._config, on_failure)
             self._agent = make_agent(self._config, self._envs.spec)
             self._loop = _make_loop(self._config, self._agent, self._envs)
             require_fits(self._loop.shapes())
-            loaded = load_parts(self._config, self._agent)
+            loaded = load_parts(self._config, self._agent, trust=trust)
             state = self._loop.init(jax.random.PRNGKey(self._config.seed), loaded)
-            self._seeds = Seeds(self._loop, [state], 0)
+            self._seeds = Seeds(self._loop, [state])
             on_failure.pop_all()
         self._evaluators: dict[int, Evaluator] = {}
         self._diagnosis = Diagnosis(is_pretrained=bool(self._config.init_from))
@@ -79,7 +80,7 @@ class Training:
     @property
     def step(self) -> int:
         """This many simulator steps have been taken, over all environments."""
-        return self._seeds.step
+        return self._seeds.steps[0]
 
     @property
     def config(self) -> RunConfig:
@@ -140,7 +141,7 @@ class Training:
             try:
                 while self.step < last_step and not signals:
                     chunk = 1 if seeds.begins_updates() else self._chunk
-                    self._chunk, (metrics,) = seeds.advance(chunk, [last_step])
+                    self._chunk, (metrics,) = seeds.advance(chunk, {0: last_step})
                     self._diagnosis.check_rewards(self._agent, metrics, self.step)
             except Exception:
                 self._has_failed = True
@@ -165,7 +166,7 @@ class Training:
         (params,), (metrics,) = self._seeds.policies(), self._seeds.metrics()
         key, evaluator = evaluation_key(seed, during_training=False), self._evaluators[episodes]
         result = evaluator(params, key, self.step, has_success=metrics.has_success())
-        return {"step": self.step, "episodes": episodes, **result}
+        return {"step": self.step, "episodes": evaluator.episodes, **result}
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         """Go on with other settings, such as `{"agent.actor_lr": 1e-4}`, and the same learner.
@@ -230,7 +231,7 @@ class Training:
         if envs is not self._envs:
             self._envs.close()
         self._agent, self._envs, self._loop = agent, envs, loop
-        self._seeds, self._chunk = Seeds(loop, [state], self.step), 1
+        self._seeds, self._chunk = Seeds(loop, [state]), 1
         self._close_evaluators()
 
     def _close_evaluators(self) -> None:

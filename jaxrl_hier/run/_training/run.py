@@ -79,6 +79,7 @@ class Run:
 
     Attributes:
         step: the step that the run has reached.
+        cycle: the number of rollouts that it had collected when it was opened.
         seconds: how long it had trained when it was opened.
         is_stopped: whether the callback has asked to stop.
         live: what the callback holds, while it is being called.
@@ -96,6 +97,7 @@ class Run:
         self._checkpoints = Checkpoints(path)
         self._log: MetricsLog | None = None
         self.step, self.seconds, self._state = self._open(loaded)
+        self.cycle = int(self._state.train.cycle)
         self.is_stopped = False
         self.live: LiveRun | None = None
         self.diagnosis = Diagnosis(f"In {path}: ", is_pretrained=bool(config.init_from))
@@ -125,7 +127,7 @@ class Run:
         scores = evaluator(policy, key, self.step, has_success=has_success)
         by_target = scores.pop("success_by_target", {})
         scores |= {f"success_by_target/{name}": rate for name, rate in by_target.items()}
-        return {f"eval/{name}": score for name, score in scores.items()}
+        return {f"eval/{name}": float(score) for name, score in scores.items()}
 
     def lacks_row(self) -> bool:
         """Tell whether this host keeps the log, and that has no row for the present step."""

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from jaxrl_hier.run._engine.build import (
     make_camera,
     make_vector_env,
     open_shared_env,
+    with_goal_info,
 )
 from jaxrl_hier.run._engine.devices import (
     is_first_host,
@@ -35,7 +37,7 @@ from jaxrl_hier.run._engine.loop import Loop
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.files import writing_to
 from jaxrl_hier.run._storage.folder import RunFolder, decides_result, read_config_file, seed_folder
-from jaxrl_hier.run._storage.trust import claim
+from jaxrl_hier.run._storage.trust.facts import claim
 from jaxrl_hier.run._training.run import Callback, Run
 from jaxrl_hier.run._training.trainer import Trainer
 from jaxrl_hier.run._training.transfer import Start, load_start
@@ -136,6 +138,12 @@ def _train_all(
     wanted = {
         f: f.wanted(preset, explicit) for f, explicit in zip(stored, runs.values(), strict=True)
     }
+    if new := [folder for folder in wanted if not stored[folder]]:
+        begun = [own for folder, own in wanted.items() if stored[folder]]
+        goal_info = (begun[0] if begun else with_goal_info(wanted[new[0]])).env.goal_info
+        for folder in new:
+            env = dataclasses.replace(wanted[folder].env, goal_info=goal_info)
+            wanted[folder] = dataclasses.replace(wanted[folder], env=env)
     config = next(iter(wanted.values()))
     for folder, own in wanted.items():
         unlike = set(filter(decides_result, differences(config, own))) - {"seed"}
@@ -191,17 +199,19 @@ def _train_all(
                 if len(wanted) > 1 or run.is_stopped:
                     evaluator.latest.clear()  # they may be another seed's episodes, or old ones
                 with jax.set_mesh(None), writing_to(run.path):
-                    policy = Policy(agent, jax.device_get(params), envs.spec)
+                    policy = Policy(
+                        agent, jax.device_get(params), envs.spec, greedy=not config.eval.sample
+                    )
                     pictures = draw_all(run.path, title, policy, evaluator, camera)
                 for kind, path in pictures.items() if progress else ():
                     print(f"{kind}: {path}")
 
 
 def _groups(runs: Iterable[Run], *, together: bool) -> Iterable[list[Run]]:
-    """Group the runs that stand at one step, or else open each alone when its turn comes."""
+    """Group the runs that stand at one cycle, or else open each alone when its turn comes."""
     if not together:
         return ([run] for run in runs)
-    by_step = collections.defaultdict(list)
+    by_cycle = collections.defaultdict(list)
     for run in runs:
-        by_step[run.step].append(run)
-    return by_step.values()
+        by_cycle[run.cycle].append(run)
+    return by_cycle.values()

@@ -13,6 +13,7 @@ from jaxrl_hier.core._settings import Settings, flatten, merge, respelled
 from jaxrl_hier.run._config.schema import agent_parts
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.files import require_plain
+from jaxrl_hier.run._storage.upgrade import upgraded
 from jaxrl_hier.run._storage.user_code import code_hashes, has_changed, without_folders
 
 _UNSET = "nothing"
@@ -39,9 +40,9 @@ def read_stored(file: Path, record: dict[str, Any]) -> Settings:
     remedy = "Restore it" + (', or fill it from the "settings" in run.json.' if has_copy else ".")
     require(require_plain(file.parent, file.name).exists(), f"{file} is missing. {remedy}")
     written = read_settings(file)
-    settings = merge(written)
+    settings = upgraded(written)
     if has_copy:
-        copies = [merge(record[key]) for key in ("settings", "next_settings") if key in record]
+        copies = [upgraded(record[key]) for key in ("settings", "next_settings") if key in record]
         same = [copy for copy in copies if not _changes(copy, settings)]
         lines = [
             f"  {key}: run.json has {old}, config.yaml has {new}"

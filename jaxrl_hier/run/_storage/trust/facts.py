@@ -24,8 +24,8 @@ from jaxrl_hier._errors import require
 from jaxrl_hier.core._references import locate
 from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.run._storage.files import replace
-from jaxrl_hier.run._storage.named_code import NamedCode, named_code
-from jaxrl_hier.run._storage.neighbours import importable_files
+from jaxrl_hier.run._storage.trust.named_code import NamedCode, named_code
+from jaxrl_hier.run._storage.trust.neighbours import importable_files
 from jaxrl_hier.run._storage.user_code import file_digest, without_folders
 
 Fact = tuple[Any, ...]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from jaxrl_hier.envs._adapters import atari, dm_control, minigrid
+from jaxrl_hier.envs._adapters.families import atari, dm_control, minigrid
 from jaxrl_hier.envs._adapters.nested import has_class, visit
 
 

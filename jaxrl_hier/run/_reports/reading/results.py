@@ -8,8 +8,12 @@ from pathlib import Path
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.core._settings import flatten, merge
 from jaxrl_hier.run._config.schema import describe
-from jaxrl_hier.run._reports.pooling import in_arms, with_paired_sources, with_siblings_identity
-from jaxrl_hier.run._reports.runs import Result, read_arm, read_run
+from jaxrl_hier.run._reports.reading.pooling import (
+    in_arms,
+    with_paired_sources,
+    with_siblings_identity,
+)
+from jaxrl_hier.run._reports.reading.runs import Result, read_arm, read_run
 from jaxrl_hier.run._storage.folder import RunFolder, seed_folder
 
 

@@ -13,7 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_hier._errors import UsageError
-from jaxrl_hier.run._reports.runs import SOURCE, Result, Value, describe_source, read_description
+from jaxrl_hier.run._reports.reading.runs import (
+    SOURCE,
+    Result,
+    Value,
+    describe_source,
+    read_description,
+)
 from jaxrl_hier.run._storage.logs import Row
 
 _OVERSHOOT = 0.05

@@ -110,7 +110,6 @@ def read_description(path: Path, metric: str | None) -> Result:
     optional = frozenset(match[0] for key in stored if (match := _OPTIONAL_SECTION.match(key)))
     defaults = _defaults(stored["agent.id"], optional)
     settings |= {key: value for key, value in defaults.items() if key not in stored}
-    settings["eval.sample"] = any(map(stored.get, ("eval.sample", "agent.samples_when_greedy")))
 
     stop, source_seed = (record.get(key) for key in ("stopped_at", "init_from_seed"))
     step = record.get("init_from_checkpoint", {}).get("step")
@@ -143,7 +142,7 @@ def _identity(
     hashes = record.get("code", {})
     hashes = {without_folders(name): digest for name, digest in hashes.items()} | hashes
     scoring = ("eval.max_steps", "eval.sample", (metric or "").replace("eval/", "eval.metrics."))
-    covered = ("seed", "agent.samples_when_greedy", "init_from.checkpoint")
+    covered = ("seed", "env.goal_info", "init_from.checkpoint")
     identity = {
         key: _comparable(key, value, hashes)
         for key, value in settings.items()

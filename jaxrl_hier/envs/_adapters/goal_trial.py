@@ -1,0 +1,169 @@
+"""A few random steps of a goal task, which show whether hindsight can teach it, and from what."""
+
+import contextlib
+import copy
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl_hier._errors import require
+from jaxrl_hier.core import PyTree, zeros
+from jaxrl_hier.envs._adapters.goal_functions import (
+    RESULTS,
+    Method,
+    call,
+    find_method,
+    in_own_dtypes,
+    unchecked,
+)
+from jaxrl_hier.envs._checks import REWARD, Field, ObservationReader, as_info, as_number
+from jaxrl_hier.envs._goal_info import entry_names
+
+_EPISODES, _STEPS = 5, 8
+_OTHERWISE = "Or set agent.hindsight to 0."
+
+
+class _Played(NamedTuple):
+    earlier_goal: PyTree
+    achieved: PyTree
+    goal: PyTree
+    reward: float
+    info: Mapping[str, Any]
+
+
+class _Watched(dict[str, Any]):
+    """An info that notes which keys are asked for."""
+
+    def __init__(self, info: Mapping[str, Any], asked: set[str]) -> None:
+        super().__init__(info)
+        self._asked = asked
+
+    def __getitem__(self, key: str) -> Any:
+        self._asked.add(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self._asked.add(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+def try_goal_task(env: gymnasium.Env, signals: Collection[str] = ()) -> tuple[str, ...]:
+    """Name the numbers in `info` that a task's goal functions read, apart from the `signals`.
+
+    It plays the `Checked` environment, and refuses a task that hindsight would misrepresent. One
+    that is no goal task at all is left for the agent to refuse.
+    """
+    methods = {name: find_method(env, name) for name in RESULTS}
+    if not (methods["compute_reward"] and _has_like_goals(env.observation_space)):
+        return ()
+    played = list(_play(env))
+    asked: set[str] = set()
+    field = Field("The result of compute_reward", *RESULTS["compute_reward"])
+
+    def judge(step: _Played, goal: PyTree) -> float:
+        arguments = *copy.deepcopy((step.achieved, goal)), _Watched(step.info, asked)
+        call("compute_terminated", methods["compute_terminated"], *arguments)
+        return float(field(call("compute_reward", methods["compute_reward"], *arguments)))
+
+    judged = np.array([[judge(x, x.earlier_goal), judge(x, x.goal)] for x in played])
+    _ask_after_rare_events(played[0], methods.values(), asked)
+    changes = np.mean([(_flat(x.goal) != _flat(x.earlier_goal)).any() for x in played])
+    require(
+        changes <= 0.5,
+        f"The desired_goal changed in {changes:.0%} of the steps, but hindsight takes it as a "
+        f"fixed point. If it is an offset, give the point to which it leads instead. {_OTHERWISE}",
+    )
+    require(
+        any(
+            judge(x, goal) != judge(x, x.achieved)
+            for x in played
+            for goal in _other_goals(x, env.observation_space["desired_goal"])  # type: ignore[index]
+        )
+        and asked.isdisjoint({"is_success", "success"}),
+        "The environment's compute_reward and compute_terminated must judge the desired_goal that "
+        "they are given. These take the goal, the distance or the success from the environment or "
+        f"from info. {_OTHERWISE}",
+    )
+    _require_same_reward(played, judged)
+    examples = {key: x for step in played for key, x in step.info.items()}
+    keys = sorted(key for key in asked if isinstance(key, str) and key not in signals)
+    return tuple(name for key in keys for name in entry_names(key, examples.get(key, 0.0)))
+
+
+def _has_like_goals(space: gymnasium.Space) -> bool:
+    names = "achieved_goal", "desired_goal"
+    if not (isinstance(space, spaces.Dict) and space.keys() >= set(names)):
+        return False
+    achieved, desired = (jax.tree.map(np.shape, zeros(space[name])) for name in names)
+    return bool(achieved == desired)
+
+
+def _play(env: gymnasium.Env) -> Iterator[_Played]:
+    space: Any = env.observation_space
+    goals = spaces.Dict({name: space[name] for name in ("achieved_goal", "desired_goal")})
+    reader = ObservationReader(goals)
+
+    def read(obs: PyTree) -> PyTree:
+        return in_own_dtypes(goals, reader(obs))
+
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    env.step(env.action_space.sample())  # This step alone is checked against Gymnasium's API.
+    for seed in range(_EPISODES):
+        now = read(env.reset(seed=seed)[0])
+        for _ in range(_STEPS):
+            obs, reward, *ends, info = unchecked(env).step(env.action_space.sample())
+            earlier_goal, now = now["desired_goal"], read(obs)
+            paid, info = as_number(REWARD, reward), dict(as_info(info))
+            yield _Played(earlier_goal, now["achieved_goal"], now["desired_goal"], paid, info)
+            if any(ends):
+                break
+
+
+def _ask_after_rare_events(
+    step: _Played, methods: Collection[Method | None], asked: set[str]
+) -> None:
+    """Find what is read only when some other entry, such as a crash, is set."""
+    for _ in range(2):
+        for key in sorted(asked, key=str):
+            for method in filter(None, methods):
+                with contextlib.suppress(Exception):  # The task has never met such an info.
+                    info = _Watched({**step.info, key: True}, asked)
+                    method(*copy.deepcopy((step.achieved, step.goal)), info)
+
+
+def _other_goals(step: _Played, space: gymnasium.Space) -> Iterator[PyTree]:
+    yield step.goal
+    space.seed(0)
+    yield space.sample()
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):  # type: ignore[arg-type]
+        yield np.add(step.achieved, 1e3, dtype=space.dtype)
+
+
+def _require_same_reward(played: list[_Played], judged: np.ndarray) -> None:
+    """Refuse steps that pay more or less than `compute_reward` in a way that follows the goal."""
+    rewards = np.array([x.reward for x in played])
+    judged = judged[np.arange(len(played)), np.abs(judged - rewards[:, None]).argmin(1)]
+    rest = rewards - judged
+    if not np.isfinite(rest).all() or np.isclose(judged, rewards, 1e-4, 1e-5).mean() > 0.5:
+        return
+    distances = [np.linalg.norm(_flat(x.achieved) - _flat(x.goal)) for x in played]
+    causes = np.stack([np.ones(len(played)), judged, distances], 1)
+    unexplained = rest - causes @ np.linalg.lstsq(causes, rest)[0]
+    require(
+        unexplained.var() > 0.1 * rest.var() + 1e-10 * rest.mean() ** 2,
+        f"A step paid {rewards[0]:g} where the environment's compute_reward gives {judged[0]:g}, "
+        "and the difference is constant or follows the goal, so hindsight would teach another "
+        f"task. Make them agree, in any wrapper that changes rewards or goals too. {_OTHERWISE}",
+    )
+
+
+def _flat(goal: PyTree) -> np.ndarray:
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(goal)], dtype=float)

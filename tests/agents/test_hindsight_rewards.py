@@ -1,0 +1,231 @@
+"""A relabelled step pays, and ends, as the task would have under the new goal."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from harness import build, collect
+from probes import box
+
+import jaxrl_hier
+from jaxrl_hier.envs import JaxEnv, Outcome
+
+PLAIN = {"normalize": False, "normalize_rewards": False, "hindsight": 1.0, "n_step": 1}
+PLAIN |= {"motion_boost": 0, "motion_rebate": 0, "capacity": 200, "update_every": 24}
+PLAIN |= {"hidden": [4], "critic_hidden": [4]}
+GOALS = spaces.Dict(dict.fromkeys(("observation", "achieved_goal", "desired_goal"), box(1)))
+
+
+class Road(gymnasium.Env):
+    """Drives from 0 to 11, one a step, and crashes there. It pays -1 away from the goal."""
+
+    observation_space, action_space = GOALS, box(2, 1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.goal = 0, self.draw()
+        return self.observe(), {}
+
+    def draw(self):
+        return 50
+
+    def observe(self):
+        parts = {"observation": 0, "achieved_goal": self.x, "desired_goal": self.goal}
+        return {name: np.float32([x]) for name, x in parts.items()}
+
+    def step(self, action):
+        self.x += 1
+        obs, info = self.observe(), self.tell(action)
+        reward = self.compute_reward(obs["achieved_goal"], obs["desired_goal"], info)
+        return obs, reward + self.extra(action), self.ends(), False, info
+
+    def tell(self, action):
+        return {"action": np.array(action), "name": "road"} | (
+            {"crashed": True, "damage": 100} if self.x == 11 else {}
+        )
+
+    def extra(self, action):
+        return 0
+
+    def ends(self):
+        return self.x == 11
+
+    def compute_reward(self, achieved, desired, info):
+        return -float(abs(achieved - desired).max() > 0.5)
+
+
+class Fined(Road):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - 100 * info.get("crashed", 0)
+
+
+class Wrecked(Road):
+    def compute_reward(self, achieved, desired, info):
+        return (
+            -info["damage"] if "crashed" in info else super().compute_reward(achieved, desired, {})
+        )
+
+
+class Thirsty(Road):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) * np.square(info["action"]).sum(-1)
+
+
+class ChargedInStep(Road):
+    def extra(self, action):
+        return -np.square(action).sum()
+
+
+def shifted():
+    return gymnasium.wrappers.TransformReward(Fined(), lambda reward: reward / 10 + 1)
+
+
+class JaxRoad(JaxEnv):
+    observation_space, action_space = GOALS, box(2, 1)
+
+    def observe(self, x):
+        return {"observation": 0 * x, "achieved_goal": x, "desired_goal": 0 * x + 50}
+
+    def reset(self, key):
+        return jnp.zeros(1), self.observe(jnp.zeros(1))
+
+    def step(self, x, action, key):
+        info = {"crashed": x[0] == 10}
+        reward = self.compute_reward(x + 1, 50, info)
+        return x + 1, Outcome(self.observe(x + 1), reward, info["crashed"], info=info)
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * (abs(achieved - desired).max() > 0.5) - 100 * info["crashed"]
+
+
+def sample(env, settings=()):
+    """Return a batch, and the start, the end and the goal of each of its steps."""
+    _, loop = build("sac-her", env, {"agent": PLAIN, "env.num_envs": 2}, dict(settings))
+    draw = jax.jit(loop.agent.sample, static_argnums=2)
+    batch = jax.device_get(draw(collect(loop, 6), jax.random.key(0), 1000)[0])
+    return batch, batch.obs.state[:, 1], batch.next_obs.state[:, 1], batch.obs.context[0][:, 0]
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (Fined, lambda miss, crash, effort: -miss - 100 * crash),
+        (JaxRoad, lambda miss, crash, effort: -miss - 100 * crash),
+        (Wrecked, lambda miss, crash, effort: np.where(crash, -100, -miss)),
+        (Thirsty, lambda miss, crash, effort: -miss * effort),
+        (ChargedInStep, lambda miss, crash, effort: -miss - effort),
+        (shifted, lambda miss, crash, effort: (-miss - 100 * crash) / 10 + 1),
+    ],
+)
+def test_what_does_not_depend_on_the_goal_is_kept(env, expected):
+    batch, _, x, goal = sample(env, {"agent": {"hindsight_goals": "random", "motion_rebate": 0.5}})
+    assert (goal <= 11).all() and ((x == 11) & (goal == 11)).any()
+    rewards = expected(1.0 * (x != goal), 1.0 * (x == 11), np.square(batch.action).sum(-1))
+    np.testing.assert_allclose(batch.reward, rewards, atol=1e-5)
+    np.testing.assert_array_equal(batch.continues, x != 11)
+
+
+@pytest.mark.parametrize("env", [Fined, JaxRoad])
+def test_a_held_action_pays_for_each_step_that_it_took_and_for_a_crash_once(env):
+    batch, start, end, goal = sample(env, {"env.action_repeat": 3})
+    assert set(end - start) == {2, 3}
+    rewards = [
+        sum(-(x != g) - 100 * (x == 11) for x in range(int(a) + 1, int(b) + 1))
+        for a, b, g in zip(start.tolist(), end.tolist(), goal.tolist(), strict=True)
+    ]
+    np.testing.assert_allclose(batch.reward, rewards)
+
+
+@pytest.mark.thorough
+def test_a_dataset_s_infos_reach_the_task_too(tmp_path, monkeypatch, no_pictures):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    settings = {"agent": PLAIN | {"data_fraction": 1.0}, "env.num_envs": 2, "eval.episodes": 0}
+    with pytest.warns(UserWarning, match="warm-up"):
+        run = jaxrl_hier.train("sac-her", tmp_path / "a", env=Thirsty, steps=48, settings=settings)
+    jaxrl_hier.export(run, "road-v0")
+    with jaxrl_hier.Training("sac-her", env=Thirsty, data="road-v0", settings=settings) as training:
+        draw = jax.jit(training.agent.sample, static_argnums=2)
+        batch = draw(training.state, jax.random.key(0), 200, *training._loop.data)[0]
+    miss = batch.next_obs.state[:, 1] != batch.obs.context[0][:, 0]
+    assert miss.any() and not miss.all()
+    np.testing.assert_allclose(batch.reward, -np.square(batch.action).sum(-1) * miss, atol=1e-5)
+
+
+class Near(Road):
+    """Ends at its goal, which is 3 to 6, and has no `compute_terminated`."""
+
+    def draw(self):
+        return self.np_random.integers(3, 7)
+
+    def ends(self):
+        return self.x == self.goal
+
+
+class NearAndDense(Near):
+    def compute_reward(self, achieved, desired, info):
+        return -abs(achieved - desired).max(-1)
+
+
+class NearWithStub(Near):
+    def compute_terminated(self, achieved, desired, info):
+        raise NotImplementedError
+
+
+@pytest.mark.parametrize("env", [Near, NearAndDense, NearWithStub])
+def test_a_new_goal_ends_an_episode_if_the_task_s_own_goals_do(env):
+    batch, _, x, goal = sample(env, {"agent.hindsight_goals": "random"})
+    np.testing.assert_array_equal(batch.continues, x != goal)
+
+
+class Passing(Near):
+    """Drives on through its goal, for which it pays a bonus that `compute_reward` does not know."""
+
+    def ends(self):
+        return self.x == 11
+
+    def extra(self, action):
+        return 10 * (self.x == self.goal)
+
+
+def test_a_bonus_for_arriving_is_never_paid_under_another_goal():
+    batch, _, x, goal = sample(Passing)
+    assert (batch.reward == 10).any()
+    np.testing.assert_array_equal(batch.reward[x != goal], -1)
+    np.testing.assert_array_equal(batch.continues, x != 11)
+
+
+class Onward(Road):
+    """Draws a new goal when it is told that one is reached."""
+
+    most_open, count = 99, 0
+
+    def __init__(self):
+        assert Onward.count < self.most_open
+        Onward.count += 1
+
+    def close(self):
+        Onward.count -= 1
+
+    def draw(self):
+        return self.np_random.integers(50, 90)
+
+    def compute_terminated(self, achieved, desired, info):
+        if (achieved == desired).all():
+            self.goal = self.draw()
+        return False
+
+
+class Alone(Onward):
+    most_open = 1
+
+
+@pytest.mark.parametrize("env", [Onward, Alone])
+def test_relabelling_leaves_the_environments_in_play_alone(env):
+    settings = {"agent": PLAIN | {"warmup_steps": 0, "batch_size": 8}, "env.num_envs": 1}
+    with jaxrl_hier.Training("sac-her", env=env, settings=settings) as training:
+        training.advance(48)
+        goals = training.agent.replay_arrays(training.state)["next_obs"]["desired_goal"]
+    assert [len(set(episode)) for episode in goals[:44].reshape(4, 11)] == [1] * 4
+    assert Onward.count == 0
