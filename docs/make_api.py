@@ -69,7 +69,7 @@ def definitions(package: str) -> dict[str, tuple[Definition, str]]:
 
 
 def page(package: str) -> str:
-    """Return a package's page. Old spellings have no definition, and so are left out."""
+    """Return a package's page."""
     module, found = importlib.import_module(f"jaxrl_hier.{package}"), definitions(package)
     from_core = [x for x in module.__all__ if x not in found and x in definitions("core")]
     names, blocks = sorted(found.keys() & module.__all__, key=lambda x: (x.lower(), x)), []

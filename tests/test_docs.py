@@ -13,7 +13,6 @@ from harness import build
 from probes import named
 
 import jaxrl_hier
-from jaxrl_hier.core._renames import RENAMED
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._sweeps.spec import parse_sweep
@@ -167,12 +166,6 @@ def test_the_maps_from_papers_to_code_name_public_functions():
     for name in names:
         first, *rest = name.split(".")
         functools.reduce(getattr, rest, public[first])
-
-
-def test_the_manual_shows_no_old_spelling():
-    old = [*RENAMED, "Ring", "SegmentRing", "SequenceRing", "TD3Batch", "LevelConfig", "advantages"]
-    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
-        assert not re.findall(rf"[`.]({'|'.join(old)})\b", page.read_text("utf-8")), page.name
 
 
 def test_every_link_leads_somewhere():

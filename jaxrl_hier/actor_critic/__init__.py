@@ -56,8 +56,6 @@ from jaxrl_hier.actor_critic._td3 import (
 )
 from jaxrl_hier.core import Transition
 
-TD3Batch, advantages = Transition, gae  # Old spellings.
-
 __all__ = [
     "ActionL1",
     "ActionNorm",
@@ -76,13 +74,11 @@ __all__ = [
     "SACModel",
     "SACState",
     "SACUpdateConfig",
-    "TD3Batch",
     "TD3Model",
     "TD3State",
     "TD3UpdateConfig",
     "Transition",
     "across_resets",
-    "advantages",
     "clipped_surrogate",
     "gae",
     "gaussian_noise",

@@ -35,8 +35,6 @@ from jaxrl_hier.agents._value_plan.config import (
     ValuePlanConfig,
 )
 
-LevelConfig = OffPolicyConfig  # The old spelling.
-
 __all__ = [
     "HIRO",
     "PPO",
@@ -53,7 +51,6 @@ __all__ = [
     "HeadConfig",
     "KeypointConfig",
     "LatentModelConfig",
-    "LevelConfig",
     "OffPolicyConfig",
     "PPOConfig",
     "PlaNet",

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import gymnasium
 import jax
 
-from jaxrl_hier.core._renames import KeepsOldFields
-
 PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, jax.Array]
 HELD_STEPS = "held_steps"
@@ -28,7 +26,7 @@ class GoalFunctions(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class EnvSpec(metaclass=KeepsOldFields):
+class EnvSpec:
     """All that an agent knows of its task: one environment's spaces, and how many of them run."""
 
     observation_space: gymnasium.Space

@@ -14,7 +14,6 @@ import pydantic
 
 from jaxrl_hier._errors import UsageError, require, require_at_most, suggestion
 from jaxrl_hier.core._references import portable
-from jaxrl_hier.core._renames import RENAMED, renamed
 from jaxrl_hier.core._words import typed
 
 Settings = dict[str, Any]
@@ -31,9 +30,7 @@ _SECTIONS = ("env", "env.kwargs", "eval", "eval.metrics", "agent")
 def merge(*layers: Mapping[str, Any]) -> Settings:
     """Nest and overlay settings, later over earlier. Keys may be dotted.
 
-    `env` and `agent` alone stand for their `id`, and `init_from` for its `run`. Old spellings of
-    `env`'s settings, and of a built-in agent's, become the new ones.
-    For users' agents, `build` does that.
+    `env` and `agent` alone stand for their `id`, and `init_from` for its `run`.
     """
     merged: Settings = {}
     for layer in layers:
@@ -46,29 +43,9 @@ def merge(*layers: Mapping[str, Any]) -> Settings:
                 if not isinstance(branch.get(parent), dict):
                     branch[parent] = {}
                 branch = branch[parent]
-            if name in (*RENAMED, *RENAMED.values()):  # Of two spellings, the later comes last.
-                branch.pop(name, None)
             if value != {} or not isinstance(branch.get(name), dict):
                 branch[name] = value
-    if isinstance(merged.get("env"), dict):
-        merged["env"] = renamed(merged["env"], ["num_envs"])
-    agent = merged.get("agent")
-    if isinstance(agent, dict) and str(agent.get("id")).startswith("jaxrl_hier.agents:"):
-        merged["agent"] = agent = renamed(agent, RENAMED.values())
-        for section in agent.keys() & {"low", "high", "representation"}:
-            if isinstance(agent[section], dict):
-                agent[section] = renamed(agent[section], RENAMED.values())
     return merged
-
-
-def respelled(cls: type, settings: Settings) -> Settings:
-    """Give the settings of a dataclass, and of its sections, their present names."""
-    fields = {field.name: field for field in dataclasses.fields(cls)}
-    settings = renamed(settings, fields)
-    for name in fields.keys() & settings.keys():
-        for section in _section_types(fields[name]) if isinstance(settings[name], dict) else ():
-            settings[name] = respelled(section, settings[name])
-    return settings
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -133,7 +110,7 @@ def build(
         for field in dataclasses.fields(cls)  # type: ignore[arg-type]
         if callable(field.default_factory) or field.default is not dataclasses.MISSING
     }
-    given = respelled(cls, merge({"root": settings}).get("root", {}))
+    given = merge({"root": settings}).get("root", {})
     given = typed(prefix.removesuffix("."), given, cls)
     values = merge({"root": defaults}, {"root": given}).get("root", {})
     try:
@@ -154,11 +131,11 @@ def setting_names(cls: type, prefix: str) -> Iterator[str]:
     """Yield the dotted names of a dataclass's settings, with those of its sections."""
     for field in dataclasses.fields(cls):
         yield prefix + field.name
-        for section in _section_types(field):
+        for section in section_types(field):
             yield from setting_names(section, f"{prefix}{field.name}.")
 
 
-def _section_types(field: dataclasses.Field) -> list[type]:
+def section_types(field: dataclasses.Field) -> list[type]:
     """Return the dataclasses that a field may hold."""
     kinds = () if get_origin(field.type) is dict else (field.type, *get_args(field.type))
     kinds = (*kinds, type(field.default))  # An annotation may be text.

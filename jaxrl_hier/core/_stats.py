@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core._axes import any_over_batch
-from jaxrl_hier.core._renames import accepts_old_keywords
 
 _Moments = tuple[jax.Array, jax.Array]
 _SMALL_FRACTION = 1e-5
@@ -144,7 +143,6 @@ class ReturnScale(NamedTuple):
     stats: RunningStats
 
     @classmethod
-    @accepts_old_keywords
     def init(cls, num_envs: int) -> Self:
         return cls(
             jnp.zeros(num_envs), RunningStats(jnp.float32(1e-4), jnp.zeros(()), jnp.ones(()))

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core._protocol import PyTree
-from jaxrl_hier.core._renames import keeps_old_fields
 from jaxrl_hier.core._trees import select
 
 
@@ -26,7 +25,6 @@ class Transition(NamedTuple):
         return self._replace(obs=function(self.obs), next_obs=function(self.next_obs))
 
 
-@keeps_old_fields
 class Segment(NamedTuple):
     """Up to T consecutive steps of one episode."""
 

@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.networks._conv import Conv
 from jaxrl_hier.networks._images import scaled
 from jaxrl_hier.networks._mlp import Activation, hidden_layers, leaky_relu, unit_dense
@@ -51,7 +50,7 @@ class ObservationEncoder(nn.Module):
         return x.reshape(*x.shape[:-3], -1)
 
 
-class ActorCritic(nn.Module, metaclass=KeepsOldFields):
+class ActorCritic(nn.Module):
     """Maps an observation to a policy's parameters `[..., outputs]` and values `[..., values]`.
 
     Attributes:

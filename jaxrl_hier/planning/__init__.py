@@ -1,6 +1,6 @@
 """Planning over action sequences, with any model or simulator that can score them."""
 
-from jaxrl_hier.planning._cem import CEMEliteInfo, CEMInfo, CEMState, CEMTrace, cem
+from jaxrl_hier.planning._cem import CEMInfo, CEMState, CEMTrace, cem
 from jaxrl_hier.planning._diagnostics import Agreement, Audit, agreement, audit
 from jaxrl_hier.planning._driving import (
     Command,
@@ -32,7 +32,6 @@ from jaxrl_hier.planning._subgoals import (
 __all__ = [
     "Agreement",
     "Audit",
-    "CEMEliteInfo",
     "CEMInfo",
     "CEMState",
     "CEMTrace",

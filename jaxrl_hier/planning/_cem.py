@@ -1,6 +1,6 @@
 """The cross-entropy method, with the options of iCEM and MPPI."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -41,17 +41,11 @@ class CEMTrace(NamedTuple):
 
 
 class CEMInfo(NamedTuple):
+    """How a search went, with its last iteration's fit."""
+
     state: CEMState
     score: jax.Array
     """The best score of the last iteration. It is NaN if all scores were, or if none was run."""
-    trace: CEMTrace | None
-
-
-class CEMEliteInfo(NamedTuple):
-    """The fields of `CEMInfo`, and the last iteration's fit."""
-
-    state: CEMState
-    score: jax.Array
     trace: CEMTrace | None
     elites: jax.Array
     """`[elites, H, A]`: the best plans, best first. With no iteration, each is the first mean."""
@@ -92,8 +86,7 @@ def cem(
     temperature: ArrayLike | None = None,
     discrete: Literal["categorical", "scores"] = "categorical",
     trace: bool = False,
-    report_elites: bool = False,
-) -> tuple[jax.Array, Any]:
+) -> tuple[jax.Array, CEMInfo]:
     """Return the plan `[H, A]` for one environment, and a `CEMInfo`. Use `vmap` for many.
 
     Each iteration scores the candidates clip(μ + σ ε, low, high), and refits μ and
@@ -123,7 +116,6 @@ def cem(
         discrete: refit the probabilities of the choices, which are then μ; or draw Gaussian scores
             for them, scale those to unit length, and take the largest.
         trace: fill `info.trace`.
-        report_elites: return a `CEMEliteInfo`, which also has the elites and their weights.
     """
     count = candidates + (0 if extra_candidates is None else len(jnp.asarray(extra_candidates)))
     require_sizes(horizon, count, elites, iterations, kept_elites)
@@ -185,14 +177,9 @@ def cem(
         elites=jnp.concatenate([kept[:, 1:], kept[:, -1:]], 1),
         warm=last.warm,
     )
-    plan, info = (
-        proposal.actions(last.mean),
-        CEMInfo(following, last.score, tried if trace else None),
-    )
-    if not report_elites:
-        return plan, info
     best = proposal.actions(last.elites if iterations else jnp.stack([mean] * elites))
-    return plan, CEMEliteInfo(*info, best, last.weights, last.std)
+    info = CEMInfo(following, last.score, tried if trace else None, best, last.weights, last.std)
+    return proposal.actions(last.mean), info
 
 
 class _Search(NamedTuple):

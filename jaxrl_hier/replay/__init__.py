@@ -9,19 +9,14 @@ from jaxrl_hier.replay._priorities import sample_by_priority
 from jaxrl_hier.replay._segments import SegmentBuffer
 from jaxrl_hier.replay._sequences import Chunk, SequenceBuffer
 
-Ring, SegmentRing, SequenceRing = ReplayBuffer, SegmentBuffer, SequenceBuffer  # Old spellings.
-
 __all__ = [
     "Chunk",
     "EpisodeIndex",
     "FrameBuffer",
     "ReplayBuffer",
-    "Ring",
     "Segment",
     "SegmentBuffer",
-    "SegmentRing",
     "SequenceBuffer",
-    "SequenceRing",
     "sample_by_priority",
     "sample_mixed",
 ]

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import PyTree, Segment, batched_zeros, index, zero_where
-from jaxrl_hier.core._renames import accepts_old_keywords
 from jaxrl_hier.replay._buffer import ReplayBuffer
 
 
@@ -18,14 +17,12 @@ class SegmentBuffer(NamedTuple):
     """`[num_envs, T, ...]`."""
 
     @classmethod
-    @accepts_old_keywords
     def init(cls, step: PyTree, end: PyTree, *, length: int, num_envs: int, capacity: int) -> Self:
         """Return an empty buffer for steps and ends shaped like these examples."""
         segment = Segment(batched_zeros(step, length), jnp.zeros(length, bool), end)
         unfinished = batched_zeros(step, num_envs, length)
         return cls(ReplayBuffer.init(segment, capacity=capacity), unfinished)
 
-    @accepts_old_keywords
     def add(self, step: PyTree, end: PyTree, slot: jax.Array, last: jax.Array) -> "SegmentBuffer":
         """Write each environment's step, and store the segments of which it is the `last`.
 

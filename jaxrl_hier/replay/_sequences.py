@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import PyTree, batched_zeros, index, merge_time, zero_where
-from jaxrl_hier.core._renames import accepts_old_keywords, keeps_old_fields
 from jaxrl_hier.replay._buffer import ReplayBuffer
 
 
@@ -21,7 +20,6 @@ class Chunk(NamedTuple):
     """`[T, B]`, true for the row that opens an episode."""
 
 
-@keeps_old_fields
 class SequenceBuffer(NamedTuple):
     """Each environment's latest rows, in order. An episode of n steps has n + 1 rows."""
 
@@ -31,7 +29,6 @@ class SequenceBuffer(NamedTuple):
     """`[num_envs]`: that index, for each environment's latest row."""
 
     @classmethod
-    @accepts_old_keywords
     def init(cls, row: PyTree, *, num_envs: int, capacity: int) -> Self:
         """Return an empty buffer for `capacity` rows in all, shaped like the example."""
         step = jnp.zeros((), jnp.int32)

@@ -43,8 +43,6 @@ from jaxrl_hier.world_model._regularisers import (
 from jaxrl_hier.world_model._rssm import RSSM
 from jaxrl_hier.world_model._value import Value, lambda_returns
 
-divergence = kl_loss  # The old spelling.
-
 __all__ = [
     "CPC",
     "L2",
@@ -76,7 +74,6 @@ __all__ = [
     "cpc",
     "cpc_negatives",
     "cpc_penalty",
-    "divergence",
     "draw_offsets",
     "draw_pairs",
     "embedding_l2",

@@ -10,7 +10,7 @@ from harness import build, collect
 from probes import Counter, Reach
 
 from jaxrl_hier import UsageError
-from jaxrl_hier.agents import HIRO, HIROConfig, OffPolicyConfig, TD3Config
+from jaxrl_hier.agents import HIRO, HIROConfig, OffPolicyConfig
 
 KEY = jax.random.PRNGKey(0)
 LEVEL = {"hidden": [4], "batch_size": 4, "capacity": 100}
@@ -127,7 +127,6 @@ class OwnHIRO(HIRO):
 def test_a_subclass_may_declare_its_own_levels():
     config = build("hiro", Reach, {"agent.id": OwnHIRO, "agent.low.extra": 4})[1].agent.config
     assert (config.low.extra, config.high.tau) == (4, 0.3)
-    assert HIROConfig(low=TD3Config(tau=0.3)).low.tau == 0.3
 
 
 @pytest.mark.parametrize(

@@ -181,15 +181,13 @@ def test_extra_candidates_are_clipped_and_checked():
 
 
 def test_the_standard_deviation_stops_at_its_floor_in_half_widths():
-    _, info = plan(
-        near(np.array([0.1, 20])), **BOX, iterations=12, min_std=0.25, elites=2, report_elites=True
-    )
+    _, info = plan(near(np.array([0.1, 20])), **BOX, iterations=12, min_std=0.25, elites=2)
     assert (info.std >= np.float32([0.1, 7.5]) - 1e-6).all()
     np.testing.assert_allclose(info.std.min(0), [0.1, 7.5], rtol=1e-5)
 
 
 def test_the_elites_and_their_weights_are_reported():
-    best, info = plan(near(0.3), **UNIT, temperature=0.2, trace=True, report_elites=True)
+    best, info = plan(near(0.3), **UNIT, temperature=0.2, trace=True)
     candidates, scores, *_ = jax.device_get(info.trace)
     order = np.argsort(-scores[-1])[:8]
     np.testing.assert_array_equal(info.elites, candidates[-1, order])

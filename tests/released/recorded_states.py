@@ -1,16 +1,12 @@
 """A recording of each agent's state after a few updates, which pins behaviour through refactorings.
 
 Unlike every other expected value in the tests, these come from the library itself. They show that
-behaviour has not changed, and not that it is right. The arrays and the settings have the names of
-format 1, so comparing them also exercises the migration and the settings' old names.
+behaviour has not changed, and not that it is right. The arrays have the names of format 1, so
+comparing them also exercises the migration.
 
-    PYTHONPATH=tests python tests/released/recorded_states.py CASE...
-
-Run that command in a checkout of commit 28ac1be, which has the behaviour of the first release.
+Commit 28ac1be, which has the behaviour of the first release, made the recording.
 """
 
-import json
-import sys
 from pathlib import Path
 
 import jax
@@ -37,9 +33,9 @@ def nearby(key, obs):
 CLIFF, PIXELS = f"{__file__}:Cliff", "jaxrl_hier/PixelPendulum-v0"
 LEVEL = {"hidden": [6], "batch_size": 8, "capacity": 100, "updates_per_step": 0.2}
 PACE = {"warmup_steps": 18, "update_every": 18}
-HIRO = PACE | {"low": LEVEL | {"blind_to": [0]}, "high": LEVEL, "period": 3, "candidates": 4}
+HIRO = PACE | {"low": LEVEL | {"masked_dims": [0]}, "high": LEVEL, "period": 3, "candidates": 4}
 PLANNER = {"horizon": 2, "candidates": 8, "elites": 4, "iterations": 2}
-PLAN = HIRO | {"planner": PLANNER, "model": {"hidden": [5], "batch_size": 4}, "waves": 3}
+PLAN = HIRO | {"planner": PLANNER, "model": {"hidden": [5], "batch_size": 4}, "fourier_features": 3}
 CURIOSITY = {"size": 4, "hidden_size": 5, "batch_size": 9, "epochs": 1}
 PPO = {"hidden": [6], "rollout_steps": 6, "warmup_steps": 18, "batch_size": 9, "epochs": 2}
 PLANET = PACE | {"capacity": 120, "batch_size": 4, "chunk_length": 5, "planner": PLANNER}
@@ -70,13 +66,17 @@ CASES = {
         HIRO | {"relative_goals": False, "relabel": "fun", "curiosity": CURIOSITY},
     ),
     "hiro-repr": ("hiro-repr", CLIFF, HIRO | {"representation": REPRESENTATION}),
-    "hiro-plan": ("hiro-plan", CLIFF, PLAN | {"stall": 0.5, "wave_scale": 1.3, "rare_first": 0.4}),
+    "hiro-plan": (
+        "hiro-plan",
+        CLIFF,
+        PLAN | {"stall_threshold": 0.5, "fourier_scale": 1.3, "priority_exponent": 0.4},
+    ),
     "hiro-plan-disagreement": (
         "hiro-plan",
         named("Ledge"),
-        PLAN | {"novelty": "disagreement", "curious_share": 0.6, "target_swap": 0.5},
+        PLAN | {"novelty": "disagreement", "explore_fraction": 0.6, "goal_relabel_prob": 0.5},
     ),
-    "ppo": ("ppo-curiosity", CLIFF, PPO | {"curiosity": CURIOSITY, "output_length": 0.1}),
+    "ppo": ("ppo-curiosity", CLIFF, PPO | {"curiosity": CURIOSITY, "policy_init_scale": 0.1}),
     "ppo-pixels": (
         "ppo-curiosity",
         PIXELS,
@@ -94,7 +94,7 @@ CASES = {
 def trained_state(case):
     """Return the run's settings, and the loop's state after one random rollout and three more."""
     preset, env, settings = CASES[case]
-    shared = {"env.copies": 3, "env.time_limit": 5, "env.action_repeat": 1}
+    shared = {"env.num_envs": 3, "env.time_limit": 5, "env.action_repeat": 1}
     config, loop = build(preset, env, shared, {"agent": settings})
     return config, loop.advance(loop.init(jax.random.PRNGKey(7)), 4, update=True)
 
@@ -109,11 +109,3 @@ def summary(array):
 def named_arrays(state):
     leaves = jax.tree.leaves_with_path(state)
     return {jax.tree_util.keystr(p, simple=True, separator="."): x for p, x in leaves if x.size}
-
-
-if __name__ == "__main__":
-    recorded = json.loads(FILE.read_text()) if FILE.exists() else {}
-    for case in sys.argv[1:]:
-        arrays = named_arrays(trained_state(case)[1])
-        recorded[case] = {name: summary(x) for name, x in arrays.items()}
-    FILE.write_text(json.dumps(recorded))

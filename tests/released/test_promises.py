@@ -1,7 +1,6 @@
-"""Programs written against a release keep working, and its runs keep opening."""
+"""The runs that a release has stored keep opening."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -9,10 +8,9 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from released.record import MORE_RUNS, RUNS, interface, recorded
+from released.record import MORE_RUNS, RUNS
 
 import jaxrl_hier
-from jaxrl_hier.core._renames import RENAMED
 from jaxrl_hier.run._engine.build import make_agent, make_vector_env
 from jaxrl_hier.run._engine.loop import Loop, LoopState
 from jaxrl_hier.run._storage.checkpoints import Checkpoints
@@ -23,33 +21,6 @@ HERE = Path(__file__).parent
 ARCHIVES = {"format-1": RUNS, "format-2": RUNS, "format-2-more": MORE_RUNS}
 STORED = [(archive, preset) for archive, runs in ARCHIVES.items() for preset in runs]
 QUICK_TO_TRAIN = (("format-1", "td3"), ("format-2-more", "sac-her"))
-
-
-def test_every_addition_to_the_interface_is_recorded():
-    """`python tests/released/record.py interface` records them."""
-    assert interface().items() <= (recorded("interface.txt") | recorded("additions.txt")).items()
-
-
-def test_every_released_call_still_binds():
-    """Parameters keep their order and their defaults, and new ones have defaults.
-
-    Flax adds `name` after a module's own parameters.
-
-    `test_old_spellings.py` shows that a renamed one is still taken by its old name.
-    """
-
-    def respelled(word):
-        return re.sub(r"\w+$|\w+(?==)", lambda name: RENAMED.get(name[0], name[0]), word)
-
-    today = interface()
-    for name, released in recorded("interface.txt").items():
-        present = today[name if name in today else respelled(name)]
-        released = [word if word in present else respelled(word) for word in released]
-        positional = [word for word in released if word[0] != "*" and word != "name="]
-        if not name.startswith("command "):  # Flags have no order.
-            assert present[: len(positional)] == positional, name
-        assert set(released) <= set(present), name
-        assert all(word.endswith("=") for word in set(present) - set(released)), name
 
 
 @pytest.mark.parametrize(("archive", "preset"), STORED)

@@ -100,7 +100,7 @@ def test_a_copied_project_uses_its_own_files(trained_project, tmp_path, is_first
         del record["settings"], record["path"]
         (run / "run.json").write_text(json.dumps(record))
     assert RunFolder(run).config().env.id == env
-    assert read_config_file(run / "config.yaml")["env"]["id"] == env
+    assert read_config_file(run / "config.yaml", "td3")["env"]["id"] == env
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

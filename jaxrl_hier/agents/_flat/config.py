@@ -4,14 +4,13 @@ import dataclasses
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
 from jaxrl_hier.agents._common.bonus import BonusConfig
-from jaxrl_hier.agents._off_policy.config import LearnerConfig, OffPolicyConfig
+from jaxrl_hier.agents._off_policy.config import LearnerConfig
 from jaxrl_hier.agents._off_policy.preprocessing import PreprocessingConfig
 from jaxrl_hier.agents._off_policy.schedule import ScheduleConfig
 from jaxrl_hier.core import Reference
 from jaxrl_hier.hierarchy._hindsight import Strategy
 
 
-@OffPolicyConfig.register
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FlatConfig(LearnerConfig, PreprocessingConfig, ScheduleConfig):
     """Settings that the one-level agents share."""

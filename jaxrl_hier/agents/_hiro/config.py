@@ -15,13 +15,11 @@ from jaxrl_hier._errors import (
 )
 from jaxrl_hier.agents._common.bonus import BonusConfig
 from jaxrl_hier.agents._common.planner import PlannerConfig
-from jaxrl_hier.agents._off_policy.config import LearnerConfig, OffPolicyConfig
+from jaxrl_hier.agents._off_policy.config import OffPolicyConfig
 from jaxrl_hier.agents._off_policy.goals import GoalConfig, require_reward
-from jaxrl_hier.agents._off_policy.hooks import HookConfig
 from jaxrl_hier.agents._off_policy.preprocessing import PreprocessingConfig
 from jaxrl_hier.agents._off_policy.schedule import ScheduleConfig
 from jaxrl_hier.core import OptimizerConfig, Reference
-from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.hierarchy._hindsight import Strategy
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.planning import JourneyConfig
@@ -30,7 +28,7 @@ _LEVEL = OffPolicyConfig(hidden=(64, 64), batch_size=128, actor_lr=3e-4, huber_d
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RepresentationConfig(metaclass=KeepsOldFields):
+class RepresentationConfig:
     """Settings of a learned goal space. The defaults are the paper's."""
 
     size: int = 2
@@ -122,10 +120,6 @@ class HierarchyConfig(GoalConfig, PreprocessingConfig, ScheduleConfig):
         GoalConfig.__post_init__(self)
         ScheduleConfig.__post_init__(self)
         require_positive(self, "period", "subgoal_range")
-        for name in ("low", "high"):  # A level may be given as a `TD3Config`, which has no hooks.
-            if not isinstance(level := getattr(self, name), HookConfig):
-                own = {x.name: getattr(level, x.name) for x in dataclasses.fields(LearnerConfig)}
-                object.__setattr__(self, name, OffPolicyConfig(**own))
         require(
             not (self.low.store_when and self.hindsight),
             "hindsight draws steps that low.store_when has not seen, so set hindsight to 0",
@@ -197,7 +191,7 @@ class SegmentModelConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HIROPlanConfig(HierarchyConfig, metaclass=KeepsOldFields):
+class HIROPlanConfig(HierarchyConfig):
     """Settings of the agent that plans over subgoals."""
 
     low: OffPolicyConfig = dataclasses.replace(

@@ -12,7 +12,6 @@ from jaxrl_hier.actor_critic import Algorithm, SACUpdateConfig, TD3UpdateConfig,
 from jaxrl_hier.agents._off_policy.hooks import HookConfig
 from jaxrl_hier.core import Reference, resolve
 from jaxrl_hier.core._references import is_reference
-from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.networks._patches import ImageLayers
 
@@ -20,7 +19,7 @@ _ALGORITHMS: dict[Reference, Reference] = {"td3": td3, "sac": sac}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LearnerConfig(TD3UpdateConfig, SACUpdateConfig, metaclass=KeepsOldFields):
+class LearnerConfig(TD3UpdateConfig, SACUpdateConfig):
     """Settings of one off-policy learner, with its networks, replay and exploration."""
 
     algorithm: Reference = "td3"

@@ -6,13 +6,12 @@ from jaxrl_hier._errors import require, require_fraction, require_non_negative, 
 from jaxrl_hier.actor_critic import PPOUpdateConfig, RewardStream
 from jaxrl_hier.agents._common.bonus import BonusConfig
 from jaxrl_hier.core import Reference
-from jaxrl_hier.core._renames import KeepsOldFields
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.networks._patches import ImageLayers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(PPOUpdateConfig, metaclass=KeepsOldFields):
+class PPOConfig(PPOUpdateConfig):
     """Settings of the PPO agent."""
 
     rollout_steps: int = 128

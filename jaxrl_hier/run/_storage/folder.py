@@ -74,7 +74,7 @@ def decides_result(setting: str) -> bool:
     return not is_under(setting, _WATCHING)
 
 
-def read_config_file(file: str | os.PathLike[str], *, trust: bool = False) -> Settings:
+def read_config_file(file: str | os.PathLike[str], preset: str, *, trust: bool = False) -> Settings:
     """Read a file of settings, which the user wrote unless it is a run's own `config.yaml`.
 
     That one follows the files that moved with it, and needs the same trust as its run.
@@ -82,15 +82,15 @@ def read_config_file(file: str | os.PathLike[str], *, trust: bool = False) -> Se
     path = Path(file).expanduser()
     folder = RunFolder(path.parent)
     if path.name != "config.yaml" or not folder.holds_run():
-        claim(settings := upgraded(read_settings(file)))
-        return settings
+        claim(settings := read_settings(file))
+        return upgraded(settings, preset, trusted=True)
     settings = upgraded(read_settings(require_plain(folder.path, path.name)))
     with contextlib.suppress(UsageError):
         settings = relocated(settings, folder.path, folder.record() or {})
     if trust:
         _grant(settings)
     require_trusted(settings, folder.path)
-    return settings
+    return upgraded(settings, preset, trusted=True)
 
 
 def _grant(settings: Settings) -> None:
@@ -172,6 +172,7 @@ class RunFolder:
         require_trusted(settings, self.path)
         record, file = self.record() or {}, self.path / "config.yaml"
         try:
+            settings = upgraded(settings, trusted=True)
             config = check(settings)
         except UsageError as error:
             raise UsageError(f"In {file}: {error}") from error

@@ -19,6 +19,7 @@ from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.files import replace
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder
 from jaxrl_hier.run._storage.trust.facts import claim, remember
+from jaxrl_hier.run._storage.upgrade import upgraded
 from jaxrl_hier.run._sweeps.local import run_locally
 from jaxrl_hier.run._sweeps.slurm import Slurm
 from jaxrl_hier.run._sweeps.spec import Arm, Options, parse_sweep
@@ -53,6 +54,8 @@ def sweep(
     require_not_importing("sweep")
     given = dict(file if isinstance(file, Mapping) else read_settings(file))
     options, arms = parse_sweep(given | ({} if workers is None else {"workers": workers}))
+    if not isinstance(file, Mapping):
+        arms = [x._replace(settings=upgraded(x.settings, x.preset, trusted=True)) for x in arms]
     root = RunFolder(out)
     root.require_sweep_or_empty()
     if options.callback:

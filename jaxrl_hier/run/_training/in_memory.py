@@ -60,7 +60,7 @@ class Training:
     ) -> None:
         require_not_importing("Training")
         named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
-        explicit = explicit_settings(config, settings, trust=trust, **named)
+        explicit = explicit_settings(portable(preset), config, settings, trust=trust, **named)
         self._config = with_goal_info(check(preset_under(portable(preset), explicit)))
         with contextlib.ExitStack() as on_failure:
             self._envs = _open_envs(self._config, on_failure)

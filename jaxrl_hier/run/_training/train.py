@@ -89,7 +89,7 @@ def train(
     name = portable(preset)
     claim({"agent.id": name})
     named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
-    explicit = explicit_settings(config, settings, trust=trust, **named)
+    explicit = explicit_settings(name, config, settings, trust=trust, **named)
     require(
         jax.process_count() == 1 or data_parallel,
         "JAX spans several processes here, so train with data_parallel.",
@@ -112,6 +112,7 @@ def train(
 
 
 def explicit_settings(
+    preset: str,
     file: str | os.PathLike[str] | None,
     settings: Mapping[str, Any] | None,
     *,
@@ -121,7 +122,7 @@ def explicit_settings(
     """Lay the arguments that were given by name over the settings, and those over a file's."""
     given = [settings or {}, {key: value for key, value in named.items() if value is not None}]
     claim(merge(*given))
-    explicit = merge(read_config_file(file, trust=trust) if file else {}, *given)
+    explicit = merge(read_config_file(file, preset, trust=trust) if file else {}, *given)
     return with_repeat_of_data(explicit)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._settings import Settings, flatten, merge, respelled
+from jaxrl_hier.core._settings import Settings, flatten, merge
 from jaxrl_hier.run._config.schema import agent_parts
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.files import require_plain
@@ -72,7 +72,7 @@ def notice_lost_agent_settings(
     if neither can be so is the run refused.
     """
     config_class = type(agent_parts(complete)[1])
-    changes = _changes(respelled(config_class, stored), complete)
+    changes = _changes(stored, complete)
     if not (lost := [key for key, (old, _) in changes.items() if old == _UNSET]):
         return
     is_ours = config_class.__module__.startswith("jaxrl_hier.")
