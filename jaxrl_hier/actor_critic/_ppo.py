@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import distrax
 import jax
@@ -61,6 +61,10 @@ class PPOUpdateConfig:
         require_positive(self, "max_gradient_norm")
         require_non_negative(self, "value_weight", "entropy_weight", "kl_weight")
         object.__setattr__(self, "objectives", _OBJECTIVES.completed(self.objectives))
+
+    def with_built_terms(self) -> Self:
+        """Return the settings with each term built, so that no edit to its file can change it."""
+        return dataclasses.replace(self, objectives=_OBJECTIVES.built(self.objectives))
 
 
 class PPOBatch(NamedTuple):

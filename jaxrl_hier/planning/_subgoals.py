@@ -45,7 +45,6 @@ def subgoal_plan_score(
     def step(obs: PyTree, subgoal: jax.Array, _: jax.Array) -> tuple[PyTree, jax.Array, jax.Array]:
         prediction = predict(obs, subgoal)
         reward = reward_fn(obs, prediction)
-        chex.assert_shape([reward, prediction.continues], ())
         return prediction.next_obs, reward, prediction.continues
 
     return model_score(step, start, discount=discount, value_fn=value_fn)

@@ -105,7 +105,7 @@ class PPO(Agent):
         steps_per_rollout = config.rollout_steps * spec.num_envs
         simulator_steps = steps_per_rollout * spec.action_repeat
         self._length = min(config.sequence_length, config.rollout_steps) if config.memory else 1
-        self._update_config = _update_config(config, self._length, spec)
+        self._update_config = _update_config(config.with_built_terms(), self._length, spec)
 
         self.bonus = None
         if config.curiosity and config.curiosity.weight:
