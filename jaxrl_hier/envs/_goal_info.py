@@ -17,9 +17,8 @@ _LARGEST_ARRAY = 64
 
 
 def entry_names(key: str, value: Any) -> list[str]:
-    """Name the numbers in one value. Text, objects and large arrays have none."""
-    is_array = hasattr(value, "dtype") or isinstance(value, int | float | list | tuple)
-    array = np.asarray(value if is_array else None, object if _is_ragged(value) else None)
+    """Name the numbers in one value. Text, lists, objects and large arrays have none."""
+    array = np.asarray(value if hasattr(value, "dtype") or isinstance(value, int | float) else None)
     if array.dtype.kind not in "biuf" or array.size > _LARGEST_ARRAY:
         return []
     return [f"{key}[{','.join(map(str, i))}]" if i else key for i in np.ndindex(array.shape)]
@@ -46,14 +45,16 @@ def restored(
     The example's values also take the place of those that are missing.
     """
     elements: dict[str, dict[tuple[int, ...], Any]] = {}
+    names: dict[str, list[str]] = {}
     for name, value in entries.items():
         key, at = _parsed(name)
+        names.setdefault(key, []).append(name)
         elements.setdefault(key, {})[at] = value
     info = {}
     for key, own in elements.items():
         array = xp.stack([own[at] for at in sorted(own)], -1)
         array = array.reshape((*array.shape[:-1], *(i + 1 for i in max(own))))
-        if key in example and entry_names(key, usual := example[key]):
+        if set(entry_names(key, usual := example.get(key))) == {*names[key]}:
             array = xp.where(xp.isnan(array), xp.asarray(usual, np.float32), array)
             if (kind := np.asarray(usual).dtype).kind in "biu":
                 array = _as_whole_numbers(array, kind, xp)
@@ -67,10 +68,6 @@ def _as_whole_numbers(array: Any, kind: np.dtype, xp: ModuleType) -> Any:
         return array.astype(bool if kind.kind == "b" else np.int32)
     with np.errstate(invalid="ignore"):
         return cast if np.array_equal(cast := array.astype(kind), array) else array
-
-
-def _is_ragged(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len({np.shape(x) for x in value}) > 1
 
 
 @functools.cache

@@ -78,6 +78,22 @@ class ChargedInStep(Road):
         return -np.square(action).sum()
 
 
+class Timed(Road):
+    def extra(self, action):
+        return -0.01
+
+
+class Touching(Road):
+    """Takes batches, but would charge one step's contact to all of them."""
+
+    def tell(self, action):
+        return {"contacts": np.array([False, self.x == 11]), "hits": [3, 4] * (self.x == 11)}
+
+    def compute_reward(self, achieved, desired, info):
+        cost = 99 * np.any(info["contacts"]) + bool(info["hits"])
+        return -1.0 * (abs(achieved - desired).max(-1) > 0.5) - cost
+
+
 def shifted():
     return gymnasium.wrappers.TransformReward(Fined(), lambda reward: reward / 10 + 1)
 
@@ -113,6 +129,8 @@ def sample(env, settings=()):
     [
         (Fined, lambda miss, crash, effort: -miss - 100 * crash),
         (JaxRoad, lambda miss, crash, effort: -miss - 100 * crash),
+        (Touching, lambda miss, crash, effort: -miss - 100 * crash),
+        (Timed, lambda miss, crash, effort: -miss - 0.01),
         (Wrecked, lambda miss, crash, effort: np.where(crash, -100, -miss)),
         (Thirsty, lambda miss, crash, effort: -miss * effort),
         (ChargedInStep, lambda miss, crash, effort: -miss - effort),
@@ -173,7 +191,28 @@ class NearWithStub(Near):
         raise NotImplementedError
 
 
-@pytest.mark.parametrize("env", [Near, NearAndDense, NearWithStub])
+class NearByInfo(Near):
+    def tell(self, action):
+        return {"is_success": self.ends()}
+
+    def compute_terminated(self, achieved, desired, info):
+        return info["is_success"]
+
+
+class Prized(Road):
+    """Its goal would pay 1, but is never reached."""
+
+    def draw(self):
+        return 500
+
+    def ends(self):
+        return False
+
+    def compute_reward(self, achieved, desired, info):
+        return 1 + super().compute_reward(achieved, desired, info)
+
+
+@pytest.mark.parametrize("env", [Near, NearAndDense, NearWithStub, NearByInfo, Prized])
 def test_a_new_goal_ends_an_episode_if_the_task_s_own_goals_do(env):
     batch, _, x, goal = sample(env, {"agent.hindsight_goals": "random"})
     np.testing.assert_array_equal(batch.continues, x != goal)
@@ -194,6 +233,44 @@ def test_a_bonus_for_arriving_is_never_paid_under_another_goal():
     assert (batch.reward == 10).any()
     np.testing.assert_array_equal(batch.reward[x != goal], -1)
     np.testing.assert_array_equal(batch.continues, x != 11)
+
+
+class Stricter(Road):
+    """From its third episode on, it must be at the goal itself."""
+
+    episodes = 0
+
+    def reset(self, **keywords):
+        self.episodes += 1
+        self.radius = 5 if self.episodes < 3 else 0.5
+        return super().reset(**keywords)
+
+    def compute_reward(self, achieved, desired, info):
+        return -float(abs(achieved - desired).max() > self.radius)
+
+
+def test_new_goals_are_judged_as_a_curriculum_has_it_now():
+    batch, _, x, goal = sample(Stricter)
+    np.testing.assert_array_equal(batch.reward, -1.0 * (x != goal))
+
+
+class Shaped(Near):
+    def extra(self, action):
+        return -0.1 * abs(self.x - self.goal)
+
+
+class FarByInfo(Near):
+    def tell(self, action):
+        return {"distance": abs(self.x - self.goal)}
+
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - info["distance"]
+
+
+@pytest.mark.parametrize(("env", "cause"), [(Shaped, "follow the goal"), (FarByInfo, "from info")])
+def test_a_reward_that_knows_the_goal_from_elsewhere_is_refused(env, cause):
+    with pytest.raises(jaxrl_hier.UsageError, match=cause):
+        sample(env)
 
 
 class Onward(Road):
@@ -221,7 +298,23 @@ class Alone(Onward):
     most_open = 1
 
 
-@pytest.mark.parametrize("env", [Onward, Alone])
+class Connected(Onward):
+    """Takes the one connection at its first reset."""
+
+    holder = None
+
+    def reset(self, **keywords):
+        assert Connected.holder in (None, self)
+        Connected.holder = self
+        return super().reset(**keywords)
+
+    def close(self):
+        super().close()
+        Connected.holder = None if Connected.holder is self else Connected.holder
+
+
+@pytest.mark.parametrize("env", [Onward, Alone, Connected])
+@pytest.mark.thorough
 def test_relabelling_leaves_the_environments_in_play_alone(env):
     settings = {"agent": PLAIN | {"warmup_steps": 0, "batch_size": 8}, "env.num_envs": 1}
     with jaxrl_hier.Training("sac-her", env=env, settings=settings) as training:

@@ -27,6 +27,10 @@ def test_no_preset_holds_an_action_in_a_simulator_that_it_does_not_know(preset):
     assert repeat_of(preset, "mine.py:Arm", action_repeat=3) == 3
 
 
+def test_held_steps_are_not_read_from_a_task_that_holds_none():
+    assert EnvConfig(id="a", goal_info=("crashed", "held_steps")).goal_info == ("crashed",)
+
+
 def test_known_simulators_keep_their_repeat():
     envs = "dm_control/cheetah-run-v0", "dm_control/hopper-stand-v0", "Pendulum-v1"
     assert [repeat_of("sac", env) for env in envs] == [2, 2, 2]

@@ -59,7 +59,7 @@ class FlatAgent(Agent):
         "critic": network_part("actor_critic", ["critics"]).plus("stats.goal", "stats.reward"),
         "statistics": Part(("stats.state", "stats.goal", "stats.reward")),
         "curiosity": curiosity_part("bonus"),
-        "replay": Part(("replay", "episodes", "signals")),
+        "replay": Part(("replay", "episodes", "signals", "hindsight")),
     }
 
     def __init__(self, spec: EnvSpec, config: TD3Config) -> None:

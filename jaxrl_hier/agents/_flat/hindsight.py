@@ -38,6 +38,7 @@ class HindsightState(NamedTuple):
 
     A step's *shortfall* is how much less it pays than it would right at the goal. If episodes have
     terminated at a smaller shortfall than any that went on, then reaching a goal ends an episode.
+    A prize is taken to end it too, until some step that paid more than 0 has gone on.
     """
 
     least_going_on: jax.Array
@@ -104,9 +105,10 @@ class Hindsight:
 
             return jax.vmap(jax.vmap(one), (0, None, 0))(window.items, goal, window.signals)
 
+        is_unknown = (state.least_going_on > 0) & (self._task.compute_terminated is None)
         new = jax.lax.cond(
-            state.least_ending < state.least_going_on,
-            lambda: relabelled(self._ending_within(state.least_going_on)),
+            (state.least_ending < state.least_going_on) | is_unknown,
+            lambda: relabelled(self._with_inferred_endings(state)),
             lambda: relabelled(self._task),
         )
         is_relabelled = window.is_relabelled & ~jnp.isnan(window.signals[REST]).any(0)
@@ -137,6 +139,7 @@ class Hindsight:
             rest = jnp.where(jnp.isclose(judged, step.reward, 1e-4, 1e-5), 0, step.reward - judged)
             shortfall = self._shortfall(step.next_obs["achieved_goal"], goals[0])
             has_arrived = (shortfall <= 0) | (step.info.get("success", np.nan) > 0)
+            has_arrived |= rest > jnp.where(step.terminated, 0, shortfall)
             return jnp.where(has_arrived & (rest != 0), jnp.nan, rest)
 
         rest = jax.vmap(one)(merge_time(steps._replace(extras=())))
@@ -148,9 +151,12 @@ class Hindsight:
         goals = steps.next_obs["achieved_goal"], steps.obs["desired_goal"]
         shortfall = jax.vmap(self._shortfall)(*goals)
         may_have_won = steps.terminated & (steps.info.get("success", np.nan) != 0)
-        if explain := self._task.compute_terminated:
-            info = self._circumstances(steps.info)["info"]
-            may_have_won &= ~jax.vmap(explain)(*goals, info)
+        if own := self._task.compute_terminated:
+            # It explains an ending only if some other goal would not have ended the episode.
+            achieved, info = goals[0], self._circumstances(steps.info)["info"]
+            others = self._as_goal(achieved), jax.tree.map(jnp.zeros_like, goals[1])
+            ends = [jax.vmap(own)(achieved, goal, info) for goal in (goals[1], *others)]
+            may_have_won &= ~ends[0] | (ends[1] & ends[2])
         return state._replace(
             least_going_on=shortfall.min(where=~steps.terminated, initial=state.least_going_on),
             least_ending=shortfall.min(where=may_have_won, initial=state.least_ending),
@@ -216,12 +222,14 @@ class Hindsight:
         reward = self._task.compute_reward
         return reward(achieved, self._as_goal(achieved), {}) - reward(achieved, goal, {})
 
-    def _ending_within(self, shortfall: jax.Array) -> GoalFunctions:
-        """Return the task's functions, by which any smaller shortfall ends an episode too."""
-        own = self._task.compute_terminated or (lambda *_: False)
+    def _with_inferred_endings(self, state: HindsightState) -> GoalFunctions:
+        """Return the task's functions, with the rule for endings that its steps have shown."""
+        reward, least = self._task.compute_reward, state.least_going_on
 
         def compute_terminated(achieved: PyTree, goal: PyTree, info: PyTree) -> jax.Array:
-            return own(achieved, goal, info) | (self._shortfall(achieved, goal) < shortfall)
+            best, paid = reward(achieved, self._as_goal(achieved), {}), reward(achieved, goal, {})
+            is_prize = (paid > 0) & (least >= best)
+            return jnp.where(state.least_ending < least, best - paid < least, is_prize)
 
         return self._task._replace(compute_terminated=compute_terminated)
 

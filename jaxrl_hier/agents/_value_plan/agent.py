@@ -101,7 +101,7 @@ class ValuePlan(Agent):
         ),
         "statistics": Part(("stats.state", "stats.goal", "stats.reward")),
         "curiosity": curiosity_part("bonus"),
-        "replay": Part(("replay", "episodes", "signals", "stored_points")),
+        "replay": Part(("replay", "episodes", "signals", "stored_points", "hindsight")),
     }
 
     def __init__(self, spec: EnvSpec, config: ValuePlanConfig) -> None:

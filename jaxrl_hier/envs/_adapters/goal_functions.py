@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import UsageError
-from jaxrl_hier.core import GoalFunctions, PyTree, index
+from jaxrl_hier.core import GoalFunctions, PyTree
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.envs._adapters.to_gymnasium import ToGymnasium
 from jaxrl_hier.envs._adapters.wrappers import Checked, layers
@@ -33,12 +32,19 @@ class Judge:
     """A copy of the environment that only judges goals. It is opened when it is first needed.
 
     A task's methods may change it, as by drawing a new goal, so no environment in play can serve.
+    The copy takes the numbers with which `env` starts each episode, so it follows a curriculum.
+    If `env` is `alone`, its simulator may admit no other, and the copy is closed at once.
     """
 
     def __init__(
-        self, env: gymnasium.Env, make: Callable[[], gymnasium.Env], entries: Collection[str]
+        self,
+        env: gymnasium.Env,
+        make: Callable[[], gymnasium.Env],
+        entries: Collection[str],
+        *,
+        alone: bool,
     ) -> None:
-        self._in_play, self._make, self._entries = env, make, entries
+        self._in_play, self._make, self._entries, self._alone = env, make, entries, alone
         self._closing = contextlib.ExitStack()
 
     def close(self) -> None:
@@ -53,15 +59,18 @@ class Judge:
     @functools.cached_property
     def opened(self) -> tuple[dict[str, Method | None], dict[str, Any]]:
         """These are the copy's methods, and the info of its first step."""
+        checked = _checked(self._in_play)
         try:
-            env = self._make()
-        except UsageError:  # Only one can be open.
-            methods = {name: find_method(self._in_play, name, _detached) for name in RESULTS}
-            return methods, restored(dict.fromkeys(self._entries, 0.0), {})
-        self._closing.callback(env.close)
-        env.reset(seed=0)
-        env.action_space.seed(0)
-        example = dict(as_info(unchecked(env).step(env.action_space.sample())[4]))
+            env = self._closing.enter_context(self._make())
+            env.reset(seed=0)
+            env.action_space.seed(0)
+            example = dict(as_info(unchecked(env).step(env.action_space.sample())[4]))
+            env = unchecked(env)
+        except Exception:  # A simulator that is in use may refuse in any way.
+            env, example = _detached(checked.env), restored(dict.fromkeys(self._entries, 0.0), {})
+        if self._alone:
+            self._closing.close()
+        checked.after_reset = functools.partial(_copy_numbers, checked.env, env)
         return {name: find_method(env, name) for name in RESULTS}, example
 
     def _callable_from_jit(self, name: str) -> Any:
@@ -82,16 +91,14 @@ class Judge:
 
 def unchecked(env: gymnasium.Env) -> gymnasium.Env:
     """Return the layer whose steps still have their whole info."""
-    return next(layer.env for layer in layers(env) if isinstance(layer, Checked))
+    return _checked(env).env
 
 
-def find_method(
-    env: gymnasium.Env, name: str, detach: Callable[[Any], Any] = lambda layer: layer
-) -> Method | None:
+def find_method(env: gymnasium.Env, name: str) -> Method | None:
     """Return the outermost such method. A reward passes through the reward wrappers around it."""
     if (owner := _owner(env, name)) is None:
         return None
-    method = getattr(owner.jax_env if isinstance(owner, ToGymnasium) else detach(owner), name)
+    method = getattr(owner.jax_env if isinstance(owner, ToGymnasium) else owner, name)
     outer = layers(env)[: layers(env).index(owner)] if name == "compute_reward" else []
     changes = [x.reward for x in reversed(outer) if isinstance(x, gymnasium.RewardWrapper)]
     return lambda *arguments: functools.reduce(lambda x, f: f(x), changes, method(*arguments))
@@ -120,6 +127,17 @@ def in_own_dtypes(space: gymnasium.Space, values: PyTree) -> PyTree:
     return nest(space, [x.astype(part.dtype) for x, part in pairs])
 
 
+def _checked(env: gymnasium.Env) -> Checked:
+    return next(layer for layer in layers(env) if isinstance(layer, Checked))
+
+
+def _copy_numbers(source: gymnasium.Env, target: gymnasium.Env) -> None:
+    for old, new in zip(layers(source), layers(target), strict=False):
+        vars(new).update(
+            {k: x for k, x in vars(old).items() if isinstance(x, int | float | np.number)}
+        )
+
+
 def _owner(env: gymnasium.Env, name: str) -> gymnasium.Env | None:
     def has_method(layer: gymnasium.Env) -> bool:
         holder = layer.jax_env if isinstance(layer, ToGymnasium) else layer
@@ -144,7 +162,8 @@ class _OnHost:
 
     Gymnasium-Robotics asks for methods that take batches, but many take only one step, and some of
     those give a wrong answer for a batch. So the first batches are also judged step by step, and a
-    method whose answers differ is called that way from then on.
+    method whose answers differ is called that way from then on. So is one that gets entries of the
+    info, since a rare event in one step could be charged to the whole batch.
     """
 
     _CHECKED_STEPS = 20_000
@@ -165,41 +184,36 @@ class _OnHost:
         return jax.pure_callback(self._answer, result, *arguments, vmap_method="broadcast_all")
 
     def _answer(self, blank: Any, *arguments: PyTree) -> np.ndarray:
-        """Judge steps that have the leading axes of `blank`, grouped by the entries they lack."""
+        """Judge steps that have the leading axes of `blank`."""
         count = math.prod(blank.shape)
         achieved, desired, entries = jax.tree.map(
             lambda x: np.array(x).reshape(count, *np.shape(x)[blank.ndim :]), arguments
         )
         goals = self._own("achieved_goal", achieved), self._own("desired_goal", desired)
-        info = restored(entries, self._example)
-        absent = [np.isnan(x).reshape(count, -1).any(1) for x in info.values()]
-        if not np.any(absent):
-            return self._alike((*goals, info), count).reshape(blank.shape)
-        results = np.zeros(count, self._dtype)
-        patterns, groups = np.unique(absent, axis=1, return_inverse=True)
-        for group, pattern in enumerate(patterns.T):
-            rows = np.flatnonzero(groups.ravel() == group)
-            present = dict(itertools.compress(info.items(), ~pattern))
-            results[rows] = self._alike(index((*goals, present), rows), len(rows))
+        is_batch = count > 1 and not entries
+        results = self._at_once(goals, count) if self._takes_batches and is_batch else None
+        if results is None or self._checked < self._CHECKED_STEPS:
+            leaves, structure = jax.tree.flatten(goals)
+            steps = map(structure.unflatten, zip(*leaves, strict=True))  # type: ignore[attr-defined]
+            pairs = zip(steps, self._infos(entries, count), strict=True)
+            singly = self._field.stack([call(self._name, self._method, *x, y) for x, y in pairs])
+            if is_batch:
+                self._takes_batches = results is not None and np.array_equal(results, singly)
+                self._checked += count
+            results = singly
         return results.reshape(blank.shape)
 
-    def _alike(self, batch: PyTree, count: int) -> np.ndarray:
-        results = self._at_once(batch, count) if self._takes_batches and count > 1 else None
-        if results is None or self._checked < self._CHECKED_STEPS:
-            leaves, structure = jax.tree.flatten(batch)
-            steps = map(structure.unflatten, zip(*leaves, strict=True))  # type: ignore[attr-defined]
-            singly = self._field.stack(
-                [call(self._name, self._method, a, d, self._example | x) for a, d, x in steps]
-            )
-            if count > 1:
-                self._takes_batches = results is not None and np.array_equal(results, singly)
-            results, self._checked = singly, self._checked + count
-        return results
+    def _infos(self, entries: dict[str, np.ndarray], count: int) -> list[dict[str, Any]]:
+        """Return each step's info, without the entries that it lacked."""
+        infos = [dict(self._example) for _ in range(count)]
+        for key, values in restored(entries, self._example).items():
+            for i in np.flatnonzero(~np.isnan(values).reshape(count, -1).any(1)):
+                infos[i][key] = values[i]
+        return infos
 
-    def _at_once(self, batch: PyTree, count: int) -> np.ndarray | None:
+    def _at_once(self, goals: PyTree, count: int) -> np.ndarray | None:
         with contextlib.suppress(Exception):  # A function of one step may fail in any way.
-            achieved, desired, info = jax.tree.map(np.copy, batch)
-            answer = self._method(achieved, desired, self._example | info)  # type: ignore[misc]
+            answer = self._method(*jax.tree.map(np.copy, goals), dict(self._example))  # type: ignore[misc]
             results: np.ndarray = np.asarray(answer, self._dtype)
             if results.shape == (count,):
                 return results

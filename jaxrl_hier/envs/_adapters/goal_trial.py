@@ -28,6 +28,7 @@ _OTHERWISE = "Or set agent.hindsight to 0."
 
 
 class _Played(NamedTuple):
+    earlier_achieved: PyTree
     earlier_goal: PyTree
     achieved: PyTree
     goal: PyTree
@@ -69,11 +70,12 @@ def try_goal_task(env: gymnasium.Env, signals: Collection[str] = ()) -> tuple[st
 
     def judge(step: _Played, goal: PyTree) -> float:
         arguments = *copy.deepcopy((step.achieved, goal)), _Watched(step.info, asked)
-        call("compute_terminated", methods["compute_terminated"], *arguments)
         return float(field(call("compute_reward", methods["compute_reward"], *arguments)))
 
     judged = np.array([[judge(x, x.earlier_goal), judge(x, x.goal)] for x in played])
-    _ask_after_rare_events(played[0], methods.values(), asked)
+    # With one place as both goals, only an info that knows of the real goal can show the distance.
+    first = played[0].achieved
+    by_info = np.array([judge(x._replace(achieved=first), first) for x in played])
     changes = np.mean([(_flat(x.goal) != _flat(x.earlier_goal)).any() for x in played])
     require(
         changes <= 0.5,
@@ -86,15 +88,27 @@ def try_goal_task(env: gymnasium.Env, signals: Collection[str] = ()) -> tuple[st
             for x in played
             for goal in _other_goals(x, env.observation_space["desired_goal"])  # type: ignore[index]
         )
-        and asked.isdisjoint({"is_success", "success"}),
-        "The environment's compute_reward and compute_terminated must judge the desired_goal that "
-        "they are given. These take the goal, the distance or the success from the environment or "
-        f"from info. {_OTHERWISE}",
+        and asked.isdisjoint({"is_success", "success"})
+        and not _follows_goal(by_info, played),
+        "The environment's compute_reward must judge the desired_goal that it is given. This one "
+        "takes the goal, the distance or the success from the environment or from info. "
+        + _OTHERWISE,
     )
-    _require_same_reward(played, judged)
-    examples = {key: x for step in played for key, x in step.info.items()}
+    _require_same_reward(played, judged, np.array([judge(x, x.achieved) for x in played]))
+    for step in played:
+        goals = copy.deepcopy((step.achieved, step.goal))
+        call(
+            "compute_terminated", methods["compute_terminated"], *goals, _Watched(step.info, asked)
+        )
+    _ask_after_rare_events(played[0], methods.values(), asked)
     keys = sorted(key for key in asked if isinstance(key, str) and key not in signals)
-    return tuple(name for key in keys for name in entry_names(key, examples.get(key, 0.0)))
+    return tuple(name for key in keys for name in _steady_names(key, played))
+
+
+def _steady_names(key: str, played: list[_Played]) -> tuple[str, ...]:
+    """Name an entry's numbers, unless its shape varies. One that was never seen is one number."""
+    seen = {tuple(entry_names(key, x.info[key])) for x in played if key in x.info} or {(key,)}
+    return seen.pop() if len(seen) == 1 else ()
 
 
 def _has_like_goals(space: gymnasium.Space) -> bool:
@@ -120,9 +134,9 @@ def _play(env: gymnasium.Env) -> Iterator[_Played]:
         now = read(env.reset(seed=seed)[0])
         for _ in range(_STEPS):
             obs, reward, *ends, info = unchecked(env).step(env.action_space.sample())
-            earlier_goal, now = now["desired_goal"], read(obs)
+            earlier, now = (now["achieved_goal"], now["desired_goal"]), read(obs)
             paid, info = as_number(REWARD, reward), dict(as_info(info))
-            yield _Played(earlier_goal, now["achieved_goal"], now["desired_goal"], paid, info)
+            yield _Played(*earlier, now["achieved_goal"], now["desired_goal"], paid, info)
             if any(ends):
                 break
 
@@ -147,22 +161,42 @@ def _other_goals(step: _Played, space: gymnasium.Space) -> Iterator[PyTree]:
         yield np.add(step.achieved, 1e3, dtype=space.dtype)
 
 
-def _require_same_reward(played: list[_Played], judged: np.ndarray) -> None:
-    """Refuse steps that pay more or less than `compute_reward` in a way that follows the goal."""
+def _require_same_reward(played: list[_Played], judged: np.ndarray, best: np.ndarray) -> None:
+    """Refuse steps that pay more or less than `compute_reward` in a way that may follow the goal.
+
+    `judged [N, 2]` are its answers for the goals before and after each step, and `best` at a goal.
+    """
     rewards = np.array([x.reward for x in played])
     judged = judged[np.arange(len(played)), np.abs(judged - rewards[:, None]).argmin(1)]
     rest = rewards - judged
     if not np.isfinite(rest).all() or np.isclose(judged, rewards, 1e-4, 1e-5).mean() > 0.5:
         return
-    distances = [np.linalg.norm(_flat(x.achieved) - _flat(x.goal)) for x in played]
-    causes = np.stack([np.ones(len(played)), judged, distances], 1)
-    unexplained = rest - causes @ np.linalg.lstsq(causes, rest)[0]
-    require(
-        unexplained.var() > 0.1 * rest.var() + 1e-10 * rest.mean() ** 2,
-        f"A step paid {rewards[0]:g} where the environment's compute_reward gives {judged[0]:g}, "
-        "and the difference is constant or follows the goal, so hindsight would teach another "
-        f"task. Make them agree, in any wrapper that changes rewards or goals too. {_OTHERWISE}",
+    # While a reward never varies, a large constant rest may as well be a change of its scale.
+    may_be_scaled = (
+        _is_constant(rest) and _is_constant(judged) and abs(rest[0]) > abs(judged[0]) / 10 > 0
     )
+    require(
+        not (may_be_scaled or _follows_goal(rest, played, judged))
+        and np.mean(rest > best - judged) <= 0.5,
+        f"A step paid {rewards[0]:g} where the environment's compute_reward gives {judged[0]:g}, "
+        "and the difference may follow the goal, so hindsight would teach another task. Make them "
+        f"agree, in any wrapper that changes rewards or goals too. {_OTHERWISE}",
+    )
+
+
+def _follows_goal(values: np.ndarray, played: list[_Played], *more: np.ndarray) -> bool:
+    """Tell whether the distances from the goal, and any `more`, explain how values `[N]` vary."""
+    if not np.isfinite(values).all() or _is_constant(values):
+        return False
+    places = np.array([[_flat(x.earlier_achieved), _flat(x.achieved)] for x in played])
+    distances = np.linalg.norm(places - np.array([[_flat(x.goal)] for x in played]), axis=-1)
+    causes = np.nan_to_num(np.column_stack([np.ones(len(played)), distances, *more]))
+    unexplained = values - causes @ np.linalg.lstsq(causes, values)[0]
+    return len(played) > 2 * causes.shape[1] and bool(unexplained.var() < 0.1 * values.var())
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    return bool(np.allclose(values, values[0], 1e-3, 1e-5))
 
 
 def _flat(goal: PyTree) -> np.ndarray:

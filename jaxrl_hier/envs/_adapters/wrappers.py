@@ -5,7 +5,7 @@ import inspect
 import math
 import traceback
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -59,6 +59,7 @@ class Checked(gymnasium.Wrapper):
         super().__init__(env)
         self._read_info, self._goal_info = InfoReader(signals), goal_info
         self._has_signals = bool(signals or goal_info)
+        self.after_reset: Callable[[], None] = lambda: None
         for layer in layers(env):
             try:
                 inspect.signature(layer.reset).bind(seed=0, options=None)
@@ -77,6 +78,7 @@ class Checked(gymnasium.Wrapper):
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         if not (is_pair and isinstance(result[1], Mapping | list | tuple | None)):
             raise UsageError(f"The environment's reset did not return (obs, info). {OLD_API}")
+        self.after_reset()
         return result[0], {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:

@@ -12,6 +12,7 @@ from jaxrl_hier._errors import (
     require_positive,
     suggestion,
 )
+from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._references import is_reference, resolve
 from jaxrl_hier.core._settings import Settings, build, flatten, merge, setting_names
 from jaxrl_hier.core._words import untyped
@@ -74,6 +75,9 @@ class EnvConfig:
     def __post_init__(self) -> None:
         if self.action_repeat == "auto":
             object.__setattr__(self, "action_repeat", known_repeat(self.id))
+        if self.action_repeat == 1:
+            names = tuple(name for name in self.goal_info if name != HELD_STEPS)
+            object.__setattr__(self, "goal_info", names)
         require_positive(self, "time_limit", "num_envs", "action_repeat", "frame_stack")
         require_positive(self, "worker_timeout")
         require_non_negative(self, "workers")

@@ -159,13 +159,12 @@ def with_found_entries(config: EnvConfig) -> EnvConfig:
     """Add to `goal_info` what a goal task's methods read, or refuse a task unfit for hindsight."""
     with _open_plain(config) as env:
         found = (*config.goal_info, *try_goal_task(env, config.signals))
-    names = [name for name in dict.fromkeys(found) if name != HELD_STEPS]
-    names += [HELD_STEPS] * (config.action_repeat != 1)
-    return dataclasses.replace(config, goal_info=tuple(names))
+    return dataclasses.replace(config, goal_info=(*dict.fromkeys((*found, HELD_STEPS)),))
 
 
 def _judge(config: EnvConfig, env: gymnasium.Env) -> Judge:
-    return Judge(env, functools.partial(_open_plain, config), (*config.signals, *config.goal_info))
+    make, entries = functools.partial(_open_plain, config), (*config.signals, *config.goal_info)
+    return Judge(env, make, entries, alone=config.num_envs == 1)
 
 
 def _open_plain(config: EnvConfig) -> gymnasium.Env:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ class Evaluator:
     def __init__(
         self, config: RunConfig, agent: Agent, episodes: int, shared: gymnasium.Env | None = None
     ) -> None:
-        self._config = config.eval
+        self._config, self._has_told = config.eval, False
         self._metrics = {name: resolve(ref) for name, ref in config.eval.metrics.items()}
         require(
             self._metrics.keys().isdisjoint(_FIGURES),
@@ -157,6 +158,15 @@ class Evaluator:
         self.latest[target] = [_joined(x.pieces) for x in tallies[:KEPT_EPISODES]]
         return tallies
 
+    def _tell_of_long_episode(self) -> None:
+        if not self._has_told:
+            self._has_told = True
+            print(
+                f"An evaluation's episode is past {SHOWN_STEPS:,} steps, and may go on to "
+                f"{self._config.max_steps:,}. If it never ends, set env.time_limit.",
+                file=sys.stderr,
+            )
+
     def _pieces(
         self, policy: PyTree, key: jax.Array, options: Options, max_steps: int | None = None
     ) -> Iterator[_Piece]:
@@ -177,6 +187,8 @@ class Evaluator:
                 collector, rollout = self._collector.roll(policy, collector, roll_key)
                 self.envs.check(collector.env)
                 rollout = jax.device_get(rollout)
+                if not self.envs.pure and SHOWN_STEPS <= max(playing.values()) < limit < math.inf:
+                    self._tell_of_long_episode()
                 for i in list(playing):
                     ends = np.flatnonzero(rollout.done[:-1, i]) + 1
                     for times in np.split(np.arange(_ROLLOUT_STEPS), ends):

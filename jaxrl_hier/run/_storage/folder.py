@@ -204,6 +204,9 @@ class RunFolder:
         if not (stored := self.config()):
             return check(preset_under(preset, explicit))
         wanted = check(merge(dataclasses.asdict(stored), explicit))
+        if set(wanted.env.goal_info) <= set(stored.env.goal_info):  # The run has found the others.
+            env = dataclasses.replace(wanted.env, goal_info=stored.env.goal_info)
+            wanted = dataclasses.replace(wanted, env=env)
         refused = {k: x for k, x in differences(stored, wanted).items() if decides_result(k)}
         if wanted.steps > stored.steps:
             del refused["steps"]

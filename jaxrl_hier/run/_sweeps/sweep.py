@@ -83,6 +83,7 @@ def sweep(
             folder = root.path / arm.folder
             config = configs[seed_folder(folder, seeds[0])]
             about = {"name": arm.name, "place": place, "env": config.env.id, "seeds": seeds}
+            remember(dataclasses.asdict(config))  # The node that trains it may have another home.
             folder.mkdir(exist_ok=True)
             replace(folder / ARM_FILE, json.dumps(about).encode())
             for seed in seeds:
