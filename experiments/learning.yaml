@@ -22,11 +22,11 @@ hiro-ant-maze: &ant {preset: hiro-ant-maze, env.kwargs.threads: 1, seeds: [21, 2
 ppo-cartpole: &ppo {preset: ppo, env: CartPole-v1, steps: 100_000, seeds: [71, 72, 73, 74, 75], episodes: 100}
 ppo-pendulum: {<<: *ppo, env: Pendulum-v1, steps: 300_000}
 
-sac-her-push: &push {preset: sac-her, seeds: [41, 42, 43], episodes: 100}
-sac-her-push-no-hindsight: {<<: *push, agent.hindsight: 0}
+sac-her-push: &push {preset: sac-her, seeds: [91, 92], episodes: 100}
+sac-her-push-no-hindsight: {<<: *push, agent.hindsight: 0, seeds: [41, 42, 43]}
 sac-her-fetch-push: &fetch {<<: *push, env: "experiments/fetch.py:push", steps: 400_000, eval.every: 25_000}
 # First write the demonstrations: python experiments/fetch.py fetch/pick-and-place-v0
-sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", steps: 200_000, data: fetch/pick-and-place-v0, seeds: [41, 42]}
+sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", steps: 200_000, data: fetch/pick-and-place-v0}
 
 # suite.py runs the DeepMind Control tasks.
 sac-hopper-v5: &gymnasium
@@ -111,7 +111,7 @@ hiro-plan-ant:
 hiro-explore-long: &explore {<<: *long, preset: hiro-explore, seeds: [61, 62, 63, 64, 65], episodes: 100}
 hiro-explore-large: &large
   {preset: hiro-explore, env: "gymnasium_robotics:PointMaze_Large-v3", steps: 300_000, eval.every: 50_000, seeds: [61, 62, 63], episodes: 100}
-sac-her-large: {<<: *large, preset: sac-her}
+sac-her-large: {<<: *large, preset: sac-her, agent.motion_episodes: 1e30}
 hiro-plan-sac-long: {<<: *long, seeds: [61, 62, 63], eval.every: 25_000, agent.high: {algorithm: sac, temperature: 0.005, target_entropy: -2}}
 hiro-explore-ant-maze: &walker
   {preset: hiro-explore-ant, env.kwargs.threads: 1, steps: 1_000_000, eval.every: 100_000, seeds: [61, 62], episodes: 100}

@@ -15,8 +15,8 @@ off-policy:
   - &sbx {<<: *hopper, name: sbx-sac, where: {env: Hopper-v5}, preset: SBX's SAC, steps: 200_000}
   - {<<: *hopper, name: sac-walker2d-v5, task: Walker2d-v5}
   - {<<: *sbx, where: {env: Walker2d-v5}, task: Walker2d-v5, machine: Zen 3}
-  - &puck {name: sac-her-push, task: The built-in puck, preset: "`sac-her`", measures: [success], machine: Zen 5}
-  - {<<: *puck, name: sac-her-push-no-hindsight, preset: "The same without hindsight, and so without its boost and rebate"}
+  - &puck {name: sac-her-push, task: The built-in puck, preset: "`sac-her`", measures: [success], machine: Zen 3}
+  - {<<: *puck, name: sac-her-push-no-hindsight, preset: "The same without hindsight, and so without its boost and rebate", machine: Zen 5}
   - {<<: *puck, name: sac-her-fetch-push, task: FetchPush-v4}
   - {<<: *puck, name: sac-her-fetch-pick, task: FetchPickAndPlace-v4, preset: "`sac-her`, with 25 demonstrations"}
 
@@ -54,7 +54,7 @@ subgoals:
 graphs:
   - &long {name: hiro-explore-long, task: The long sparse maze, preset: "`hiro-explore`", measures: [success, solved], machine: Zen 3}
   - &large {<<: *long, name: hiro-explore-large, task: PointMaze_Large-v3, measures: [success], machine: Zen 5}
-  - {<<: *large, name: sac-her-large, preset: "`sac-her`"}
+  - {<<: *large, name: sac-her-large, preset: "`sac-her`, with a boost that never fades"}
   - &ant {<<: *large, name: hiro-explore-ant-maze, task: "Ant Maze, rewarded only at its far target", preset: "`hiro-explore-ant`", machine: Zen 3, published: "DHRL: 0.91, with random targets"}
   - {<<: *ant, name: hiro-explore-ant-complex, task: The ant's Complex maze, published: "DHRL: 0.40 at 4M steps"}
   - {<<: *ant, name: hiro-explore-ant-push, task: Ant Push, published: "HIRO: 0.92 at 10M steps, by its best checkpoint"}
