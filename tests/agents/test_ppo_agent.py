@@ -174,7 +174,8 @@ def program(name=None):
 @pytest.mark.slow
 def test_every_setting_matters():
     """The settings that are named here have tests of their own."""
-    assert {*CHANGES, "actor", "critic", "encoder", "temperature"} == set(vars(PPOConfig()))
+    own = {"actor", "critic", "encoder", "temperature", "objectives"}
+    assert {*CHANGES, *own} == set(vars(PPOConfig()))
     assert program() == program.__wrapped__()
     for name in CHANGES:
         base = "image" if name in VISUAL else "memory" if name == "sequence_length" else None

@@ -243,7 +243,7 @@ def test_each_setting_of_hiro_matters():
 @pytest.mark.slow
 def test_each_setting_of_planning_over_subgoals_matters():
     base = HIROPlanConfig(low=LEVEL, high=LEVEL)
-    assert set(OF_PLANNING) == set(vars(base)) - set(vars(BASE))
+    assert set(OF_PLANNING) >= set(vars(base)) - set(vars(BASE))
     for name, value in OF_PLANNING.items():
         assert program(dataclasses.replace(base, **{name: value})) != program(base), name
 

@@ -1,6 +1,7 @@
 """Minari datasets, in and out."""
 
 import shutil
+import subprocess
 import sys
 import warnings
 
@@ -54,6 +55,14 @@ def create(name="demo-v0", observation_space=None, action_space=None, **changes)
             action_space=action_space or box(1, 1),
         )
     return name
+
+
+@pytest.mark.thorough
+def test_a_process_that_has_not_used_minari_reads_a_dataset():
+    read = "from jaxrl_hier.run._datasets.recorded import Recorded as R; d = R('demo-v0'); "
+    read += "print(sum(sum(x.rewards) for x in d.episodes(*d.spaces.values())))"
+    create()
+    assert float(subprocess.check_output([sys.executable, "-c", read])) == 3 * 4 * 7
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ ACTION_REPEAT = "jaxrl_hier_action_repeat"
 def import_minari() -> Any:
     try:
         importlib.import_module("h5py")
+        importlib.import_module("minari.dataset._storages")  # Minari itself imports this late.
         return importlib.import_module("minari")
     except ModuleNotFoundError:
         raise UsageError("This needs the data extra. Run: pip install 'minari[hdf5]'") from None
