@@ -247,7 +247,7 @@ class Report:
     baseline: Annotated[str | None, tyro.conf.arg(metavar="ARM")] = None
     """This arm is subtracted from the others. The default is the first."""
     metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
-    """Compare this metric. The default is the greedy success, or else the greedy return."""
+    """Compare this metric. The default is the evaluations' success, or else their return."""
     format: Literal["png", "pdf", "svg"] = "png"
     """With pdf or svg, each panel is also written by itself, at a column's width."""
     label: Annotated[list[tuple[str, str]], _Repeats, tyro.conf.arg(metavar="ARM TEXT")] = _none()
@@ -289,7 +289,7 @@ class Export:
     dataset: Annotated[str, tyro.conf.arg(metavar="MINARI_ID")]
     """The new dataset gets this id, such as pendulum/expert-v0."""
     episodes: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """Write this many greedy episodes of the policy, and not the replay."""
+    """Write this many fresh episodes of the policy, and not the replay."""
     seed: int = 0
     """The seed decides those episodes."""
     checkpoint: Annotated[str, tyro.conf.arg(metavar="last|best|STEP")] = "last"

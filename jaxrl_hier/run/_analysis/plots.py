@@ -63,11 +63,13 @@ def draw_all(
 def _draw_curve(rows: list[Row], title: str, path: Path) -> None:
     """Plot the return against steps, and success beside it if the task reports any."""
     names = list(dict.fromkeys(name for row in rows for name in row))
-    by_target = {n: f"greedy, to {n.removeprefix(_BY_TARGET)}" for n in names if _BY_TARGET in n}
-    panels = {"return": {"train/return": "training", "eval/return_mean": "greedy"}}
+    kind = "sampled" if "eval/sampled" in names else "greedy"
+    kind += ", with cut episodes" * ("eval/cut_episodes" in names)
+    by_target = {n: f"{kind}, to {n.removeprefix(_BY_TARGET)}" for n in names if _BY_TARGET in n}
+    panels = {"return": {"train/return": "training", "eval/return_mean": kind}}
     if {"train/success", "eval/success"} & set(names):
-        greedy = by_target or {"eval/success": "greedy"}
-        panels["success at the last step"] = {"train/success": "training", **greedy}
+        scored = by_target or {"eval/success": kind}
+        panels["success at the last step"] = {"train/success": "training", **scored}
 
     figure = Figure(figsize=(5.5 * len(panels), 3.8), layout="constrained")
     figure.suptitle(title, parse_math=False)

@@ -144,7 +144,7 @@ class RunConfig:
     snapshot_every: int = 0
     """The learner is kept, without its replay buffers, every this many steps. 0 keeps none."""
     video: bool = False
-    """If this is true, the run ends by filming greedy episodes."""
+    """If this is true, the run ends by filming episodes like those of an evaluation."""
     env: EnvConfig
     eval: EvalConfig = EvalConfig()
     init_from: InitConfig | None = None
