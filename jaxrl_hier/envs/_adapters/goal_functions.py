@@ -213,7 +213,8 @@ class _OnHost:
 
     def _at_once(self, goals: PyTree, count: int) -> np.ndarray | None:
         with contextlib.suppress(Exception):  # A function of one step may fail in any way.
-            answer = self._method(*jax.tree.map(np.copy, goals), dict(self._example))  # type: ignore[misc]
+            achieved, desired = jax.tree.map(np.copy, goals)
+            answer = self._method(achieved, desired, dict(self._example))  # type: ignore[misc]
             results: np.ndarray = np.asarray(answer, self._dtype)
             if results.shape == (count,):
                 return results
