@@ -25,7 +25,7 @@ Definition = ast.FunctionDef | ast.ClassDef | ast.AnnAssign
 
 
 def packages() -> list[str]:
-    return sorted(file.parent.name for file in PACKAGE.glob("*/__init__.py"))
+    return sorted(file.parent.name for file in PACKAGE.glob("[!_]*/__init__.py"))
 
 
 def members(body: list[ast.stmt]) -> Iterator[tuple[str, Definition, str]]:

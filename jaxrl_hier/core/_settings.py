@@ -13,6 +13,7 @@ import optax
 import pydantic
 
 from jaxrl_hier._errors import UsageError, require, require_at_most, suggestion
+from jaxrl_hier._settings.bounds import explain
 from jaxrl_hier.core._references import portable
 from jaxrl_hier.core._words import typed
 
@@ -179,6 +180,8 @@ def _explain(error: Any, values: Any, prefix: str, advice: Callable[[str], str])
     if error["type"] == "value_error":
         section = name.rstrip(".")
         return name, f"{section + ': ' if section else ''}{error['ctx']['error']}"
+    if error["type"] == "bound":
+        return name, explain(name, values, [error])
     if error["type"] == "tuple_type":
         return name, f"{name} is {shown}, but takes a list, such as '[{values}]'."
     if error["type"] == "dataclass_type":

@@ -1,0 +1,1 @@
+"""Settings: their bounded types, references to code, and how layers of them become dataclasses."""

@@ -1,0 +1,157 @@
+"""Types of settings that carry their bounds, and a base class that enforces them.
+
+The upper bounds are generous. They refuse a slip of the finger before it exhausts the machine.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import math
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import numpy as np
+import pydantic
+from pydantic_core import PydanticCustomError, core_schema
+
+from jaxrl_hier._errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """The range of a number, as in `Annotated[int, Bound(16, 4_096)]`, or a tuple's most items.
+
+    Both ends are included, unless `above` leaves out the lower one or `below` the upper one. A
+    bounded number is finite, and a boolean is not a number.
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+    above: bool = False
+    below: bool = False
+
+    def __get_pydantic_core_schema__(self, kind: Any, schema_of: Callable[[Any], Any]) -> Any:
+        schema = schema_of(kind)
+        if get_origin(kind) is tuple:
+            return schema | {"max_length": self.high}
+        check = functools.partial(self._check, self._describe(kind))
+        return core_schema.no_info_wrap_validator_function(check, schema)
+
+    def _check(self, expected: str, value: Any, convert: Callable[[Any], float]) -> float:
+        with contextlib.suppress(pydantic.ValidationError):
+            x = math.nan if isinstance(value, bool | np.bool_) else convert(value)
+            fits_low = x > self.low if self.above else x >= self.low
+            fits_high = x < self.high if self.below else x <= self.high
+            if fits_low and fits_high and abs(x) < math.inf:
+                return x
+        raise PydanticCustomError("bound", "{expected}", {"expected": expected})
+
+    def _describe(self, kind: type) -> str:
+        ends = {
+            "above" if self.above else "at least": self.low,
+            "below" if self.below else "at most": self.high,
+        }
+        limits = " and ".join(f"{word} {end:,}" for word, end in ends.items() if math.isfinite(end))
+        return f"a {'whole' if kind is int else 'finite'} number{limits and ' that is '}{limits}"
+
+
+Finite = Annotated[float, Bound()]
+"""Any number but an infinity or NaN."""
+Positive = Annotated[float, Bound(0, above=True)]
+"""A learning rate, a temperature, or another number above 0."""
+NonNegative = Annotated[float, Bound(0)]
+"""A weight, a standard deviation, or another number that may be 0."""
+Fraction = Annotated[float, Bound(0, 1)]
+"""A probability, a discount, or another number from 0 to 1."""
+Rate = Annotated[float, Bound(0, 1_000, above=True)]
+"""How many times something is done for each step, such as an update."""
+
+Size = Annotated[int, Bound(1, 100_000)]
+"""A layer's width, or another positive integer that has no type of its own."""
+Count = Annotated[int, Bound(0, 100_000)]
+"""A size that may be 0, or an index."""
+Widths = Annotated[tuple[Size, ...], Bound(high=100)]
+"""The widths of a network's layers."""
+Depth = Annotated[int, Bound(0, 100)]
+"""A number of residual blocks."""
+Few = Annotated[int, Bound(1, 1_000)]
+"""A number that the size of a program grows with, such as an ensemble's members."""
+Horizon = Annotated[int, Bound(1, 10_000)]
+"""The length of a loop within one decision or update: a plan's steps, iterations or epochs."""
+BatchSize = Annotated[int, Bound(1, 2_000_000)]
+"""The samples of a batch, or the candidates of a search."""
+Interval = Annotated[int, Bound(1, 10_000_000)]
+"""A number of steps that are held in memory at once, such as those between two updates."""
+Steps = Annotated[int, Bound(1, 2_000_000_000)]
+"""A number of steps or updates over a whole run, or a buffer's capacity. It fits in an int32."""
+StepsOrZero = Annotated[int, Bound(0, 2_000_000_000)]
+"""The length of a phase that may be left out, such as a warm-up."""
+
+
+class Checked:
+    """A base for frozen dataclasses, which checks each field whose type has a `Bound` or `Literal`.
+
+    The value is converted too, so that a list becomes a tuple and `1e6` an integer. A subclass
+    that declares a field again as a plain `float`, to change its default, keeps the bound. One with
+    a `__post_init__` of its own calls this one first.
+    """
+
+    def __post_init__(self) -> None:
+        for name, kind, default in _checked_fields(type(self)):
+            if (value := getattr(self, name)) is not default:
+                object.__setattr__(self, name, checked(name, value, kind))
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """Return a value as the given type, or refuse it by name."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except pydantic.ValidationError as error:
+        raise UsageError(explain(name, value, error.errors())) from None
+
+
+def explain(name: str, value: Any, errors: Sequence[Any]) -> str:
+    """Turn pydantic's errors about one value, one for each member of a union, into a sentence."""
+    deepest = max(sum(isinstance(part, int) for part in error["loc"]) for error in errors)
+    errors = [x for x in errors if sum(isinstance(part, int) for part in x["loc"]) == deepest]
+    expected = [x["ctx"]["expected"] for x in errors if x["type"] in ("bound", "literal_error")]
+    if not expected:
+        return f"{name} is {reprlib.repr(value)}: {errors[0]['msg']}."
+    subject = f"Each entry of {name}" if deepest else name
+    choices = ", or ".join(dict.fromkeys(expected))
+    return f"{subject} must be {choices}, got {reprlib.repr(errors[0]['input'])}."
+
+
+@functools.cache
+def _checked_fields(cls: Any) -> list[tuple[str, Any, Any]]:
+    kinds = {
+        name: kind
+        for base in reversed(cls.__mro__)
+        for name, kind in inspect.get_annotations(base).items()
+        if _is_checked(kind)
+    }
+    return [(x.name, kinds[x.name], x.default) for x in dataclasses.fields(cls) if x.name in kinds]
+
+
+def _is_checked(kind: Any) -> bool:
+    """Tell whether a type restricts its values, and holds no objects that are not ours to check."""
+    leaves = list(_leaves(kind))
+    is_plain = all(x in (Bound, Literal, bool, int, float, str, type(None), ...) for x in leaves)
+    return is_plain and (Bound in leaves or Literal in leaves)
+
+
+def _leaves(kind: Any) -> Iterator[Any]:
+    if get_origin(kind) is Literal:
+        yield Literal
+    elif arguments := get_args(kind):
+        for argument in arguments:
+            yield from _leaves(argument)
+    else:
+        yield Bound if isinstance(kind, Bound) else kind
+
+
+@functools.cache
+def _adapter(kind: Any) -> "pydantic.TypeAdapter":
+    return pydantic.TypeAdapter(kind)
