@@ -60,7 +60,8 @@ def stub(node: Definition, text: str) -> str:
 def definitions(package: str) -> dict[str, tuple[Definition, str]]:
     """Return the definition and the docstring of each name in a package's own files."""
     module, found = importlib.import_module(f"jaxrl_hier.{package}"), {}
-    for file in sorted((PACKAGE / package).rglob("*.py")):
+    files = sorted((PACKAGE / package).rglob("*.py"))
+    for file in [*files, PACKAGE / "_settings/references.py"] if package == "core" else files:
         for name, node, text in members(ast.parse(file.read_bytes()).body):
             home = getattr(getattr(module, name, None), "__module__", "")
             if name not in found or home.endswith(f".{file.stem}"):

@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxrl_hier.core._settings import merge
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent, make_vector_env, with_goal_info
 from jaxrl_hier.run._engine.evaluator import Evaluator

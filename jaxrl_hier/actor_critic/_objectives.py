@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl_hier._errors import require_non_negative
+from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.actor_critic._constraint import policy_constraint
 from jaxrl_hier.core import Bounds, Metrics, PyTree, Transition, key_for
-from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._terms import Terms, add_terms
 

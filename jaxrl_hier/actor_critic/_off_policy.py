@@ -10,6 +10,7 @@ import optax
 from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.actor_critic._objectives import (
     ACTOR_OBJECTIVES,
     CRITIC_OBJECTIVES,
@@ -29,7 +30,6 @@ from jaxrl_hier.core import (
     gradient_step,
     make_optimizer,
 )
-from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.core._shapes import Shapes
 
 Reduction = Literal["min", "mean", "auto"]

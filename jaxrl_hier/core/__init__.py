@@ -1,5 +1,6 @@
 """The agent protocol, and the small tools that an agent's author needs."""
 
+from jaxrl_hier._settings.references import Reference, resolve
 from jaxrl_hier.core._descent import fit_epochs, gradient_step
 from jaxrl_hier.core._keys import key_for
 from jaxrl_hier.core._observations import Normalizer
@@ -15,7 +16,6 @@ from jaxrl_hier.core._protocol import (
     Schedule,
     Step,
 )
-from jaxrl_hier.core._references import Reference, resolve
 from jaxrl_hier.core._spaces import Bounds, encode, encoded_size, zeros
 from jaxrl_hier.core._stats import ReturnScale, RunningStats
 from jaxrl_hier.core._transitions import Segment, Transition

@@ -13,7 +13,7 @@ from jaxrl_hier._errors import (
     require_non_negative,
     require_positive,
 )
-from jaxrl_hier.core._references import Reference, is_reference, resolve
+from jaxrl_hier._settings.references import Reference, is_reference, resolve
 
 _DECAYS = ("linear", "cosine")
 

@@ -10,9 +10,10 @@ from typing import Any
 import jax
 
 from jaxrl_hier._errors import UsageError, require, suggestion
+from jaxrl_hier._settings.building import build
+from jaxrl_hier._settings.nested import Settings
+from jaxrl_hier._settings.references import resolve
 from jaxrl_hier.core._protocol import Metrics
-from jaxrl_hier.core._references import resolve
-from jaxrl_hier.core._settings import Settings, build
 from jaxrl_hier.core._shapes import require_scalar
 
 

@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any, Literal, get_args
 
 from jaxrl_hier._errors import require, require_non_negative, require_positive, require_unused
+from jaxrl_hier._settings.references import is_reference
 from jaxrl_hier.core import OptimizerConfig, Reference
-from jaxrl_hier.core._references import is_reference
 
 FeatureKind = Literal["random", "inverse", "vae", "vae_nonspherical", "pixels"]
 FORWARD_KINDS = ("error", "disagreement", "constant")

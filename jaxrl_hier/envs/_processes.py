@@ -23,7 +23,7 @@ import gymnasium
 import jax
 
 from jaxrl_hier._errors import UsageError, WorkerError, require
-from jaxrl_hier.core._references import import_source, require_not_importing
+from jaxrl_hier._settings.references import import_source, require_not_importing
 
 
 def start(servant: Any) -> tuple[Connection, Any]:

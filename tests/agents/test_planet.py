@@ -12,9 +12,9 @@ from probes import box, named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier._settings.nested import flatten, merge
 from jaxrl_hier.agents import PlaNet
 from jaxrl_hier.core import EnvSpec, Step
-from jaxrl_hier.core._settings import flatten, merge
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.run._config.schema import agent_parts
 

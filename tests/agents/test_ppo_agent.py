@@ -11,10 +11,10 @@ from probes import Counter, Reach, box
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier._settings.building import build as build_settings
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.agents import PPO, PPOConfig
 from jaxrl_hier.core import EnvSpec, Step, zeros
-from jaxrl_hier.core._settings import build as build_settings
-from jaxrl_hier.core._settings import merge
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.distributions import Simplex
 from jaxrl_hier.envs import JaxEnv, Outcome

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier.core._settings import merge
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.envs._checks import Field
 from jaxrl_hier.envs._vector import HostVectorEnv
 from jaxrl_hier.run._config.schema import check, preset_settings

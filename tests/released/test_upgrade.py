@@ -6,8 +6,8 @@ import pytest
 
 import jaxrl_hier
 from jaxrl_hier import UsageError, agents
-from jaxrl_hier.core._references import portable
-from jaxrl_hier.core._settings import merge
+from jaxrl_hier._settings.nested import merge
+from jaxrl_hier._settings.references import portable
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._storage.folder import read_config_file
 from jaxrl_hier.run._storage.upgrade import upgraded

@@ -9,8 +9,8 @@ from probes import Climber
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier._settings.nested import flatten, merge
 from jaxrl_hier.agents import TD3
-from jaxrl_hier.core._settings import flatten, merge
 from jaxrl_hier.run._config.limits import LIMITS
 from jaxrl_hier.run._config.schema import check, preset_under
 

@@ -20,7 +20,7 @@ from PIL import Image
 from probes import contents
 
 import jaxrl_hier
-from jaxrl_hier.core._settings import merge
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.schema import EvalConfig, check, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings

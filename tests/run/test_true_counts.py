@@ -7,7 +7,7 @@ from harness import build
 from probes import Climber, Counter, HostCounter, rows_of
 
 import jaxrl_hier
-from jaxrl_hier.core._settings import merge
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.envs import Outcome
 from jaxrl_hier.run._config.presets import PRESETS
 from jaxrl_hier.run._config.schema import EnvConfig, preset_under

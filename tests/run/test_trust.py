@@ -14,8 +14,8 @@ from probes import Climber, Dial, named
 
 import jaxrl_hier
 from jaxrl_hier import Training, UsageError, load_policy, train
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.core import resolve
-from jaxrl_hier.core._settings import merge
 from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.presets import PRESETS
 from jaxrl_hier.run._config.yaml_io import dump_settings

@@ -13,7 +13,7 @@ from probes import Climber, HostDial, named
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
-from jaxrl_hier.core._settings import merge
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.run._cli import _settings, main
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._config.seed_lists import seed_list

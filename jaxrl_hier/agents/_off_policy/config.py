@@ -8,10 +8,10 @@ from jaxrl_hier._errors import (
     require_non_negative,
     require_positive,
 )
+from jaxrl_hier._settings.references import is_reference
 from jaxrl_hier.actor_critic import Algorithm, SACUpdateConfig, TD3UpdateConfig, sac, td3
 from jaxrl_hier.agents._off_policy.hooks import HookConfig
 from jaxrl_hier.core import Reference, resolve
-from jaxrl_hier.core._references import is_reference
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.networks._patches import ImageLayers
 

@@ -11,10 +11,10 @@ from gymnasium import spaces
 from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier._settings.references import Reference, is_reference, resolve
 from jaxrl_hier.agents._common.checks import require_shapes, require_size, traced
 from jaxrl_hier.agents._off_policy.preprocessing import Preprocessor
 from jaxrl_hier.core import Bounds, PyTree
-from jaxrl_hier.core._references import Reference, is_reference, resolve
 from jaxrl_hier.hierarchy import Context, GoalSpace, distance_reward, progress_reward
 
 _GOAL_REWARDS: dict[Reference, Callable[..., jax.Array]] = {

@@ -12,11 +12,11 @@ from jaxrl_hier._errors import (
     require_non_negative,
     require_positive,
 )
+from jaxrl_hier._settings.references import is_reference
 from jaxrl_hier.agents._common.planner import PlannerConfig
 from jaxrl_hier.agents._planet.objectives import OBJECTIVES, PLAN_OBJECTIVES, active, needing
 from jaxrl_hier.agents._planet.prior import PriorConfig
 from jaxrl_hier.core import OptimizerConfig, Reference
-from jaxrl_hier.core._references import is_reference
 from jaxrl_hier.networks._head import WITH_DEVIATION, Output
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.world_model._augmentation import AugmentKind

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_hier import planning, world_model
-from jaxrl_hier.core._settings import Settings, merge
+from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier.core._terms import Terms
 
 

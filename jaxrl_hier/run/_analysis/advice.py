@@ -6,9 +6,9 @@ from typing import NamedTuple
 from gymnasium import spaces
 
 from jaxrl_hier._errors import UsageError
+from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.core import EnvSpec
 from jaxrl_hier.core._images import is_image
-from jaxrl_hier.core._settings import Settings
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent

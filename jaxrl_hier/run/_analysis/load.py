@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jaxrl_hier._errors import require, require_at_most
+from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, zeros
-from jaxrl_hier.core._settings import Settings, flatten, merge
 from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._analysis.video import film
 from jaxrl_hier.run._config.limits import MAX_EPISODES

@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import UsageError, require, require_at_most
+from jaxrl_hier._settings.nested import merge
+from jaxrl_hier._settings.references import require_not_importing
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, index
-from jaxrl_hier.core._references import require_not_importing
-from jaxrl_hier.core._settings import merge
 from jaxrl_hier.distributions import for_space
 from jaxrl_hier.envs._checks import describe_space
 from jaxrl_hier.envs._vector import VectorEnv

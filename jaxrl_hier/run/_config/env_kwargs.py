@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._references import import_source, resolve
-from jaxrl_hier.core._settings import Settings
-from jaxrl_hier.core._words import BOOLEANS, hint_or_default, holds_word, untyped
+from jaxrl_hier._settings.nested import Settings
+from jaxrl_hier._settings.references import import_source, resolve
+from jaxrl_hier._settings.words import BOOLEANS, hint_or_default, holds_word, untyped
 
 _NUMBER = re.compile(r"[-+]?\.?\d[\d_.,]*(e[-+]?\d+)?", re.IGNORECASE)
 

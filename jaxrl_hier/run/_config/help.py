@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier._settings.nested import flatten, merge
 from jaxrl_hier.run._config.schema import agent_parts, check, preset_settings
 
 

@@ -12,10 +12,11 @@ from jaxrl_hier._errors import (
     require_positive,
     suggestion,
 )
+from jaxrl_hier._settings.building import build, setting_names
+from jaxrl_hier._settings.nested import Settings, flatten, merge
+from jaxrl_hier._settings.references import is_reference, resolve
+from jaxrl_hier._settings.words import untyped
 from jaxrl_hier.core._protocol import HELD_STEPS
-from jaxrl_hier.core._references import is_reference, resolve
-from jaxrl_hier.core._settings import Settings, build, flatten, merge, setting_names
-from jaxrl_hier.core._words import untyped
 from jaxrl_hier.run._config.env_kwargs import read_kwargs, require_no_quoted_values
 from jaxrl_hier.run._config.limits import require_within_limits
 from jaxrl_hier.run._config.presets import PRESETS, known_repeat

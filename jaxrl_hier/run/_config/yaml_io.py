@@ -17,8 +17,8 @@ from ruamel.yaml.scanner import Scanner
 from ruamel.yaml.tag import Tag
 
 from jaxrl_hier._errors import UsageError, require, require_at_most
-from jaxrl_hier.core._settings import MAX_DEPTH, MAX_VALUES, flatten, merge
-from jaxrl_hier.core._words import Numeral, Word, is_word
+from jaxrl_hier._settings.nested import MAX_DEPTH, MAX_VALUES, flatten, merge
+from jaxrl_hier._settings.words import Numeral, Word, is_word
 
 _MAX_BYTES = 1_000_000
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."

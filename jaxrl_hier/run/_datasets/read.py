@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, Step, index
 from jaxrl_hier.core._protocol import HELD_STEPS
-from jaxrl_hier.core._settings import Settings, merge
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.envs._adapters.families import minigrid

@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from jaxrl_hier.core._references import is_reference
+from jaxrl_hier._settings.references import is_reference
 from jaxrl_hier.envs._adapters.families.table import adapter_for
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._datasets.adapt import open_unrendered

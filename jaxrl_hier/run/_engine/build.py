@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import gymnasium
 
 from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier._settings.references import resolve
 from jaxrl_hier.core import Agent, EnvSpec, Part
 from jaxrl_hier.core._protocol import HELD_STEPS
-from jaxrl_hier.core._references import resolve
 from jaxrl_hier.envs._adapters.goal_functions import Judge
 from jaxrl_hier.envs._adapters.goal_trial import try_goal_task
 from jaxrl_hier.envs._observed import observed_space

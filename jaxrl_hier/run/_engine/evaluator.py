@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from jaxrl_hier._errors import NonFiniteError, require
+from jaxrl_hier._settings.references import resolve
 from jaxrl_hier.core import Agent, PyTree, Step
-from jaxrl_hier.core._references import resolve
 from jaxrl_hier.core._trees import index
 from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv
 from jaxrl_hier.envs._vector import Options

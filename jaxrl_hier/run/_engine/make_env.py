@@ -12,8 +12,8 @@ import gymnasium
 from gymnasium import wrappers
 
 from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier._settings.references import import_source, is_reference, resolve
 from jaxrl_hier.core._images import is_image
-from jaxrl_hier.core._references import import_source, is_reference, resolve
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.envs import FrameStack, JaxEnv, Pixels, ToGymnasium
 from jaxrl_hier.envs._adapters.families.atari import with_whole_games

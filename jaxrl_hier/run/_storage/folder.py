@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.core._settings import Settings, merge
+from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._config.schema import RunConfig, check, differences, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
+from jaxrl_hier._settings.nested import flatten
 from jaxrl_hier.core import PyTree
-from jaxrl_hier.core._settings import flatten
 from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.curiosity import EllipticalBonus
 from jaxrl_hier.networks import fourier_frequencies

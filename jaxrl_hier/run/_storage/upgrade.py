@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from jaxrl_hier.core._references import is_reference, resolve
-from jaxrl_hier.core._settings import Settings, flatten, merge, section_types
+from jaxrl_hier._settings.building import section_types
+from jaxrl_hier._settings.nested import Settings, flatten, merge
+from jaxrl_hier._settings.references import is_reference, resolve
 from jaxrl_hier.run._config.presets import PRESETS
 
 _MOVED = {"env.copies": "env.num_envs", "agent.samples_when_greedy": "eval.sample"}

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxrl_hier.core._references import source_file, split_file_reference
-from jaxrl_hier.core._settings import Settings, flatten
+from jaxrl_hier._settings.nested import Settings, flatten
+from jaxrl_hier._settings.references import source_file, split_file_reference
 
 
 def code_hashes(settings: Settings) -> dict[str, str]:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_hier._errors import UsageError, require, require_at_most, require_positive, suggestion
-from jaxrl_hier.core._settings import Settings, build, flatten, merge
+from jaxrl_hier._settings.building import build
+from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.run._config.schema import RunConfig, describe
 from jaxrl_hier.run._config.seed_lists import seed_list
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from jaxrl_hier._errors import UsageError
-from jaxrl_hier.core._settings import Settings
+from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent, read_spec
 

@@ -9,8 +9,8 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxrl_hier.core._references import locate
-from jaxrl_hier.core._settings import Settings
+from jaxrl_hier._settings.nested import Settings
+from jaxrl_hier._settings.references import locate
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.trust.facts import remember

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
+from jaxrl_hier._settings.nested import merge
+from jaxrl_hier._settings.references import portable
 from jaxrl_hier.core import Agent, PyTree, Step, index, merge_time
-from jaxrl_hier.core._references import portable
-from jaxrl_hier.core._settings import merge
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent, make_vector_env, with_goal_info

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
+from jaxrl_hier._settings.nested import merge
+from jaxrl_hier._settings.references import portable, require_not_importing
 from jaxrl_hier.core import EnvSpec, PyTree
-from jaxrl_hier.core._references import portable, require_not_importing
-from jaxrl_hier.core._settings import merge
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._analysis.load import require_evaluation
 from jaxrl_hier.run._config.schema import RunConfig, check, differences, preset_under

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._references import portable, require_not_importing, resolve
-from jaxrl_hier.core._settings import Settings, merge
+from jaxrl_hier._settings.nested import Settings, merge
+from jaxrl_hier._settings.references import portable, require_not_importing, resolve
 from jaxrl_hier.run._analysis.plots import draw_all
 from jaxrl_hier.run._config.schema import differences
 from jaxrl_hier.run._config.seed_lists import seed_list

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxrl_hier._errors import require
+from jaxrl_hier._settings.nested import flatten
 from jaxrl_hier.core import Agent, Part, PyTree
-from jaxrl_hier.core._settings import flatten
 from jaxrl_hier.core._trees import is_under, named_leaves
 from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._analysis.load import load_run

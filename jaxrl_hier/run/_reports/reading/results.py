@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxrl_hier._errors import require, suggestion
-from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier._settings.nested import flatten, merge
 from jaxrl_hier.run._config.schema import describe
 from jaxrl_hier.run._reports.reading.pooling import (
     in_arms,

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from jaxrl_hier import agents
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._references import split_file_reference
-from jaxrl_hier.core._settings import flatten, merge
+from jaxrl_hier._settings.nested import flatten, merge
+from jaxrl_hier._settings.references import split_file_reference
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, describe
 from jaxrl_hier.run._storage.files import read_json
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, decides_result

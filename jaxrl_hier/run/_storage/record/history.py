@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import jaxrl_hier
-from jaxrl_hier.core._settings import Settings, merge
+from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier.run._storage.user_code import code_hashes, without_folders
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._settings import Settings, flatten, merge
+from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.run._config.schema import agent_parts
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.files import require_plain

@@ -21,8 +21,8 @@ from typing import Any
 import platformdirs
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core._references import locate
-from jaxrl_hier.core._settings import Settings
+from jaxrl_hier._settings.nested import Settings
+from jaxrl_hier._settings.references import locate
 from jaxrl_hier.run._storage.files import replace
 from jaxrl_hier.run._storage.trust.named_code import NamedCode, named_code
 from jaxrl_hier.run._storage.trust.neighbours import importable_files

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from jaxrl_hier.core._references import locate
-from jaxrl_hier.core._settings import Settings, merge
+from jaxrl_hier._settings.nested import Settings, merge
+from jaxrl_hier._settings.references import locate
 from jaxrl_hier.envs._libraries.table import LIBRARIES
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d].*|.+\.py:.*", re.DOTALL)
