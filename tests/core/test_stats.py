@@ -65,7 +65,7 @@ def test_a_batch_of_millions_keeps_its_precision(offset):
 @example(float(np.finfo(np.float32).max))
 def test_a_constant_of_any_size_has_no_variance_beyond_rounding(value):
     batch = np.full(1000, value, np.float32)
-    stats = update(update(RunningStats.init(), batch), batch)
+    stats = update(update(update(RunningStats.init(), batch), batch), batch)
     np.testing.assert_allclose([stats.mean, stats.rms], [value, abs(value)], 1e-6, 1e-18)
     assert stats.std <= 1e-6 * abs(value) and abs(stats.standardize(value)) < 0.1
 
@@ -97,6 +97,18 @@ def test_small_batches_still_move_the_moments_after_a_huge_count(count, size):
     variance = 1 - fraction + fraction * np.mean((values - 1000) ** 2) - shift**2
     np.testing.assert_allclose(stats.mean - 1000, shift, rtol=0.25)
     np.testing.assert_allclose(stats.variance - 1, variance - 1, rtol=0.05)
+
+
+def test_a_slow_drift_far_from_zero_is_followed():
+    """Each batch moves the mean by far less than its last digit, from the first hundred on."""
+    means = np.float32(1e5 + np.linspace(0, 3, 50_000))
+
+    def step(stats, mean):
+        return stats.update(mean + jnp.array([-1.0, 1.0])), None
+
+    stats, _ = jax.lax.scan(step, RunningStats.init(), means)
+    np.testing.assert_allclose(stats.mean, 1e5 + 1.5, rtol=0, atol=0.2)
+    np.testing.assert_allclose(stats.variance, 1 + 3**2 / 12, rtol=0.1)
 
 
 @given(st.floats(0, 15), st.sampled_from([0, 1e4]))
