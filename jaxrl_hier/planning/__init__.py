@@ -10,17 +10,17 @@ from jaxrl_hier.planning._driving import (
     heading_detour,
     heading_penalty,
 )
-from jaxrl_hier.planning._graph import CellGraph, edge_costs, shortest_paths, trace_path
-from jaxrl_hier.planning._journeys import (
+from jaxrl_hier.planning._graph.cells import CellGraph, edge_costs, shortest_paths, trace_path
+from jaxrl_hier.planning._graph.follower import follow_journey
+from jaxrl_hier.planning._graph.journeys import (
     Journey,
     JourneyConfig,
     exploration_weights,
-    follow_journey,
     node_toward,
     plan_path,
 )
+from jaxrl_hier.planning._graph.routes import Route, RouteBook
 from jaxrl_hier.planning._objectives import Disagreement, Imagined, PlanObjective, Return
-from jaxrl_hier.planning._routes import Route, RouteBook
 from jaxrl_hier.planning._scoring import ScoreFn, discounted_return, model_score
 from jaxrl_hier.planning._subgoals import (
     Prediction,

@@ -104,33 +104,27 @@ class CellGraph(NamedTuple):
 
     def edge_counts(self, source: jax.Array, target: jax.Array) -> jax.Array:
         """Return how often each edge `[N, K]` is among some pairs of nodes `[B]`."""
-        is_edge = (self.neighbours[target] == source[:, None]) & ((source >= 0) & (target >= 0))[
-            :, None
-        ]
+        are_nodes = (source >= 0) & (target >= 0)
+        is_edge = (self.neighbours[target] == source[:, None]) & are_nodes[:, None]
         return jnp.zeros_like(self.failures).at[target].add(is_edge)
 
     def _with_cells_around(self, positions: jax.Array) -> "CellGraph":
         offsets = _offsets(positions.shape[-1])
         sides = np.concatenate([0 * offsets[:1], offsets[np.abs(offsets).sum(1) == 1]])
-        wanted = (jnp.round(positions).astype(jnp.int32) + sides[:, None]).reshape(
-            -1, sides.shape[1]
-        )
+        centres = jnp.round(positions).astype(jnp.int32)
+        wanted = (centres + sides[:, None]).reshape(-1, sides.shape[1])
 
         def add_one(state: tuple[CellGraph, jax.Array]) -> tuple[CellGraph, jax.Array]:
             graph, is_missing = state
             cell, node = wanted[is_missing.argmax()], graph.size
             others = graph.find(cell + offsets)
-            rows, opposite = (
-                jnp.where(others < 0, len(self.cells), others),
-                np.arange(len(offsets))[::-1],
-            )
+            rows = jnp.where(others < 0, len(self.cells), others)
+            opposite = np.arange(len(offsets))[::-1]
+            neighbours = graph.neighbours.at[node].set(others)
             graph = graph._replace(
                 cells=graph.cells.at[node].set(cell),
                 size=node + 1,
-                neighbours=graph.neighbours.at[node]
-                .set(others)
-                .at[rows, opposite]
-                .set(node, mode="drop"),
+                neighbours=neighbours.at[rows, opposite].set(node, mode="drop"),
                 waypoints=graph.waypoints.at[node].set(cell.astype(jnp.float32)),
             )
             return graph, is_missing & (wanted != cell).any(-1)

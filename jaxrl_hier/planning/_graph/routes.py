@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import batched_zeros, index, select
-from jaxrl_hier.planning._graph import CellGraph
+from jaxrl_hier.planning._graph.cells import CellGraph
 
 SKIP, PASS, WAIT = range(3)
 _STOPS, _JITTER, _DOUBT, _COST_OF_A_STOP = 3, 1.0, 2.0, 0.95

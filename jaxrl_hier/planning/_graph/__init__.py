@@ -1,0 +1,1 @@
+"""Planning in a graph of visited cells: the graph, paths and detours through it, and a follower."""

@@ -1,0 +1,129 @@
+"""Choosing where to go in a `CellGraph`, and planning the path there. Positions are in cells."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_hier._settings.bounds import Checked, NonNegative, Positive, Size
+from jaxrl_hier.planning._graph.cells import CellGraph, edge_costs, shortest_paths, trace_path
+from jaxrl_hier.planning._graph.routes import Route
+
+_LONGEST_PATH, _BARRED_EDGES = 128, 8
+_BARRED_COST, _FAILURE_IN_VISITS, _UNKNOWN_GROUND_COST = 100.0, 20.0, 3.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class JourneyConfig(Checked):
+    """Settings of walking through a graph."""
+
+    patience: Size = 20
+    """An edge has failed when this many steps bring the body no nearer to its end. A
+    route's wait lasts twice as long."""
+    stride: Positive = 1.5
+    """On the way, the subgoal lies this many cells off, toward the next waypoint."""
+    clearance: NonNegative = 2.0
+    """Paths keep off the walls with this weight. With 0 they hug them."""
+    novelty_exponent: NonNegative = 2.0
+    """An explorer draws a cell with a weight of visits to minus this power, over distance."""
+
+
+class Journey(NamedTuple):
+    """One episode's way through a graph."""
+
+    path: jax.Array
+    """These nodes are planned, padded with -1."""
+    reached: jax.Array
+    """The body has come to this index of the path."""
+    nearest: jax.Array
+    """This is the least distance yet to the next waypoint."""
+    waited: jax.Array
+    """This many steps have passed without progress."""
+    setbacks: jax.Array
+    """This many edges have failed in a row."""
+    barred: jax.Array
+    """`[8, 2]`: the two nodes of the latest edges that failed, which plans now avoid."""
+    aim: jax.Array
+    """`[D]`: the point toward which the body is heading."""
+    is_exploring: jax.Array
+    """Plans lead to seldom visited cells, and not along the route to the goal."""
+    is_roaming: jax.Array
+    """The path is done, and the body walks on in a straight line."""
+    route: Route
+    """These stops remain to be made before the goal."""
+    at_stop: jax.Array
+    """This many steps have passed since the body came within a cell of the next stop."""
+    has_reached_goal: jax.Array
+
+    @classmethod
+    def init(cls, dimensions: int) -> Self:
+        """Return a journey that will make a plan at its first step."""
+        zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
+        return cls(
+            path=jnp.full(_LONGEST_PATH, -1, jnp.int32),
+            reached=zero,
+            nearest=jnp.zeros(()),
+            waited=zero,
+            setbacks=zero,
+            barred=jnp.full((_BARRED_EDGES, 2), -1, jnp.int32),
+            aim=jnp.zeros(dimensions),
+            is_exploring=no,
+            is_roaming=no,
+            route=Route.direct(dimensions),
+            at_stop=zero,
+            has_reached_goal=no,
+        )
+
+    @property
+    def is_at_end(self) -> jax.Array:
+        """No waypoint is left, which is also so when there is no path."""
+        return self.reached >= (self.path >= 0).sum() - 1
+
+
+def exploration_weights(graph: CellGraph, distances: jax.Array, *, exponent: float) -> jax.Array:
+    """Return the weights `[N]` with which an explorer draws its target.
+
+    They are (1 + visits + 20 failures)^-exponent / (1 + distance). The failures are those of the
+    edges into a cell, so a wall soon looks as dull as a well-trodden place.
+    """
+    tried = graph.visits + _FAILURE_IN_VISITS * graph.failures.sum(1)
+    return (1 + tried) ** -exponent / (1 + distances)
+
+
+def node_toward(graph: CellGraph, distances: jax.Array, goal: jax.Array) -> jax.Array:
+    """Return the node to walk to for a `goal [D]`, given the `distances [N]` from the body.
+
+    That is the goal's own, if it has been visited and can be reached. Otherwise it is the unvisited
+    node that minimises its distance plus three times the straight line from it to the goal.
+    """
+    own = graph.find(goal)
+    onward = _UNKNOWN_GROUND_COST * jnp.linalg.norm(graph.waypoints - goal, axis=-1)
+    frontier = jnp.where(graph.visits == 0, distances + onward, jnp.inf)
+    nearest = jnp.where(jnp.isfinite(distances), onward, jnp.inf).argmin()
+    is_known = (own >= 0) & (graph.visits[own] > 0) & jnp.isfinite(distances[own])
+    return jnp.where(
+        is_known, own, jnp.where(jnp.isfinite(frontier).any(), frontier.argmin(), nearest)
+    )
+
+
+def plan_path(
+    graph: CellGraph,
+    journey: Journey,
+    position: jax.Array,
+    goal: jax.Array,
+    key: jax.Array,
+    *,
+    config: JourneyConfig,
+) -> jax.Array:
+    """Return a path from the body to the `goal`, or to a drawn cell if the journey is exploring."""
+    gaps = jnp.linalg.norm(graph.waypoints - position, axis=-1)
+    here, nearest = graph.find(position), jnp.where(graph.visits > 0, gaps, jnp.inf).argmin()
+    source = jnp.where((here >= 0) & (graph.visits[here] > 0), here, nearest)
+    costs = edge_costs(graph, clearance=config.clearance)
+    costs += _BARRED_COST * graph.edge_counts(*journey.barred.T)
+    distances, predecessors = shortest_paths(graph.neighbours, costs, source)
+    weights = exploration_weights(graph, distances, exponent=config.novelty_exponent)
+    drawn = jax.random.categorical(key, jnp.log(weights))
+    target = jnp.where(journey.is_exploring, drawn, node_toward(graph, distances, goal))
+    return trace_path(predecessors, target, length=_LONGEST_PATH)
