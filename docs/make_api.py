@@ -6,15 +6,17 @@ import importlib
 import inspect
 import itertools
 import json
+import re
 import subprocess
 import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, get_args, get_origin
 
 import jaxrl_hier
 from jaxrl_hier import agents
+from jaxrl_hier._settings import bounds
 from jaxrl_hier.agents._planet.objectives import OBJECTIVES, PLAN_OBJECTIVES
 from jaxrl_hier.run._config.help import field_docstrings
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
@@ -22,6 +24,11 @@ from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
 PACKAGE = Path(jaxrl_hier.__file__).parent
 NOTICE = "<!-- Written by `make api`. -->"
 Definition = ast.FunctionDef | ast.ClassDef | ast.AnnAssign
+BOUNDED = {
+    name: "tuple[int, ...]" if name == "Widths" else get_args(kind)[0].__name__
+    for name, kind in vars(bounds).items()
+    if get_origin(kind) is Annotated
+}
 
 
 def packages() -> list[str]:
@@ -36,6 +43,19 @@ def members(body: list[ast.stmt]) -> Iterator[tuple[str, Definition, str]]:
         elif isinstance(node, ast.AnnAssign):
             text = getattr(following.value, "value", "") if isinstance(following, ast.Expr) else ""
             yield ast.unparse(node.target), node, inspect.cleandoc(text)
+
+
+class PlainTypes(ast.NodeTransformer):
+    """Shows a bounded type as the plain one, and leaves out the private base that checks it."""
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        text = re.sub(r"Annotated\[(\w+), Bound\(.*?\)\]", r"\1", ast.unparse(node.annotation))
+        node.annotation = ast.Name(re.sub(r"\w+", lambda x: BOUNDED.get(x[0], x[0]), text))
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        node.bases = [x for x in node.bases if ast.unparse(x) != "Checked"]
+        return self.generic_visit(node)
 
 
 def stub(node: Definition, text: str) -> str:
@@ -62,7 +82,7 @@ def definitions(package: str) -> dict[str, tuple[Definition, str]]:
     module, found = importlib.import_module(f"jaxrl_hier.{package}"), {}
     files = sorted((PACKAGE / package).rglob("*.py"))
     for file in [*files, PACKAGE / "_settings/references.py"] if package == "core" else files:
-        for name, node, text in members(ast.parse(file.read_bytes()).body):
+        for name, node, text in members(PlainTypes().visit(ast.parse(file.read_bytes())).body):
             home = getattr(getattr(module, name, None), "__module__", "")
             if name not in found or home.endswith(f".{file.stem}"):
                 found[name] = node, text

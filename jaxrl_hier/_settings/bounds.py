@@ -3,7 +3,6 @@
 The upper bounds are generous. They refuse a slip of the finger before it exhausts the machine.
 """
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -36,25 +35,28 @@ class Bound:
         schema = schema_of(kind)
         if get_origin(kind) is tuple:
             return schema | {"max_length": self.high}
-        check = functools.partial(self._check, self._describe(kind))
+        check = functools.partial(self._check, "a whole number" if kind is int else "a number")
         return core_schema.no_info_wrap_validator_function(check, schema)
 
-    def _check(self, expected: str, value: Any, convert: Callable[[Any], float]) -> float:
-        with contextlib.suppress(pydantic.ValidationError):
-            x = math.nan if isinstance(value, bool | np.bool_) else convert(value)
-            fits_low = x > self.low if self.above else x >= self.low
-            fits_high = x < self.high if self.below else x <= self.high
-            if fits_low and fits_high and abs(x) < math.inf:
-                return x
-        raise PydanticCustomError("bound", "{expected}", {"expected": expected})
+    def _check(self, noun: str, value: Any, convert: Callable[[Any], float]) -> float:
+        try:
+            x = float(value) if isinstance(value, str) else value  # pydantic's int refuses "1e6"
+            flaw = noun if isinstance(x, bool | np.bool_) else self._flaw(x)
+            if not flaw:
+                return convert(x)
+        except (TypeError, ValueError):
+            flaw = noun
+        raise PydanticCustomError("bound", "{expected}", {"expected": flaw})
 
-    def _describe(self, kind: type) -> str:
-        ends = {
-            "above" if self.above else "at least": self.low,
-            "below" if self.below else "at most": self.high,
-        }
-        limits = " and ".join(f"{word} {end:,}" for word, end in ends.items() if math.isfinite(end))
-        return f"a {'whole' if kind is int else 'finite'} number{limits and ' that is '}{limits}"
+    def _flaw(self, x: float) -> str:
+        """Return what a number should be and is not, or nothing."""
+        if not abs(x) < math.inf:
+            return "finite"
+        if x < self.low or (self.above and x == self.low):
+            return f"above {self.low:,}" if self.above else f"{self.low:,} or more"
+        if x > self.high or (self.below and x == self.high):
+            return f"below {self.high:,}" if self.below else f"at most {self.high:,}"
+        return ""
 
 
 Finite = Annotated[float, Bound()]
@@ -114,14 +116,31 @@ def checked(name: str, value: Any, kind: Any) -> Any:
 
 def explain(name: str, value: Any, errors: Sequence[Any]) -> str:
     """Turn pydantic's errors about one value, one for each member of a union, into a sentence."""
-    deepest = max(sum(isinstance(part, int) for part in error["loc"]) for error in errors)
-    errors = [x for x in errors if sum(isinstance(part, int) for part in x["loc"]) == deepest]
-    expected = [x["ctx"]["expected"] for x in errors if x["type"] in ("bound", "literal_error")]
-    if not expected:
-        return f"{name} is {reprlib.repr(value)}: {errors[0]['msg']}."
-    subject = f"Each entry of {name}" if deepest else name
-    choices = ", or ".join(dict.fromkeys(expected))
-    return f"{subject} must be {choices}, got {reprlib.repr(errors[0]['input'])}."
+    of_entries = [x for x in errors if any(isinstance(part, int) for part in x["loc"])]
+    errors = of_entries or errors
+    expected = [
+        "one of " * (x["type"] == "literal_error" and len(errors) == 1) + x["ctx"]["expected"]
+        for x in errors
+        if x["type"] in ("bound", "literal_error")
+    ]
+    if expected:
+        subject = f"Each entry of {name}" if of_entries else name
+        choices = ", or ".join(dict.fromkeys(expected))
+        return f"{subject} must be {choices}, got {_shown(errors[0]['input'])}."
+    remedy = {
+        "tuple_type": "takes a list, such as '[1, 2]' or '[1]'",
+        "dataclass_type": f"is a section. Set its entries, as {name}.NAME",
+        "string_type": "takes text. If that is the text, put it in quotes",
+        "missing": "has too few entries" if of_entries else "needs a value",
+    }.get(errors[0]["type"])
+    return f"{name} is {_shown(value)}" + (
+        f", but {remedy}." if remedy else f". {errors[0]['msg']}."
+    )
+
+
+def _shown(value: Any) -> str:
+    is_huge = isinstance(value, int) and value.bit_length() > 300  # Python may refuse to print it.
+    return "a huge number" if is_huge else reprlib.repr(value)
 
 
 @functools.cache

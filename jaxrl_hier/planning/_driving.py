@@ -12,6 +12,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Finite,
+)
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.planning._objectives import Imagined, PlanObjective
 
@@ -88,7 +92,7 @@ class Command(PlanObjective):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Driving(PlanObjective):
+class Driving(Checked, PlanObjective):
     """The discounted reward, less the `heading_penalty` of the head "turn", in degrees a step.
 
     It reads "command", "goal_heading", "heading" and "distance" from the observation.
@@ -101,7 +105,7 @@ class Driving(PlanObjective):
     collects with the head, which dares to try turns, and evaluates with the steadier composite."""
     biased: bool = False
     """Start the search with the steering at ±0.5 for a turn."""
-    detour: float = 0.0
+    detour: Finite = 0.0
     """Subtract this much for each degree that a plan turns away from the goal heading."""
 
     def score(self, imagined: Imagined) -> jax.Array:

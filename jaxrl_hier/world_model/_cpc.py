@@ -10,7 +10,15 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_non_negative, require_positive, require_unused
+from jaxrl_hier._errors import require, require_unused
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Count,
+    Few,
+    NonNegative,
+    Size,
+    Widths,
+)
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._trees import index, merge_time, zero_where
@@ -112,15 +120,15 @@ def cpc_penalty(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CPC(Objective):
+class CPC(Checked, Objective):
     """`cpc` on embeddings + reward_scale · `cpc` on rewards + penalty_scale · `cpc_penalty`."""
 
-    offsets: int | None = 3
+    offsets: Few | None = 3
     """Each anchor picks out this many of the next embeddings. This is K. None takes a third of the
     chunk, rounded up."""
-    negatives: int = 10
+    negatives: Size = 10
     """Each true embedding is contrasted with this many false ones."""
-    hard_negatives: int | None = 0
+    hard_negatives: Count | None = 0
     """This many of the negatives are neighbours in time, rounded down to an even number. None takes
     a quarter of them, unless there are `negative_actions`."""
     actions: Literal["none", "stacked", "open_loop", "auto"] = "none"
@@ -131,20 +139,19 @@ class CPC(Objective):
     """The negatives are contexts made with random actions, and not other embeddings."""
     context: Literal["features", "sample"] | None = None
     """The context is this part of the state. None is the sample in open loop, or the features."""
-    action_hidden: tuple[int, ...] = (256, 256)
+    action_hidden: Widths = (256, 256)
     """The code of the stacked actions has hidden layers of these widths."""
-    action_code: int = 30
+    action_code: Size = 30
     """The code of the stacked actions has this size."""
-    reward_scale: float = 0.0
+    reward_scale: NonNegative = 0.0
     """The same loss with rewards as the candidates is added with this weight."""
     penalty: Penalty = "separate"
     """The gradient penalty has this form."""
-    penalty_scale: float = 0.0
+    penalty_scale: NonNegative = 0.0
     """The gradient penalty has this weight."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "offsets", "negatives", "action_hidden", "action_code")
-        require_non_negative(self, "hard_negatives", "reward_scale", "penalty_scale")
+        super().__post_init__()
         require_unused(self, "penalty", unless=self.penalty_scale, needs="a penalty_scale")
         require(self.hard_negatives != 1, "hard_negatives come in pairs, so 1 would be none")
         require(self._hard < self.negatives, "hard_negatives must be fewer than negatives")

@@ -7,7 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier._errors import require_fraction, require_non_negative
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Fraction,
+    NonNegative,
+)
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 from jaxrl_hier.core._trees import select, zero_where
@@ -80,17 +84,13 @@ def _checked_mask(mask: jax.Array, **states: Latent) -> jax.Array:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Divergence(Objective):
+class Divergence(Checked, Objective):
     """`kl_loss` as an objective."""
 
-    free_nats: float = 3.0
+    free_nats: NonNegative = 3.0
     """A KL below this many nats has no loss, and the prior then does not learn."""
-    balance: float = 0.5
+    balance: Fraction = 0.5
     """This share of the KL's gradient trains the prior, and the rest the posterior."""
-
-    def __post_init__(self) -> None:
-        require_non_negative(self, "free_nats")
-        require_fraction(self, "balance")
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         loss, kl = kl_loss(

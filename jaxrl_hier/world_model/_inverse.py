@@ -5,7 +5,12 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_positive, require_unused
+from jaxrl_hier._errors import require, require_unused
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Size,
+    Widths,
+)
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._trees import merge_time, zero_where
@@ -32,21 +37,21 @@ def action_contrast(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Inverse(Objective):
+class Inverse(Checked, Objective):
     """From x = [features_t; embedding_(t + gap)], predict the action that followed step t."""
 
     contrastive: bool = True
     """Use `action_contrast` with v = W x, which favours extreme actions. Otherwise regress, by the
     mean squared error over all elements."""
-    gap: int = 1
+    gap: Size = 1
     """The embedding lies this many steps after the state."""
-    negatives: int = 10
+    negatives: Size = 10
     """Each true action is contrasted with this many false ones."""
-    hidden: tuple[int, ...] = (1024, 1024)
+    hidden: Widths = (1024, 1024)
     """The regression has hidden layers of these widths."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "gap", "negatives", "hidden")
+        super().__post_init__()
         require_unused(self, "negatives", unless=self.contrastive, needs="contrastive")
         require_unused(self, "hidden", unless=not self.contrastive, needs="contrastive false")
 

@@ -5,7 +5,12 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_non_negative
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Few,
+    NonNegative,
+)
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes, require_same_shapes
 from jaxrl_hier.core._trees import zero_where
@@ -64,18 +69,15 @@ def overshooting(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Overshooting(Objective):
+class Overshooting(Checked, Objective):
     """`overshooting` as an objective."""
 
-    distance: int = 5
+    distance: Few = 5
     """The priors look at most this many steps ahead, from 2 to the chunk's length."""
-    free_nats: float = 3.0
+    free_nats: NonNegative = 3.0
     """A KL below this many nats has no loss."""
     stop_gradient: bool = True
     """Pull only the priors toward the posteriors."""
-
-    def __post_init__(self) -> None:
-        require_non_negative(self, "free_nats")
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, settings = filtered.batch, dataclasses.asdict(self)

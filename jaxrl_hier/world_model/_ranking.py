@@ -1,12 +1,18 @@
 """Reward losses on pairs, which ask only for the right order and wide enough gaps."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_positive, require_unused
+from jaxrl_hier._errors import require, require_unused
+from jaxrl_hier._settings.bounds import (
+    Bound,
+    Checked,
+    Positive,
+    Size,
+)
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._batches import map_chunks
 from jaxrl_hier.core._shapes import Shapes, as_mask
@@ -121,7 +127,7 @@ def _checked(name: str, items: RewardItems) -> RewardItems:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Ranking(Objective):
+class Ranking(Checked, Objective):
     """The `pairwise_hinge` of the reward head's point predictions.
 
     It ignores a constant shift and a gap that is too wide, so it does not calibrate the rewards.
@@ -130,20 +136,19 @@ class Ranking(Objective):
     pairs: Literal["step", "sampled", "trajectory", "weighted", "two_view", "rank"] = "trajectory"
     """The loss compares random pairs of steps or of windows, all pairs of windows (plain, weighted
     or with a fixed margin), or each window of one augmented view with the other's."""
-    window: int = 12
+    window: Size = 12
     """A window sums this many consecutive rewards. Pairs of steps ignore it."""
-    resample: int = 1
+    resample: Size = 1
     """Random pairs are drawn this many times."""
-    hard_ratio: float = 1.0
+    hard_ratio: Annotated[float, Bound(0, 1, above=True)] = 1.0
     """Only this fraction of the random pairs count: those with the largest losses."""
-    temperature: float = 1.0
+    temperature: Positive = 1.0
     """The softmax of the weighted pairs has this temperature."""
-    margin: float = 1.0
+    margin: Positive = 1.0
     """Pairs of kind `rank` must differ by this margin."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "window", "resample", "hard_ratio", "temperature", "margin")
-        require(self.hard_ratio <= 1, f"hard_ratio must be at most 1, got {self.hard_ratio}")
+        super().__post_init__()
         drawn = self.pairs in ("step", "sampled")
         require_unused(self, "hard_ratio", "resample", unless=drawn, needs="step or sampled pairs")
         require_unused(self, "temperature", unless=self.pairs == "weighted", needs="weighted pairs")

@@ -5,7 +5,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require_positive
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Size,
+)
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.core._trees import zero_where
@@ -51,16 +54,13 @@ def embedding_l2(embeddings: jax.Array, mask: jax.Array) -> jax.Array:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LatentPrior(Objective):
+class LatentPrior(Checked, Objective):
     """`latent_prior` under random actions, as an objective."""
 
     marginal: bool = True
     """Compare a state with its successors' mean. Otherwise take the KL to each successor."""
-    draws: int = 10
+    draws: Size = 10
     """This many actions are tried from each state."""
-
-    def __post_init__(self) -> None:
-        require_positive(self, "draws")
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         (action_key, key), mask = jax.random.split(key), filtered.batch.mask
