@@ -4,6 +4,7 @@ The upper bounds are generous. They refuse a slip of the finger before it exhaus
 """
 
 import dataclasses
+import enum
 import functools
 import inspect
 import math
@@ -109,7 +110,7 @@ class Checked:
 def checked(name: str, value: Any, kind: Any) -> Any:
     """Return a value as the given type, or refuse it by name."""
     try:
-        return _adapter(kind).validate_python(value)
+        return adapter(kind).validate_python(value)
     except pydantic.ValidationError as error:
         raise UsageError(explain(name, value, error.errors())) from None
 
@@ -126,7 +127,8 @@ def explain(name: str, value: Any, errors: Sequence[Any]) -> str:
     if expected:
         subject = f"Each entry of {name}" if of_entries else name
         choices = ", or ".join(dict.fromkeys(expected))
-        return f"{subject} must be {choices}, got {_shown(errors[0]['input'])}."
+        hint = " For no value, write null." * (isinstance(value, str) and value.lower() == "none")
+        return f"{subject} must be {choices}, got {_shown(errors[0]['input'])}.{hint}"
     remedy = {
         "tuple_type": "takes a list, such as '[1, 2]' or '[1]'",
         "dataclass_type": f"is a section. Set its entries, as {name}.NAME",
@@ -156,21 +158,29 @@ def _checked_fields(cls: Any) -> list[tuple[str, Any, Any]]:
 
 def _is_checked(kind: Any) -> bool:
     """Tell whether a type restricts its values, and holds no objects that are not ours to check."""
-    leaves = list(_leaves(kind))
-    is_plain = all(x in (Bound, Literal, bool, int, float, str, type(None), ...) for x in leaves)
-    return is_plain and (Bound in leaves or Literal in leaves)
+    is_plain = set(plain_types(kind)) <= {bool, int, float, str, type(None)}
+    return is_plain and _is_restricted(kind)
 
 
-def _leaves(kind: Any) -> Iterator[Any]:
-    if get_origin(kind) is Literal:
-        yield Literal
-    elif arguments := get_args(kind):
-        for argument in arguments:
-            yield from _leaves(argument)
+def _is_restricted(kind: Any) -> bool:
+    is_own = isinstance(kind, Bound) or get_origin(kind) is Literal
+    return is_own or any(map(_is_restricted, get_args(kind)))
+
+
+def plain_types(kind: Any) -> Iterator[Any]:
+    """Yield the types of the values that a type admits, and of a container's entries."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        yield from map(type, arguments)
+    elif isinstance(kind, enum.EnumType):
+        yield from (type(member.value) for member in kind)  # type: ignore[var-annotated]
+    elif arguments and origin is not Callable:
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from plain_types(argument) if argument is not ... else ()
     else:
-        yield Bound if isinstance(kind, Bound) else kind
+        yield origin or kind
 
 
-@functools.cache
-def _adapter(kind: Any) -> "pydantic.TypeAdapter":
+@functools.lru_cache(1_000)
+def adapter(kind: Any) -> "pydantic.TypeAdapter":
     return pydantic.TypeAdapter(kind)

@@ -1,17 +1,15 @@
 """Building a checked dataclass from nested settings, with errors that name the setting."""
 
 import dataclasses
-import functools
-import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args, get_origin
 
 import pydantic
 
-from jaxrl_hier._errors import UsageError, suggestion
-from jaxrl_hier._settings.bounds import explain
+from jaxrl_hier._errors import UsageError, require, suggestion
+from jaxrl_hier._settings.bounds import adapter, explain
 from jaxrl_hier._settings.nested import Settings, flatten, merge
-from jaxrl_hier._settings.words import typed
+from jaxrl_hier._settings.untyped import like
 
 _T = TypeVar("_T")
 _MAX_PROBLEMS = 5
@@ -34,21 +32,17 @@ def build(
         for field in dataclasses.fields(cls)  # type: ignore[arg-type]
         if callable(field.default_factory) or field.default is not dataclasses.MISSING
     }
-    given = merge({"root": settings}).get("root", {})
-    given = typed(prefix.removesuffix("."), given, cls)
-    values = merge({"root": defaults}, {"root": given}).get("root", {})
+    dotted = dict(flatten(defaults, "root."))
+    given = merge({key: like(dotted.get(key), x) for key, x in flatten(settings, "root.")})
+    values = merge(dotted, given).get("root", {})
     try:
-        return _adapter(cls).validate_python(values, extra="forbid")  # type: ignore[arg-type]
+        built = adapter(cls).validate_python(values, extra="forbid")
     except pydantic.ValidationError as error:
         known = [*known, *setting_names(cls, prefix), *dict(flatten(defaults, prefix))]
-        advice = functools.partial(_advice, known=known, owner_of=owner_of)
-        problems = dict(reversed([_explain(e, values, prefix, advice) for e in error.errors()]))
-        raise UsageError("\n".join([*reversed(problems.values())][:_MAX_PROBLEMS])) from None
-
-
-@functools.lru_cache
-def _adapter(cls: type) -> pydantic.TypeAdapter:
-    return pydantic.TypeAdapter(cls)
+        problems = _problems(error.errors(), values, prefix, known, owner_of)
+        raise UsageError("\n".join([*problems][:_MAX_PROBLEMS])) from None
+    _require_no_boolean_as_number(prefix.removesuffix("."), given.get("root"), built)
+    return built
 
 
 def setting_names(cls: type, prefix: str) -> Iterator[str]:
@@ -66,51 +60,62 @@ def section_types(field: dataclasses.Field) -> list[type]:
     return [*dict.fromkeys(x for x in kinds if isinstance(x, type) and dataclasses.is_dataclass(x))]
 
 
-def _advice(name: str, known: Sequence[str], owner_of: Callable[[str], str]) -> str:
-    """Point to a fuller name, or to the setting's owner, or to a near name."""
-    section, _, last = name.rpartition(".")
-    parts = {x: x.rpartition(".") for x in known}
-    longer = [
-        x for x, (own, _, end) in parts.items() if own == section and end.endswith(f"_{last}")
-    ]
-    namesakes = [x for x, (*_, end) in parts.items() if end == last]
-    moved = [x for x in namesakes if _is_within(name, x) or _is_within(x, name)]
-    if fuller := sorted([*longer, *moved], key=lambda x: x.count(".")):
+def _require_no_boolean_as_number(name: str, given: Any, built: Any) -> None:
+    """Refuse `true` for a plain int or float, which pydantic takes for 1."""
+    if isinstance(given, dict):
+        for key, item in given.items():
+            own = built.get(key) if isinstance(built, dict) else getattr(built, str(key), None)
+            _require_no_boolean_as_number(f"{name}.{key}".lstrip("."), item, own)
+    elif isinstance(given, list) and isinstance(built, list | tuple):
+        for item, own in zip(given, built, strict=False):
+            _require_no_boolean_as_number(name, item, own)
+    elif isinstance(given, bool):
+        require(type(built) not in (int, float), f"{name} is {given}, but takes a number.")
+
+
+def _problems(
+    errors: Sequence[Any],
+    values: Settings,
+    prefix: str,
+    known: Sequence[str],
+    owner_of: Callable[[str], str],
+) -> Iterator[str]:
+    """Yield a line about each setting that pydantic's errors concern."""
+    found: dict[str, tuple[Any, list[Any]]] = {}
+    for error in errors:
+        name, value = prefix, values
+        for part in error["loc"]:  # After the setting's own name come those of a union's members.
+            if isinstance(value, dict) and (part in value or error["type"] == "missing"):
+                name, value = f"{name}{part}.", value.get(part)  # type: ignore[assignment]
+        found.setdefault(name.removesuffix("."), (value, []))[1].append(error)
+    for name, (value, own) in found.items():
+        if own[0]["type"] == "unexpected_keyword_argument":
+            full = next(flatten({name: value}), (name,))[0]
+            yield f"There is no setting {full}.{_advice(name, full, known, owner_of(name))}"
+        elif own[0]["type"] == "value_error":  # from a `__post_init__`
+            yield f"{name}{name and ': '}{own[0]['ctx']['error']}"
+        else:
+            yield explain(name, value, own)
+
+
+def _advice(unknown: str, full: str, known: Sequence[str], owner: str) -> str:
+    """Point to the setting in another section, or to its owner, or to a near name.
+
+    The `unknown` name is the `full` one, or the first of its sections that does not exist.
+    """
+    parts = full.split(".")
+    namesakes = [x for x in known if x.rpartition(".")[2] == parts[-1]]
+    moved = [x for x in namesakes if set(parts) < set(x.split("."))]
+    moved += [x for x in namesakes if x in _without_one_section(parts)]
+    section, longer = parts[:-1], [x for x in known if x.endswith(f"_{parts[-1]}")]
+    longer = [x for x in longer if x.split(".")[:-1] == section]
+    if fuller := sorted(dict.fromkeys([*longer, *moved]), key=lambda x: x.count(".")):
         return f" Did you mean {' or '.join(fuller[:3])}?"
-    listing = " `jaxrl-hier train PRESET --help` lists the settings."
-    if owner := owner_of(name):
-        return owner + listing
-    return suggestion(name, known) or (f" Did you mean {namesakes[0]}?" if namesakes else listing)
+    near = suggestion(full, known) or suggestion(unknown, known)
+    if not near and namesakes and unknown == full and not owner:
+        near = f" Did you mean {namesakes[0]}?"
+    return owner + (near or " `jaxrl-hier train PRESET --help` lists the settings.")
 
 
-def _is_within(short: str, long: str) -> bool:
-    """Tell whether one name is the other with some sections left out."""
-    return set(short.split(".")) <= set(long.split("."))
-
-
-def _explain(error: Any, values: Any, prefix: str, advice: Callable[[str], str]) -> tuple[str, str]:
-    """Return the name of the setting behind one of pydantic's errors, and a line about it."""
-    path = []
-    for part in error["loc"]:  # after the setting's own name come the names of union members
-        if not isinstance(values, dict):
-            break
-        path.append(str(part))
-        values = values.get(part)
-    name, shown = prefix + ".".join(path), reprlib.repr(values)
-    if error["type"] == "unexpected_keyword_argument":
-        name = next(flatten({name: values}), (name,))[0]
-        return name, f"There is no setting {name}.{advice(name)}"
-    if error["type"] == "value_error":
-        section = name.rstrip(".")
-        return name, f"{section + ': ' if section else ''}{error['ctx']['error']}"
-    if error["type"] == "bound":
-        return name, explain(name, values, [error])
-    if error["type"] == "tuple_type":
-        return name, f"{name} is {shown}, but takes a list, such as '[{values}]'."
-    if error["type"] == "dataclass_type":
-        return name, f"{name} is {shown}, but is a section. Set its entries, as {name}.NAME."
-    if error["type"] == "string_type" and not isinstance(values, list | dict):
-        return name, f"{name} is {shown}, but takes text. If that is the text, put it in quotes."
-    if error["type"] == "int_parsing_size":
-        return name, f"{name} is {shown}, which is far too large. Lower it."
-    return name, f"{name} is {shown}: {error['msg'].lower()}."
+def _without_one_section(parts: list[str]) -> list[str]:
+    return [".".join(parts[:i] + parts[i + 1 :]) for i in range(len(parts) - 1)]

@@ -1,11 +1,11 @@
 """Users' code, named as `module:name` or `file.py:name`."""
 
+import contextvars
 import functools
 import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
-import inspect
 import os
 import re
 import site
@@ -22,6 +22,7 @@ Reference: TypeAlias = str | Callable[..., Any]
 """The type of a setting that names code. A run stores it as text, so `resolve` it before use."""
 
 _PATTERN = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
+_importing = contextvars.ContextVar("importing", default="")
 
 
 def is_reference(value: object) -> bool:
@@ -76,19 +77,16 @@ def locate(where: str) -> Path | None:
 
 
 def require_not_importing(function: str) -> None:
-    """Refuse a call that runs as part of importing the `file.py` of a reference."""
-    frames = [info.frame for info in inspect.stack(0) if info.function == "<module>"]
+    """Refuse a call that runs as part of importing a reference's file, or a script in a worker.
+
+    A worker imports the script as `__mp_main__`, and only afterwards makes it `__main__` too.
+    """
+    main, script = sys.modules["__main__"], sys.modules.get("__mp_main__")
+    is_in_worker = script is not main and getattr(script, "__name__", "") == "__mp_main__"
+    file = "The script" if is_in_worker else _importing.get()
     require(
-        all(frame.f_globals.get("__name__") != "__mp_main__" for frame in frames),
-        f"Each worker imports the script, which calls {function}() again. "
-        'Put that call under `if __name__ == "__main__":`.',
-    )
-    files = (
-        f.f_code.co_filename for f in frames if f.f_globals.get("__name__", "").startswith("_user_")
-    )
-    require(
-        not (file := next(files, None)),
-        f"{file} calls {function}() as it is imported, and a run names code in it. "
+        not file,
+        f"{file} calls {function}() as it is imported, which a run or its worker has to do. "
         'Put that call under `if __name__ == "__main__":`.',
     )
 
@@ -154,9 +152,12 @@ def _import_file(file: str) -> ModuleType:
         assert spec is not None and spec.loader is not None
         _add_to_path(path.parent)  # it may import its neighbours, as a script may
         sys.modules[name] = importlib.util.module_from_spec(spec)
+        token = _importing.set(str(path))
         try:
             spec.loader.exec_module(sys.modules[name])
         except BaseException:
             del sys.modules[name]
             raise
+        finally:
+            _importing.reset(token)
     return sys.modules[name]

@@ -46,7 +46,7 @@ def test_train_takes_settings_as_flags_and_eval_prints_only_json(tmp_path, capsy
     [
         ("train hero --out DIR", "no preset"),
         ("train td3 --out DIR --agent.tau", "needs a value"),
-        ("train td3 --out DIR --steps many", "steps is 'many'"),
+        ("train td3 --out DIR --steps many", "steps must be a whole number"),
         ("train td3 --out DIR --config nowhere.yaml", "nowhere.yaml"),
         ("eval DIR", "no run"),
         ("eval DIR --episodes 0", "episodes must be positive"),

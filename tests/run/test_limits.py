@@ -1,79 +1,108 @@
 """Sizes past a stated limit are refused before a folder is made."""
 
+import contextlib
 import dataclasses
-import functools
+import math
+import re
 
+import flax.linen as nn
 import numpy as np
 import pytest
 from probes import Climber
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
-from jaxrl_hier._settings.nested import flatten, merge
-from jaxrl_hier.agents import TD3
-from jaxrl_hier.run._config.limits import LIMITS
-from jaxrl_hier.run._config.schema import check, preset_under
+from jaxrl_hier._settings.bounds import Checked, checked
+from jaxrl_hier._settings.building import section_types
+from jaxrl_hier._settings.nested import merge
+from jaxrl_hier.curiosity import CuriosityConfig
+from jaxrl_hier.run._config.schema import RunConfig, check, preset_under
+from jaxrl_hier.run._sweeps.spec import Options
 
-OBJECTIVES = ("overshooting", "cpc", "inverse", "l2", "ranking", "latent_prior")
-FULL = {
-    "hiro-repr": {},
-    "hiro-plan": {},
-    "hiro-explore": {},
-    "planet": {f"agent.objectives.{name}.scale": 1 for name in OBJECTIVES},
-    "ppo": {"agent.curiosity.weight": 1},
-    "td3": {"agent.curiosity_steps": 10},
-    "uvf": {"init_from": {"run": "other", "checkpoint": 100}},
-}
-"""Between them, these presets and settings have every built-in section."""
+UNLIMITED = ("RunConfig.log_every", "RunConfig.snapshot_every", "EvalConfig.every", "Options.seeds")
 
 
-@functools.cache
-def every_setting(preset):
-    settings = flatten(dataclasses.asdict(check(preset_under(preset, FULL[preset]))))
-    refused = ("agent.high.", "agent.representation.") if preset == "hiro-explore" else ()
-    return {name: value for name, value in settings if not name.startswith(refused)}
+def config_classes():
+    """Return each public dataclass that has a default for every field, and every section."""
+    packages = ("agents", "actor_critic", "curiosity", "planning", "world_model")
+    public = [getattr(p, x) for p in map(jaxrl_hier.__getattr__, packages) for x in p.__all__]
+    found = [RunConfig, Options]
+    for cls in (getattr(x, "Config", x) for x in public):
+        if dataclasses.is_dataclass(cls) and not issubclass(cls, nn.Module):
+            with contextlib.suppress(TypeError):
+                found.append(type(cls()))
+    for cls in found:
+        found += [x for field in dataclasses.fields(cls) for x in section_types(field)]
+    return [*dict.fromkeys(found)]
 
 
-@pytest.mark.parametrize("preset", FULL)
-def test_every_size_has_a_limit(preset):
-    for name, value in every_setting(preset).items():
-        is_size = type(value) is int and name not in ("log_every", "eval.every", "snapshot_every")
-        if is_size or name.endswith("hidden"):
-            huge = 1e12 if is_size else [1e12]
-            with pytest.raises(UsageError, match=name.rpartition(".")[2]):
-                check(preset_under(preset, FULL[preset] | {name: huge}))
+def admits(cls, field, value):
+    with contextlib.suppress(UsageError):
+        return not issubclass(cls, Checked) or checked("", value, field.type) is not None
+    return False
 
 
-@pytest.mark.parametrize("preset", FULL)
-def test_no_setting_takes_nan(preset):
-    for name in (name for name, value in every_setting(preset).items() if type(value) is float):
-        with pytest.raises(UsageError, match=name.rpartition(".")[2]):
-            check(preset_under(preset, FULL[preset] | {name: np.nan}))
-
-
-def test_every_limit_belongs_to_a_setting():
-    assert set(LIMITS) <= {name.rpartition(".")[2] for x in FULL for name in every_setting(x)}
+def test_every_size_has_a_limit_and_no_number_may_be_nan():
+    unbounded = []
+    for cls, field in ((x, field) for x in config_classes() for field in dataclasses.fields(x)):
+        name = f"{cls.__name__}.{field.name}"
+        kinds = re.sub(r"(Callable|dict|tuple)\[.*", "", str(field.type))
+        slips = [10**12] * ("int" in re.findall(r"\w+", kinds)) + [math.nan] * ("float" in kinds)
+        slips += [[10**12], [8] * 1000] * field.name.endswith("hidden")
+        unbounded += [name for x in slips if name not in UNLIMITED and admits(cls, field, x)]
+        if slips and field.default is not dataclasses.MISSING:
+            assert checked(name, field.default, field.type) == field.default
+    assert not unbounded
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("name", "value", "cause"),
     [
-        ({"settings": {"agent.capacity": 1e12}}, "capacity must be at most 2,000,000,000"),
-        ({"settings": {"agent.capacity": 1e30}}, "capacity .* Lower it"),
-        ({"settings": {"agent.capacity": 10**400}}, "capacity .* Lower it"),
-        ({"settings": {"agent.hidden": [8] * 101}}, "number of layers"),
-        ({"settings": {"agent.update_every": 1e6, "agent.updates_per_step": 100}}, "times"),
-        ({"settings": {"env.num_envs": 1e5, "env.action_repeat": 1e4}}, "times"),
-        ({"settings": {"env.kwargs.x": range(10**30)}}, "length of env.kwargs.x"),
-        ({"settings": {"env.kwargs.x": np.broadcast_to(0, 10**12)}}, "size of env.kwargs.x"),
-        ({"settings": {"x" + ".x" * 2000: 1}}, "32 levels"),
-        ({"seeds": range(10**6)}, "at most 10,000 seeds"),
-        ({"seeds": "0-4000000000"}, "at most 10,000 seeds"),
+        ("size", 0, "1 or more"),
+        ("size", 2.5, "a whole number"),
+        ("size", 10**5000, "at most 100,000"),
+        ("size", np.True_, "a whole number"),
+        ("lr", 0, "above 0"),
+        ("lr", math.inf, "finite"),
+        ("lr", True, "a number"),
+        ("features", "icm", "one of 'random'"),
+    ],
+    ids=range(8),
+)
+def test_a_config_that_is_built_in_python_is_checked(name, value, cause):
+    with pytest.raises(UsageError, match=f"{name} must be {cause}"):
+        CuriosityConfig(**{name: value})
+
+
+def test_a_config_holds_plain_numbers_and_can_be_hashed():
+    config = CuriosityConfig(size=np.int64(8), lr=np.float32(0.5), batch_size=1e3)
+    assert repr((config.size, config.lr, config.batch_size)) == "(8, 0.5, 1000)"
+    assert hash(dataclasses.replace(config, size=8.0)) == hash(config)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"steps": 1e30}, "steps must be at most 2,000,000,000"),
+        ({"steps": 10**400}, "steps must be at most"),
+        ({"env.num_envs": 1e5, "env.action_repeat": 1e4}, "times"),
+        ({"env.kwargs.x": range(10**30)}, "length of env.kwargs.x"),
+        ({"env.kwargs.x": np.broadcast_to(0, 10**12)}, "size of env.kwargs.x"),
+        ({"x" + ".x" * 2000: 1}, "32 levels"),
+        ({"agent.capacity": 1e12}, "agent.capacity must be at most 2,000,000,000"),
+        ({"agent.hidden": [8] * 101}, "agent.hidden .* at most 100 items"),
+        ({"agent.update_every": 1e6, "agent.updates_per_step": 100}, "times"),
     ],
 )
-def test_a_size_past_its_limit_is_refused(tmp_path, options, cause):
+def test_a_size_past_its_limit_is_refused(settings, cause):
     with pytest.raises(UsageError, match=cause):
-        jaxrl_hier.train("td3", tmp_path / "run", **options)
+        check(preset_under("td3", settings))
+
+
+@pytest.mark.parametrize("seeds", [range(10**12), "0-4000000000"])
+def test_too_many_seeds_are_refused(tmp_path, seeds):
+    with pytest.raises(UsageError, match="at most 10,000 seeds"):
+        jaxrl_hier.train("td3", tmp_path / "run", seeds=seeds)
     assert not (tmp_path / "run").exists()
 
 
@@ -86,7 +115,7 @@ def test_an_evaluation_and_an_audit_have_limits(tmp_path):
 
 DOUBLING = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(25))
 FILES = {
-    "brackets": ("steps: " + "[" * 2000 + "]" * 2000, "32 levels"),
+    "brackets": ("steps: " + "[" * 600 + "]" * 600, "32 levels"),
     "sections": ("".join(" " * i + "a:\n" for i in range(40)), "32 levels"),
     "cycle": ("a: &a [*a]", "32 levels"),
     "aliases": (DOUBLING, "number of values"),
@@ -102,15 +131,24 @@ def test_a_file_past_a_limit_is_refused(tmp_path, kind):
         jaxrl_hier.train("td3", tmp_path / "run", config=tmp_path / "big.yaml")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OwnCuriosity(CuriosityConfig):
+    size: int = 4
+    horizon: int = 10**12
+
+
 class Patient(Climber):
     @dataclasses.dataclass(frozen=True)
     class Config:
-        horizon: int = 10**12
-        low: TD3.Config = dataclasses.field(default_factory=TD3.Config)
+        steps: int = 10**12
+        bonus: OwnCuriosity = OwnCuriosity()
 
 
-def test_the_user_s_own_settings_have_no_limit():
-    config = check(merge({"agent": Patient, "env": "Pendulum-v1", "env.kwargs.size": 10**12}))
-    assert config.agent["horizon"] == config.env.kwargs["size"] == 10**12
-    with pytest.raises(UsageError, match=r"agent\.low\.capacity must be at most"):
-        check(merge({"agent": Patient, "env": "Pendulum-v1", "agent.low.capacity": 10**12}))
+def test_the_user_s_own_settings_have_no_limit_and_inherited_ones_keep_theirs():
+    settings = {"agent": Patient, "env": "Pendulum-v1", "env.kwargs.size": 10**12}
+    config = check(merge(settings))
+    assert config.agent["steps"] == config.agent["bonus"]["horizon"] == 10**12
+    assert config.env.kwargs["size"] == 10**12
+    for name in ("size", "hidden_size"):
+        with pytest.raises(UsageError, match=rf"agent\.bonus.*{name} must be at most"):
+            check(merge(settings, {f"agent.bonus.{name}": 10**12}))

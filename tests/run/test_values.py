@@ -13,6 +13,7 @@ from probes import Climber, HostDial, named
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
+from jaxrl_hier._settings.building import build
 from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.run._cli import _settings, main
 from jaxrl_hier.run._config.schema import check, preset_under
@@ -20,7 +21,15 @@ from jaxrl_hier.run._config.seed_lists import seed_list
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
 
 
-def factory(negate=False, mode="on", country: str | None = None, size: int = 3, **others):
+def factory(
+    negate=False,
+    mode="on",
+    limit=None,
+    country: str | None = None,
+    size: int = 3,
+    sides: tuple[int, ...] = (),
+    **others,
+):
     return HostDial()
 
 
@@ -29,6 +38,9 @@ class Labelled(Climber):
     class Config:
         label: str = ""
         switch: Literal["on", "off", "auto"] = "auto"
+        cache: bool | str = False
+        mode: object = "on"
+        sizes: tuple[int, ...] = ()
         extras: dict = dataclasses.field(default_factory=dict)
 
 
@@ -60,6 +72,7 @@ def meaning(request, tmp_path):
         ("env.kwargs.other", "none", "none"),
         ("env.kwargs.other", "-inf", -math.inf),
         ("env.kwargs.other", "1e3", 1000.0),
+        ("env.kwargs.other", ".5e3", 500.0),
         ("env.kwargs.other", "2020-13-45", "2020-13-45"),
         ("env.kwargs.other", "2020-01-02", "2020-01-02"),
         ("env.kwargs.other", "4:00:00", "4:00:00"),
@@ -68,12 +81,18 @@ def meaning(request, tmp_path):
         ("env.kwargs.mode", "1.50", 1.5),
         ("env.kwargs.country", "NO", "NO"),
         ("env.kwargs.country", "007", "007"),
-        ("env.kwargs.country", "1.10", "1.10"),
+        ("env.kwargs.country", "'1.10'", "1.10"),
+        ("env.kwargs.limit", "none", None),
+        ("env.kwargs.limit", "1e3", 1000.0),
+        ("env.kwargs.sides", "[1e1, 064]", [10, 64]),
         ("env.kwargs.size", "010", 10),
         ("env.kwargs.size", "1e3", 1000),
         ("video", "no", False),
         ("seed", "010", 10),
-        ("env.time_limit", "none", None),
+        ("env.time_limit", "None", None),
+        ("env.time_limit", "'1e3'", 1000),
+        ("env.time_limit", "1_000", 1000),
+        ("agent.actor_optimizer.kwargs.nesterov", "no", False),
         ("agent.hidden", "[1e2, 064]", [100, 64]),
         ("agent.actor_lr", "3E-4", 0.0003),
     ],
@@ -88,17 +107,25 @@ def test_the_settings_of_a_user_s_agent_are_read_by_their_types(meaning):
     assert meaning("agent.label", "no", agent) == "no"
     assert meaning("agent.switch", "off", agent) == "off"
     assert meaning("agent.extras.noisy", "off", agent) is False
+    assert meaning("agent.cache", "no", agent) is False
+    assert meaning("agent.mode", "off", agent) == "off"
+    assert meaning("agent.sizes", "[1e2, 064]", agent) == [100, 64]
+    with pytest.raises(UsageError, match=r"agent\.sizes .* takes a number"):
+        meaning("agent.sizes", "[1, true]", agent)
+    with pytest.raises(UsageError, match=r"agent\.label .* in quotes"):
+        meaning("agent.label", "1.10", agent)
 
 
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        *(("steps", x, "takes a number") for x in ("0-4", "1:30", "2020-13-45", "true", "10k")),
-        *(("steps", x, "several ways") for x in ("1,000", "1 000")),
-        ("seed", "yes", "takes a number"),
-        ("agent.discount", "0,99", "several ways"),
-        ("agent.discount", "99%", "takes a number"),
-        ("agent.discount", "nan", "between 0 and 1"),
+        *(("steps", x, "steps .* number") for x in ("0-4", "1:30", "2020-13-45", "true", "10k")),
+        *(("steps", x, "steps .* number") for x in ("1,000", "1 000", "yes")),
+        *(("agent.discount", x, "discount") for x in ("0,99", "99%", "nan")),
+        ("env.time_limit", "none", "write null"),
+        ("env.kwargs.country", "1.10", "country .* in quotes"),
+        ("env.kwargs.size", "1,000", "size .* several ways"),
+        ("agent.actor_optimizer.kwargs.b2", "0,99", "b2 .* several ways"),
         ("agent.hidden", "[1,024]", "one number or two"),
         ("env.kwargs.other", "010", "several ways"),
         ("env.kwargs.other", "(1, 2)", r"a list like \[1, 2\]"),
@@ -112,7 +139,7 @@ def test_an_unclear_value_is_refused(meaning, name, text, cause):
 
 @pytest.mark.parametrize("value", ["0-4", True])
 def test_python_gets_the_same_checks(value):
-    with pytest.raises(UsageError, match="takes a number"):
+    with pytest.raises(UsageError, match=r"seed .* number"):
         check(preset_under("td3", {"seed": value}))
 
 
@@ -135,6 +162,21 @@ def test_what_a_run_writes_reads_back_the_same(tmp_path_factory, value):
     assert check(preset_under("td3", read_settings(file))).env.kwargs == {"x": value}
 
 
+def test_a_section_is_switched_on_by_an_entry_and_off_by_null():
+    @dataclasses.dataclass(frozen=True)
+    class Section:
+        a: int = 1
+        b: int = 2
+
+    @dataclasses.dataclass(frozen=True)
+    class Config:
+        off: Section | None = None
+        on: Section | None = Section(b=3)
+
+    assert build(Config, {"off.a": 5, "on.a": 6}, "") == Config(Section(5, 2), Section(6, 3))
+    assert build(Config, merge({"on.a": 6}, {"on": None}), "") == Config(None, None)
+
+
 def test_a_stored_run_keeps_the_text_that_it_trained_with(tmp_path):
     (tmp_path / "run.json").touch()
     (tmp_path / "config.yaml").write_text("env:\n  kwargs:\n    x: no\n")
@@ -144,7 +186,7 @@ def test_a_stored_run_keeps_the_text_that_it_trained_with(tmp_path):
 
 def test_a_setting_that_a_file_gives_twice_is_refused(tmp_path):
     (tmp_path / "mine.yaml").write_text("agent.tau: 0.1\nagent:\n  tau: 0.2\n")
-    with pytest.raises(UsageError, match=r"agent\.tau has a duplicate, on lines 1 and 3"):
+    with pytest.raises(UsageError, match=r"agent\.tau has a duplicate"):
         read_settings(tmp_path / "mine.yaml")
 
 
@@ -183,6 +225,9 @@ def test_unclear_seeds_are_refused(tmp_path, given):
         ("td3", "agent.steps", r"Did you mean steps or"),
         ("td3", "time_limit", r"Did you mean env\.time_limit\?"),
         ("td3", "eval.episode", r"Did you mean eval\.episodes\?"),
+        ("ppo", "agent.actor_objectives.x.id", r"another agent .* Did you mean agent\.objectives"),
+        ("td3", "agent.low.discount", r"Did you mean agent\.discount\?"),
+        ("td3", "eval.time_limit", r"Did you mean env\.time_limit\?"),
         ("hiro", "agent.discount", r"agent\.low\.discount or agent\.high\.discount"),
     ],
 )

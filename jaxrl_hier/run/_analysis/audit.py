@@ -18,7 +18,6 @@ from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.envs._checks import ObservationReader
 from jaxrl_hier.run._analysis.load import open_run
-from jaxrl_hier.run._config.limits import MAX_DECISIONS
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.collector import initial_memory
 from jaxrl_hier.run._engine.make_env import make_env
@@ -65,7 +64,7 @@ def audit(
         iterations. It is the mean over the decisions at which it is defined, or None.
     """
     require(decisions > 0, f"decisions must be positive, got {decisions}.")
-    require_at_most("decisions", decisions, MAX_DECISIONS)
+    require_at_most("decisions", decisions, 100_000)
     require(0 < probability <= 1, f"probability must be above 0 and at most 1, got {probability}.")
     require(0 <= seed < 2**32, f"seed must be in 0..2**32-1, got {seed}.")
     runs = {"model": run} | ({"rival": rival} if rival else {})

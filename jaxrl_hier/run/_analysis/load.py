@@ -15,8 +15,7 @@ from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, zeros
 from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._analysis.video import film
-from jaxrl_hier.run._config.limits import MAX_EPISODES
-from jaxrl_hier.run._config.schema import RunConfig, check
+from jaxrl_hier.run._config.schema import MAX_EPISODES, RunConfig, check
 from jaxrl_hier.run._engine.build import make_agent, make_camera, read_spec, with_chosen_parts
 from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
 from jaxrl_hier.run._engine.loop import LoopState

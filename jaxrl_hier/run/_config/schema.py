@@ -3,53 +3,62 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from jaxrl_hier._errors import (
     require,
     require_at_most,
-    require_non_negative,
-    require_positive,
     suggestion,
+)
+from jaxrl_hier._settings.bounds import (
+    Bound,
+    Checked,
+    Count,
+    Horizon,
+    Positive,
+    Size,
+    Steps,
+    StepsOrZero,
 )
 from jaxrl_hier._settings.building import build, setting_names
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import is_reference, resolve
-from jaxrl_hier._settings.words import untyped
+from jaxrl_hier._settings.untyped import untyped
 from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.run._config.env_kwargs import read_kwargs, require_no_quoted_values
-from jaxrl_hier.run._config.limits import require_within_limits
 from jaxrl_hier.run._config.presets import PRESETS, known_repeat
+from jaxrl_hier.run._config.seed_lists import Seed
 
+MAX_EPISODES = 1_000_000
 _MAX_ROLLOUT = 100_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnvConfig:
+class EnvConfig(Checked):
     """The environment."""
 
     id: str
     """This names a Gymnasium id, or a class or factory as `module:name` or `file.py:name`."""
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     """These keyword arguments are passed to the environment's constructor."""
-    time_limit: int | None = None
+    time_limit: Steps | None = None
     """An episode is truncated after this many steps. None keeps the environment's own limit."""
-    num_envs: int = 1
+    num_envs: Size = 1
     """This many environments collect experience in parallel."""
-    workers: int = 0
+    workers: Count = 0
     """This many subprocesses step the copies of a Gymnasium environment in training, which changes
     no result. 0 steps them here, one after another. JAX environments ignore this."""
-    worker_timeout: float = 300.0
+    worker_timeout: Positive = 300.0
     """A worker counts as hung if it takes more seconds than this to import your code, or to make,
     step or reset its copies."""
-    action_repeat: int | Literal["auto"] = 1
+    action_repeat: Horizon | Literal["auto"] = 1
     """Each action is held for this many steps. With auto, that is 1, except in known simulators:
     PlaNet's published value for a DeepMind Control task, and 2 for its others and the pendulums.
     A preset's own repeat holds only in those simulators too."""
-    pixels: int | Literal["auto"] | None = None
+    pixels: Annotated[int, Bound(16, 4_096)] | Literal["auto"] | None = None
     """The observation's images are resized to this side. If it has none, the agent observes
     rendered frames. With auto, images stay as they are, and frames are rendered at 64."""
-    frame_stack: int = 1
+    frame_stack: Annotated[int, Bound(1, 100)] = 1
     """Each image becomes a stack of this many of its latest frames, which shows motion to an agent
     without memory. An image that is a stack already stays as it is."""
     fast_rendering: bool | Literal["multisampled"] = False
@@ -74,27 +83,24 @@ class EnvConfig:
     a MuJoCo simulator faster. None takes a built-in one, or else the task's own, step by step."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.action_repeat == "auto":
             object.__setattr__(self, "action_repeat", known_repeat(self.id))
         if self.action_repeat == 1:
             names = tuple(name for name in self.goal_info if name != HELD_STEPS)
             object.__setattr__(self, "goal_info", names)
-        require_positive(self, "time_limit", "num_envs", "action_repeat", "frame_stack")
-        require_positive(self, "worker_timeout")
-        require_non_negative(self, "workers")
-        require(self.pixels in (None, "auto") or self.pixels >= 16, "pixels must be 16 or more")  # type: ignore[operator]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvalConfig:
+class EvalConfig(Checked):
     """The episodes that score the policy, during training and at its end."""
 
-    every: int = 5_000
+    every: Annotated[int, Bound(0)] = 5_000
     """The policy is evaluated every this many steps. 0 evaluates at the end only."""
-    episodes: int = 10
+    episodes: Annotated[int, Bound(0, MAX_EPISODES)] = 10
     """An evaluation plays this many episodes, for each target if the environment names targets.
     0 turns evaluation off. The copies of a ready-made VectorEnv all play, and equally often."""
-    max_steps: int = 100_000
+    max_steps: Steps = 100_000
     """An evaluation episode is cut after this many steps if the environment has no time limit. The
     score then counts its `cut_episodes`."""
     sample: bool = False
@@ -104,18 +110,14 @@ class EvalConfig:
     """Each of these named functions `episode -> number` is logged at every evaluation. An episode
     is a `Step` of `[T, ...]` arrays."""
 
-    def __post_init__(self) -> None:
-        require_non_negative(self, "every", "episodes")
-        require_positive(self, "max_steps")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class InitConfig:
+class InitConfig(Checked):
     """Another run, from whose learner this one starts."""
 
     run: str = ""
     """The parts come from the run in this folder. `--init-from DIR` is short for it."""
-    checkpoint: Literal["last", "best"] | int = "last"
+    checkpoint: Literal["last", "best"] | StepsOrZero = "last"
     """The parts come from this checkpoint: `last`, `best` or a step."""
     parts: tuple[str, ...] | None = None
     """These of the agent's parts are loaded. None loads all but the replay."""
@@ -123,26 +125,27 @@ class InitConfig:
     """These of the loaded parts stay as they are."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.run, "it needs a run's folder. Give one with --init-from")
         require(self.parts != (), "parts needs at least one name")
         object.__setattr__(self, "run", str(Path(self.run).expanduser().resolve()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunConfig:
+class RunConfig(Checked):
     """Everything that defines a run."""
 
-    seed: int = 0
+    seed: Seed = 0
     """The seed decides every random draw."""
-    steps: int = 100_000
+    steps: Steps = 100_000
     """The run takes this many simulator steps over all environments, counting repeated actions.
     The number is rounded up to whole rollouts."""
-    log_every: int = 1_000
+    log_every: Annotated[int, Bound(1)] = 1_000
     """A row of metrics is logged every this many steps."""
-    checkpoint_seconds: float = 45.0
+    checkpoint_seconds: Positive = 45.0
     """A checkpoint is saved every this many seconds, or less often if saving would take over 5% of
     the time."""
-    snapshot_every: int = 0
+    snapshot_every: Annotated[int, Bound(0)] = 0
     """The learner is kept, without its replay buffers, every this many steps. 0 keeps none."""
     video: bool = False
     """If this is true, the run ends by filming episodes like those of an evaluation."""
@@ -156,11 +159,6 @@ class RunConfig:
     batch. Unless it is set, env.action_repeat becomes that of the dataset."""
     agent: dict[str, Any]
     """The agent's `id` is a `module:name` or `file.py:name`. Its own settings stand beside it."""
-
-    def __post_init__(self) -> None:
-        require_positive(self, "steps", "log_every", "checkpoint_seconds")
-        require_non_negative(self, "snapshot_every")
-        require(0 <= self.seed < 2**32, f"seed must be in 0..2**32-1, got {self.seed}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -205,8 +203,6 @@ def check(settings: Settings) -> RunConfig:
     complete = merge({"agent": {"id": agent["id"]}}, {"agent": agent_config})["agent"]
     names = [*setting_names(type(agent_config), "agent."), *dict(flatten(complete, "agent."))]
     config = build(RunConfig, settings, "", known=names)
-    require_within_limits(config)
-    require_within_limits(agent_config, "agent.")
     _require_rollout_fits(config.env, agent_config)
     env = dataclasses.replace(config.env, kwargs=read_kwargs(config.env.id, config.env.kwargs))
     return dataclasses.replace(config, env=env, agent=untyped("agent", complete))

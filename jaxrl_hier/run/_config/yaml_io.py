@@ -1,11 +1,10 @@
-"""Reading settings from YAML files and from flags, and writing them so that they read the same."""
+"""Reading settings from YAML 1.2 files and flags, and writing them so that they read the same."""
 
 import io
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,73 +12,45 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
-from ruamel.yaml.scanner import Scanner
 from ruamel.yaml.tag import Tag
 
 from jaxrl_hier._errors import UsageError, require, require_at_most
-from jaxrl_hier._settings.nested import MAX_DEPTH, MAX_VALUES, flatten, merge
-from jaxrl_hier._settings.words import Numeral, Word, is_word
+from jaxrl_hier._settings.nested import MAX_DEPTH, MAX_VALUES, Settings, flatten, merge
+from jaxrl_hier._settings.untyped import Numeral, Word, is_word
 
 _MAX_BYTES = 1_000_000
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
-_YAML = "tag:yaml.org,2002:"
-_WORD, _NUMERAL = "!word", "!numeral"
-_DIGITS = "[0-9]+(_[0-9]+)*"
-_TAGS = {
-    f"{_YAML}null": "|~|null|Null|NULL|None",
-    f"{_YAML}bool": "true|True|TRUE|false|False|FALSE",
-    f"{_YAML}merge": "<<",
-    f"{_YAML}int": "[-+]?(0|[1-9][0-9]*(_[0-9]+)*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+)",
-    _NUMERAL: rf"[-+]?(?!{_DIGITS}$)({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][-+]?[0-9]+)?",
-    f"{_YAML}float": r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
-}
+_YAML, _WORD = "tag:yaml.org,2002:", "!word"
 
 
 class _Resolver(VersionedResolver):
-    """Decides what a value without quotes is. Dates are text, and `no` or `010` is a `Word`."""
+    """Reads Python's `None`, and marks words such as `no`. Text like that is written in quotes."""
+
+    processing_version = (1, 2)
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is not ScalarNode or not implicit[0]:
-            return super().resolve(kind, value, implicit)
-        tags = (tag for tag, pattern in _TAGS.items() if re.fullmatch(pattern, value))
-        return Tag(suffix=next(tags, _WORD if is_word(value) else f"{_YAML}str"))
-
-
-class _Quoter(_Resolver):
-    """Has the writer quote any text that either we or plain YAML would read as something else."""
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        standard = VersionedResolver.resolve(self, kind, value, implicit)
-        return super().resolve(kind, value, implicit) if standard == f"{_YAML}str" else standard
-
-
-class _Scanner(Scanner):
-    """Stops at brackets that are nested too deep, whose cost grows with the square of the depth."""
-
-    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
-        require(self.flow_level <= MAX_DEPTH, _TOO_DEEP)
-        super().fetch_flow_collection_start(*args, **kwargs)
+        tag = super().resolve(kind, value, implicit)
+        if kind is not ScalarNode or not implicit[0] or tag in (f"{_YAML}bool", f"{_YAML}null"):
+            return tag
+        if value == "None":
+            return Tag(suffix=f"{_YAML}null")
+        return Tag(suffix=_WORD) if is_word(value) else tag
 
 
 class _Constructor(SafeConstructor):
-    def word(self, node: ScalarNode) -> Word:
-        return Word(node.value)
-
-    def numeral(self, node: ScalarNode) -> Numeral:
-        number = Numeral(node.value)
-        number.text = node.value
-        return number
-
-
-_Constructor.add_constructor(_WORD, _Constructor.word)
-_Constructor.add_constructor(_NUMERAL, _Constructor.numeral)
+    yaml_constructors = SafeConstructor.yaml_constructors | {
+        _WORD: lambda self, node: Word(node.value),
+        f"{_YAML}float": lambda self, node: Numeral(self.construct_yaml_float(node)),
+        f"{_YAML}timestamp": SafeConstructor.construct_yaml_str,
+        f"{_YAML}value": SafeConstructor.construct_yaml_str,  # a lone =
+    }
 
 
-def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_settings(path: str | os.PathLike[str]) -> Settings:
     """Read a config file or a sweep file.
 
-    A run's own `config.yaml` is plain YAML 1.2. It records the values that the run trained with,
-    so a `no` in it is text, even without quotes.
+    A run's own `config.yaml` records the values that the run trained with, so a `no` in it is text,
+    even without quotes.
     """
     file = Path(path).expanduser()
     try:
@@ -90,100 +61,68 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
         text = data.decode(json.detect_encoding(data))
         if not is_stored:  # a web page's no-break spaces, in the indentation or after a name
             text = re.sub(r"(?m)^\s*([\w.-]+:\s)?", lambda x: x[0].replace("\xa0", " "), text)
-        settings = _load(text, VersionedResolver if is_stored else _Resolver)
+        settings = _load(text, is_stored=is_stored)
+        require(isinstance(settings, dict | None), "It must hold lines of `setting: value`.")
+        _require_no_duplicates(settings or {})
     except (OSError, YAMLError, ValueError) as error:
         raise UsageError(f"Cannot read the config file {path}: {_problem(error)}") from None
-    require(
-        isinstance(settings, dict | None),
-        f"The config file {path} must hold lines of `setting: value`.",
-    )
     return settings or {}
 
 
 def parse_value(text: str) -> Any:
     """Read a flag's value as that of a file's line. A colon or a `#` in it is only text."""
-    is_scalar = _Resolver().resolve(ScalarNode, text.strip(), (True, False)) != f"{_YAML}str"
-    if not text.strip() or not (is_scalar or text.startswith(("[", "{", "'", '"'))):
+    is_text = _Resolver().resolve(ScalarNode, text.strip(), (True, False)) == f"{_YAML}str"
+    if not text.strip() or (is_text and not text.startswith(("[", "{", "'", '"'))):
         return text
     try:
-        return _load(text, _Resolver)
+        return _load(text)
     except YAMLError:
         return Word(text)  # a list with a slip in it, or a path such as [old]/env.py:Env
     except ValueError as error:
         raise UsageError(f"Cannot read the value {text[:40]}: {_problem(error)}") from None
 
 
-def dump_settings(settings: dict[str, Any]) -> str:
+def dump_settings(settings: Settings) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Resolver = _Quoter
+    yaml.Resolver = _Resolver
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(settings, stream)
     return stream.getvalue()
 
 
-def _load(source: str, resolver: type) -> Any:
+def _load(source: str, *, is_stored: bool = False) -> Any:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner, yaml.Resolver, yaml.Constructor = _Scanner, resolver, _Constructor
+    if not is_stored:
+        yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
     try:
-        root = yaml.compose(source)
+        if (root := yaml.compose(source)) is None:
+            return None
+        _prepare(root, "", 0, {})
+        return yaml.constructor.construct_document(root)
     except RecursionError:
         raise UsageError(_TOO_DEEP) from None
-    if root is None:
-        return None
-    _count_values(root, 0, {})
-    _prepare(root, "", {})
-    try:
-        return yaml.constructor.construct_document(root)
     except (TypeError, LookupError) as error:  # a mapping as a key, or a tag that does not fit
         raise UsageError(f"It holds something that is no value ({error}).") from None
 
 
-def _count_values(node: Node, depth: int, counts: dict[tuple[int, int], int]) -> int:
-    """Count values as if aliases were written out, and refuse too many or too deep a nest."""
+def _prepare(node: Node, name: Any, depth: int, counts: dict[tuple[Node, int], int]) -> int:
+    """Keep names as they are written, and count the values as if aliases were written out."""
     require(depth <= MAX_DEPTH, _TOO_DEEP)
-    if (id(node), depth) not in counts:
-        count = 1 + sum(_count_values(child, depth + 1, counts) for child in _children(node))
+    if (node, depth) not in counts:
+        children = []
+        if isinstance(node, SequenceNode):
+            _require_no_thousands(node)
+            children = [(item, "") for item in node.value]
+        for key, value in node.value if isinstance(node, MappingNode) else ():
+            is_name = (name, depth) == ("arms", 1) or key.tag == _WORD or key.value == "None"
+            if is_name and isinstance(key, ScalarNode) and key.value != "<<":
+                key.tag = f"{_YAML}str"
+            children += [(key, ""), (value, key.value)]
+        count = 1 + sum(_prepare(*child, depth + 1, counts) for child in children)
         require_at_most("The number of values, with aliases written out,", count, MAX_VALUES)
-        counts[id(node), depth] = count
-    return counts[id(node), depth]
-
-
-def _children(node: Node) -> Iterator[Node]:
-    if isinstance(node, MappingNode):
-        yield from itertools.chain.from_iterable(node.value)
-    elif isinstance(node, SequenceNode):
-        yield from node.value
-
-
-def _prepare(node: Node, name: str, given: dict[str, Node]) -> None:
-    """Keep names as they are written, and refuse what would silently lose a value."""
-    if isinstance(node, SequenceNode):
-        _require_no_thousands(node)
-        for item in node.value:
-            if not isinstance(item, ScalarNode):
-                _prepare(item, "item", {})
-    if isinstance(node, MappingNode):
-        for key, value in node.value:
-            is_merged = key.tag == f"{_YAML}merge"  # an entry may override what `<<` brings
-            if not is_merged and isinstance(key, ScalarNode):
-                if name == "arms" or key.tag == _WORD or key.value == "None":
-                    key.tag = f"{_YAML}str"
-                elif key.tag == _NUMERAL:
-                    key.tag = f"{_YAML}float"
-            _prepare(value, f"{name}.{key.value}".lstrip("."), {} if is_merged else given)
-    elif name and node.value != "":
-        ((setting, _),) = flatten(merge({name.removeprefix("settings."): 0}))
-        first = given.setdefault(setting, node)
-        require(
-            _spelling(first) == _spelling(node),
-            f"{setting} has a duplicate, on lines {first.start_mark.line + 1} and "
-            f"{node.start_mark.line + 1}. Keep one of them.",
-        )
-
-
-def _spelling(node: Node) -> Any:
-    return node.value if isinstance(node, ScalarNode) else list(map(_spelling, _children(node)))
+        counts[node, depth] = count
+    return counts[node, depth]
 
 
 def _require_no_thousands(node: SequenceNode) -> None:
@@ -195,6 +134,15 @@ def _require_no_thousands(node: SequenceNode) -> None:
                 f"{before.value},{item.value} on line {item.start_mark.line + 1} may be one number "
                 "or two. Write a number like 1000 or 0.5, and put a space between two."
             )
+
+
+def _require_no_duplicates(settings: Settings) -> None:
+    """Refuse two values for one setting under different spellings, such as nested and dotted."""
+    given: Settings = {}
+    for key, value in flatten(settings):
+        for name, _ in flatten(merge({key.removeprefix("settings."): 0})):
+            first = given.setdefault(name, value)
+            require(first is value or first == value, f"{name} has a duplicate. Keep one of them.")
 
 
 def _problem(error: Exception) -> str:

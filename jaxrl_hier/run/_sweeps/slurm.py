@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier._settings.words import untyped
+from jaxrl_hier._settings.untyped import untyped
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.files import read_json, replace, require_plain
 

@@ -10,25 +10,29 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_hier._errors import UsageError, require, require_at_most, require_positive, suggestion
+from jaxrl_hier._errors import UsageError, require, require_at_most, suggestion
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Few,
+)
 from jaxrl_hier._settings.building import build
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.run._config.schema import RunConfig, describe
 from jaxrl_hier.run._config.seed_lists import seed_list
 
-_MAX_ARMS, _MAX_RUNS, _MAX_WORKERS = 10_000, 100_000, 1_000
+_MAX_ARMS, _MAX_RUNS = 10_000, 100_000
 _MAX_CHARACTERS = 200
 _MAX_BYTES = 255
 """File systems allow no longer name."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """How a sweep's runs are carried out. None of this changes their settings."""
 
     seeds: int | tuple[int, ...] = 1
     """The seeds are a list, or a count that starts from seed 0."""
-    workers: int = 1
+    workers: Few = 1
     """This many runs train at a time on this machine."""
     together: bool = False
     """Give all the seeds of an arm to one worker, which trains them under `vmap` if it can."""
@@ -36,10 +40,6 @@ class Options:
     """This function `(folder, row)` gets every row of metrics."""
     slurm: dict[str, Any] | None = None
     """Submit to Slurm, with these parameters of submitit's `SlurmExecutor`."""
-
-    def __post_init__(self) -> None:
-        require_positive(self, "workers")
-        require_at_most("workers", self.workers, _MAX_WORKERS)
 
     @property
     def seed_list(self) -> list[int]:

@@ -12,7 +12,7 @@ from typing import Any
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import require_not_importing, resolve
-from jaxrl_hier._settings.words import holds_word
+from jaxrl_hier._settings.untyped import holds_word
 from jaxrl_hier.run._config.schema import RunConfig, check, preset_under
 from jaxrl_hier.run._config.yaml_io import parse_value, read_settings
 from jaxrl_hier.run._job import Job
