@@ -102,7 +102,7 @@ class Checked:
     """
 
     def __post_init__(self) -> None:
-        for name, kind, default in _checked_fields(type(self)):
+        for name, kind, default in _checked_fields(type(self)):  # type: ignore[arg-type]
             if (value := getattr(self, name)) is not default:
                 object.__setattr__(self, name, checked(name, value, kind))
 
@@ -125,19 +125,20 @@ def explain(name: str, value: Any, errors: Sequence[Any]) -> str:
         if x["type"] in ("bound", "literal_error")
     ]
     if expected:
+        expected += ["true or false" for x in errors if x["type"].startswith("bool_")]
         subject = f"Each entry of {name}" if of_entries else name
         choices = ", or ".join(dict.fromkeys(expected))
         hint = " For no value, write null." * (isinstance(value, str) and value.lower() == "none")
         return f"{subject} must be {choices}, got {_shown(errors[0]['input'])}.{hint}"
+    shown = _shown(value)
     remedy = {
-        "tuple_type": "takes a list, such as '[1, 2]' or '[1]'",
+        "tuple_type": f"takes a list, such as [{shown}]",
         "dataclass_type": f"is a section. Set its entries, as {name}.NAME",
         "string_type": "takes text. If that is the text, put it in quotes",
         "missing": "has too few entries" if of_entries else "needs a value",
     }.get(errors[0]["type"])
-    return f"{name} is {_shown(value)}" + (
-        f", but {remedy}." if remedy else f". {errors[0]['msg']}."
-    )
+    reason = f", but {remedy}" if remedy else f". {errors[0]['msg']}"
+    return f"{name} is {shown}{reason}."
 
 
 def _shown(value: Any) -> str:

@@ -36,7 +36,7 @@ def build(
     given = merge({key: like(dotted.get(key), x) for key, x in flatten(settings, "root.")})
     values = merge(dotted, given).get("root", {})
     try:
-        built = adapter(cls).validate_python(values, extra="forbid")
+        built = adapter(cls).validate_python(values, extra="forbid")  # type: ignore[arg-type]
     except pydantic.ValidationError as error:
         known = [*known, *setting_names(cls, prefix), *dict(flatten(defaults, prefix))]
         problems = _problems(error.errors(), values, prefix, known, owner_of)

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import gymnasium
 import pytest
 from probes import named
@@ -123,6 +120,6 @@ def test_our_own_classes_are_stored_under_their_public_names():
     assert portable(jaxrl_hier.envs.PointMaze) == "jaxrl_hier.envs:PointMaze"
 
 
-def test_a_subpackage_needs_no_import_of_its_own():
-    program = "import jaxrl_hier; print(jaxrl_hier.replay.ReplayBuffer.__name__)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "ReplayBuffer\n"
+def test_a_subpackage_needs_no_import_of_its_own(monkeypatch):
+    monkeypatch.delattr(jaxrl_hier, "replay")
+    assert jaxrl_hier.replay.ReplayBuffer.__name__ == "ReplayBuffer"

@@ -5,6 +5,7 @@ import warnings
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from harness import build
 from probes import Climber, Counter
 
 from jaxrl_hier import Training, train
@@ -62,11 +63,11 @@ class Relabeller(Climber):
     relabels_rewards = True
 
 
-@pytest.mark.thorough
 def test_an_agent_that_relabels_rewards_needs_none_from_the_task():
     assert not told(Training(Relabeller, env=Paying).advance, 6000)
-    assert Training("sac-her").agent.relabels_rewards
-    assert not Training("sac-her", settings={"agent.hindsight": 0}).agent.relabels_rewards
+    for hindsight in (0.8, 0):
+        _, loop = build("sac-her", "jaxrl_hier/Push-v0", {"agent.hindsight": hindsight})
+        assert loop.agent.relabels_rewards == bool(hindsight)
 
 
 def test_a_run_is_told_once_even_if_it_is_resumed(tmp_path):
@@ -93,8 +94,7 @@ def test_a_run_whose_first_rewards_were_not_stored_gets_no_warning():
 
 
 def test_a_run_that_ends_within_its_warm_up_is_told_so(tmp_path):
-    agent = {"hidden": [4], "batch_size": 4, "warmup_steps": 20, "update_every": 10}
-    settings = {"agent": agent, "eval.episodes": 0, "env.num_envs": 1}
-    (message,) = told(train, "td3", tmp_path, env=Paying, steps=20, settings=settings)
+    settings = {"eval.episodes": 0}
+    (message,) = told(train, Climber, tmp_path, env=Paying, steps=20, settings=settings)
     assert "warm-up of 20 steps, so it makes no update" in message
-    assert not told(train, "td3", tmp_path, steps=30)
+    assert not told(train, Climber, tmp_path, steps=30)
