@@ -1,20 +1,44 @@
+import functools
 import gc
 import os
 
 import hypothesis
 import jax
 import pytest
+from jax._src.interpreters import mlir
 
 gc.set_threshold(50_000)  # tracing makes many small objects
 flags = [os.getenv("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]  # no core is idle
 if jax.__version_info__ < (0, 11):  # the older code generator is twice as quick, while it lasts
     flags.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+# JAX keeps an MLIR context of a megabyte for each program, and each one slows all later lowering.
+mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+def in_a_large_frame(function):
+    """Call a function with room for all the frames below it.
+
+    CPython allocates frames in blocks of 16 KiB, which it maps and unmaps whenever a call crosses
+    a block's end, as tracing does all the time. A frame of 1 MiB gets a block of twice that size.
+    """
+    return function()
+
+
+in_a_large_frame.__code__ = in_a_large_frame.__code__.replace(co_stacksize=2**17)
+
+
+def pytest_runtest_setup(item):
+    item.runtest = functools.partial(in_a_large_frame, item.runtest)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or the collections at exit would search JAX's caches for many seconds
 
 
 @pytest.fixture(autouse=True, scope="session")
