@@ -69,6 +69,7 @@ class Loop:
         # Under jit these are traced once, though their metrics' names are needed beforehand.
         self._record = jax.jit(_keeping(frozen, agent.record), inline=True)
         self._update = jax.jit(_keeping(frozen, agent.update), inline=True)
+        self._init_compiled = jax.jit(self._init_train_state)
         self._learn_compiled = jax.jit(self._learn, static_argnames="update", donate_argnums=0)
         self._advance_compiled = jax.jit(self.advance_pure, donate_argnums=0)
         self._update_compiled = jax.jit(self._update_alone, donate_argnums=0)
@@ -77,7 +78,7 @@ class Loop:
 
     def shapes(self) -> TrainState:
         """Return the shapes and dtypes of the state, without allocating it."""
-        return jax.eval_shape(self._init_train_state, jax.random.PRNGKey(0))
+        return jax.eval_shape(self._init_compiled, jax.random.PRNGKey(0))
 
     def steps(self, train: TrainState) -> tuple[jax.Array, jax.Array]:
         """Count the simulator steps taken up to the start of the last cycle, and up to its end."""
@@ -86,7 +87,7 @@ class Loop:
 
     def init(self, key: jax.Array, loaded: Mapping[str, PyTree] | None = None) -> LoopState:
         """Return a new state, whose learner has any `loaded` arrays in place of its own."""
-        train = jax.jit(self._init_train_state)(key)
+        train = self._init_compiled(key)
         copies = {name: jnp.array(array) for name, array in (loaded or {}).items()}
         learner = self._measure_dataset(with_leaves(train.learner, copies))
         return self.start(train._replace(learner=learner))
@@ -191,7 +192,7 @@ class Loop:
             *jax.eval_shape(self._record, learner, steps)[1],
             *jax.eval_shape(self._update, learner, steps, run_key, *self.data)[1],
         ]
-        metrics = MetricAccumulator.init(names, self._envs.spec.num_envs)
+        metrics = MetricAccumulator.init(names, self.spec.num_envs)
         return TrainState(learner, metrics, run_key, jnp.int32(0), jnp.zeros(2, jnp.int32))
 
     def _measure_dataset(self, learner: PyTree) -> PyTree:

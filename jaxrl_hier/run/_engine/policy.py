@@ -11,18 +11,21 @@ import numpy as np
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
 from jaxrl_hier.core._packing import from_bytes, to_bytes
+from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import REWARD, InfoReader, ObservationReader, as_number
 from jaxrl_hier.run._engine.collector import initial_memory
 
 
 class _Carry(NamedTuple):
-    """What an exported policy remembers from one simulator step to the next."""
+    """What a policy remembers from one simulator step to the next."""
 
     key: jax.Array
     """The key is XORed with the first one, so that a state of zeros is the start."""
     steps: jax.Array
     reward: jax.Array
     """This is the sum of the rewards since the last decision."""
+    info: dict[str, jax.Array]
+    """These are the sums of the signals since then, and the latest success."""
     obs: PyTree
     decision: Decision
 
@@ -43,29 +46,28 @@ class Policy:
     def __init__(
         self, agent: Agent, params: PyTree, spec: EnvSpec, *, greedy: bool = True, seed: int = 0
     ) -> None:
-        self.agent, self.params, self._repeat = agent, jax.device_put(params), spec.action_repeat
+        self.agent, self.params = agent, jax.device_put(params)
+        self._spec, self._first_key, self._greedy = spec, jax.random.PRNGKey(seed), greedy
         self._read_obs = ObservationReader(spec.observation_space)
-        self._read_info, self._key = InfoReader(spec.signals), jax.random.PRNGKey(seed)
-        self._spec, self._first_key, self._greedy = spec, self._key, greedy
-        self._decide = jax.jit(functools.partial(self._decide_purely, greedy=greedy))
+        self._read_info = InfoReader(spec.signals)
+        self._no_info = dict.fromkeys(self._read_info.fields, np.nan)
+        self._act = jax.jit(lambda *x: Decision(*agent.act(*x, greedy=greedy)))
+        self._step_compiled, self._state = jax.jit(self._step), None
         self.reset()
 
     def reset(self) -> None:
         """Forget the last episode. A greedy planner also starts its search's random draws again."""
-        self._key = self._first_key if self._greedy else self._key
-        self._memory, self._last = initial_memory(self.agent), None
-        self._steps, self._reward = 0, 0.0
-        self._info: dict[str, Any] = {}
+        self._is_first, self._info = True, self._no_info
         self.extras: PyTree = ()
 
     def __call__(self, obs: PyTree, reward: float = 0.0) -> PyTree:
         """Return the action. The `reward` that came with `obs` matters only to `Agent.observe`."""
-        self._reward += as_number(REWARD, reward)
-        if self._steps % self._repeat == 0:
-            self._action = self._choose(obs)
-            self._reward, self._info = 0.0, {}
-        self._steps += 1
-        return jax.tree.map(lambda x: x.copy()[()], self._action)
+        state = self._start if self._state is None else self._state
+        inputs = self._read_obs(obs), np.float32(as_number(REWARD, reward)), self._is_first
+        *decided, self._state = self._step_compiled(self.params, state, *inputs, self._info)
+        action, self.extras = jax.tree.map(np.array, decided)
+        self._is_first, self._info = False, self._no_info
+        return jax.tree.map(lambda x: x[()], action)
 
     def export(self, *, platforms: Sequence[str] | None = None) -> jax.export.Exported:
         """Return this policy as a function that needs only JAX, with its parameters built in.
@@ -75,83 +77,66 @@ class Policy:
         and the repeated action. `first` is true for an episode's first observation. The
         `platforms`, such as `["cpu", "cuda"]`, are those where it can run. The default is this one.
         """
-        obs, reward = zeros(self._spec.observation_space), np.float32(0)
-        memory = initial_memory(self.agent)
-        decision, key = jax.eval_shape(self._decide, self.params, memory, None, obs, self._key)
-        shapes = jax.eval_shape(lambda *x: _Carry(*x), key, np.int32(0), reward, obs, decision)
 
         def step(state: jax.Array, obs: PyTree, reward: jax.Array, first: jax.Array) -> PyTree:
-            carry = self._step_purely(from_bytes(state, shapes), obs, reward, first)
-            return carry.decision.action, to_bytes(carry)
+            action, _, state = self._step(self.params, state, obs, reward, first, self._no_info)
+            return action, state
 
         exporter = jax.export.export(jax.jit(step), platforms=platforms)
+        obs = zeros(self._spec.observation_space)
         try:
-            return exporter(jax.eval_shape(to_bytes, shapes), obs, reward, np.False_)
+            return exporter(self._start, obs, np.float32(0), np.False_)
         except NotImplementedError as error:
             raise UsageError(
                 f"This policy cannot be exported, as it calls Python while it acts: {error}. "
                 "A planner in a Gymnasium simulator does that. Use load_policy."
             ) from error
 
-    def _step_purely(
-        self, carry: _Carry, obs: PyTree, reward: jax.Array, first: jax.Array
-    ) -> _Carry:
-        """Do what `reset` and a call do."""
-        steps = jnp.where(first, 0, carry.steps)
-        reward = carry.reward + reward
-        action, last_memory, extras = carry.decision
-
-        def remembered() -> PyTree:
-            if not hasattr(self.agent, "observe"):
-                return last_memory
-            no, was_first = jnp.array(False), steps == self._repeat
-            info = dict.fromkeys(self._read_info.fields, jnp.float32(np.nan))
-            step = Step(carry.obs, action, reward, obs, no, no, was_first, info, extras)
-            return self.agent.observe(last_memory, step)[0]
-
-        def decide() -> _Carry:
-            memory = jax.lax.cond(steps == 0, lambda: initial_memory(self.agent), remembered)
-            key = jnp.where(self._greedy & first, 0, carry.key) ^ self._first_key
-            decision, key = self._decide(self.params, memory, None, obs, key)
-            return _Carry(key ^ self._first_key, steps + 1, jnp.zeros_like(reward), obs, decision)
-
-        def hold() -> _Carry:
-            return carry._replace(steps=steps + 1, reward=reward)
-
-        return jax.lax.cond(steps % self._repeat == 0, decide, hold)
-
     def _add_info(self, info: Mapping[str, Any]) -> None:
-        """Keep a step's info for `Agent.observe`, which otherwise gets NaN for each entry."""
-        for name, value in self._read_info(info).items():
-            self._info[name] = value + (0 if name == "success" else self._info.get(name, 0))
+        """Pass the last step's info to `Agent.observe`, which otherwise gets NaN for each entry."""
+        self._info = {name: float(x) for name, x in self._read_info(info).items()}
 
-    def _choose(self, obs: PyTree) -> PyTree:
-        obs = self._read_obs(obs)
-        info = {name: np.float32(self._info.get(name, np.nan)) for name in self._read_info.fields}
-        reward = np.float32(self._reward)
-        step = self._last and self._last._replace(next_obs=obs, reward=reward, info=info)
-        decision, self._key = self._decide(self.params, self._memory, step, obs, self._key)
-        action, self.extras = jax.tree.map(
-            np.array, jax.device_get((decision.action, decision.extras))
-        )
-        self._memory = decision.memory
-        if hasattr(self.agent, "observe"):
-            no: Any = np.False_
-            first = np.bool_(step is None)
-            self._last = Step(obs, decision.action, no, obs, no, no, first, info, decision.extras)  # type: ignore[assignment,arg-type]
-        return action
+    @functools.cached_property
+    def _shapes(self) -> _Carry:
+        obs, key, zero = zeros(self._spec.observation_space), self._first_key, np.float32(0)
+        decision = jax.eval_shape(self._act, self.params, initial_memory(self.agent), obs, key)
+        info = dict.fromkeys(self._no_info, zero)
+        return jax.eval_shape(_Carry, key, np.int32(0), zero, info, obs, decision)
 
-    def _decide_purely(
+    @functools.cached_property
+    def _start(self) -> np.ndarray:
+        return np.zeros(jax.eval_shape(to_bytes, self._shapes).shape, np.uint8)
+
+    def _step(
         self,
         params: PyTree,
-        memory: PyTree,
-        step: Step | None,
+        state: jax.Array,
         obs: PyTree,
-        key: jax.Array,
-        *,
-        greedy: bool,
-    ) -> tuple[Decision, jax.Array]:
-        if step is not None:
-            memory, _ = self.agent.observe(memory, step)  # type: ignore[attr-defined]
-        key, act_key = jax.random.split(key)
-        return Decision(*self.agent.act(params, memory, obs, act_key, greedy=greedy)), key
+        reward: jax.Array,
+        first: jax.Array,
+        info: Mapping[str, Any],
+    ) -> tuple[PyTree, PyTree, jax.Array]:
+        """Decide, or hold the last action. Return the action, its extras and the next state."""
+        carry, repeat = from_bytes(state, self._shapes), self._spec.action_repeat
+        steps, reward = jnp.where(first, 0, carry.steps), carry.reward + reward
+        sums = {name: carry.info[name] + x for name, x in info.items()}
+        info = sums | {"success": jnp.float32(info["success"])}
+
+        def decide() -> _Carry:
+            action, memory, extras = carry.decision
+            if hasattr(self.agent, "observe"):
+                no = jnp.array(False)
+                step = Step(carry.obs, action, reward, obs, no, no, steps == repeat, info, extras)
+                memory = self.agent.observe(memory, step)[0]
+            memory = select(first, initial_memory(self.agent), memory)
+            key = jnp.where(self._greedy & first, 0, carry.key) ^ self._first_key
+            key, act_key = jax.random.split(key)
+            cleared = jax.tree.map(jnp.zeros_like, (reward, info))
+            decision = self._act(params, memory, obs, act_key)
+            return _Carry(key ^ self._first_key, steps + 1, *cleared, obs, decision)
+
+        def hold() -> _Carry:
+            return carry._replace(steps=steps + 1, reward=reward, info=info)
+
+        carry = jax.lax.cond(steps % repeat == 0, decide, hold)
+        return carry.decision.action, carry.decision.extras, to_bytes(carry)

@@ -7,19 +7,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier._settings.nested import merge
-from jaxrl_hier._settings.references import portable
-from jaxrl_hier.core import Agent, PyTree, Step, index, merge_time
-from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._config.schema import check, preset_under
-from jaxrl_hier.run._engine.build import make_agent, make_vector_env, with_goal_info
+from jaxrl_hier.core import Agent, PyTree, Step, index, merge_time, zeros
+from jaxrl_hier.run._engine.build import make_agent
 from jaxrl_hier.run._engine.collector import Collector, for_agent, initial_memory
+from jaxrl_hier.run._engine.loop import Loop
 from jaxrl_hier.run._storage.checkpoints import Checkpoints, named_arrays
+from jaxrl_hier.run._training.setup import new_config, set_up
 
 
 def check_agent(
@@ -41,22 +40,21 @@ def check_agent(
     Raises:
         UsageError: names the first rule that the agent breaks.
     """
-    config = check(preset_under(portable(preset), merge(settings or {}, {"env": env})))
-    config = with_goal_info(config)
-    parts = config.agent.get("state_parts")
+    config = new_config(preset, None, settings, env=env)
     key, other_key = jax.random.split(jax.random.PRNGKey(config.seed))
-    envs = make_vector_env(config.env, config.env.num_envs, state_parts=parts)
-    with contextlib.closing(envs):
-        agent = make_agent(config, envs.spec)
+    with contextlib.ExitStack() as stack:
+        envs, loop, _ = set_up(config, stack)
+        agent = loop.agent
+        collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)
         learner, other_learner = map(jax.jit(agent.init), (key, other_key))
-        _check_shapes(agent, envs, learner, key)
-        learner, steps = _warm_up(agent, envs, learner, key)
+        _check_shapes(loop, collector, learner, key)
+        learner, steps = _warm_up(loop, collector, learner, key)
 
-    learn = jax.jit(functools.partial(_learn, agent))
+    learn = jax.jit(functools.partial(_learn, agent, loop.data))
     learner = learn(learner, steps, key)
     policy = agent.policy(learner)
     act = jax.vmap(lambda obs: agent.act(policy, initial_memory(agent), obs, key, greedy=True)[0])
-    _check_actions(jax.jit(act)(merge_time(steps.obs)), envs)
+    _check_actions(jax.jit(act)(merge_time(steps.obs)), loop.spec.action_space)
 
     both = jax.jit(jax.vmap(learn, (0, None, None), axis_size=2))
     alone, beside = (
@@ -68,7 +66,7 @@ def check_agent(
     with tempfile.TemporaryDirectory() as folder:
         Checkpoints(Path(folder)).save(1, 0.0, {"state": learner, "policy": policy}, {})
         restored = Checkpoints(Path(folder)).restore("state", jax.eval_shape(agent.init, key)).tree
-    resumed = jax.jit(functools.partial(_learn, make_agent(config, envs.spec)))
+    resumed = jax.jit(functools.partial(_learn, make_agent(config, loop.spec), loop.data))
     _check_equal(
         learn(learner, steps, other_key),
         resumed(restored, steps, other_key),
@@ -76,18 +74,19 @@ def check_agent(
     )
 
 
-def _learn(agent: Agent, learner: PyTree, steps: Step, key: jax.Array) -> PyTree:
-    return agent.update(agent.record(learner, steps)[0], steps, key)[0]
+def _learn(agent: Agent, data: PyTree, learner: PyTree, steps: Step, key: jax.Array) -> PyTree:
+    return agent.update(agent.record(learner, steps)[0], steps, key, *data)[0]
 
 
-def _check_shapes(agent: Agent, envs: VectorEnv, learner: PyTree, key: jax.Array) -> None:
-    collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)
-    steps, memory = collector.example(agent.policy(learner), key), initial_memory(agent)
+def _check_shapes(loop: Loop, collector: Collector, learner: PyTree, key: jax.Array) -> None:
+    agent, memory = loop.agent, initial_memory(loop.agent)
+    steps = jax.eval_shape(collector.example, agent.policy(learner), key)
+    obs = zeros(loop.spec.observation_space)
     for greedy in (False, True):
         act = functools.partial(agent.act, greedy=greedy)
-        decision = jax.eval_shape(act, agent.policy(learner), memory, index(steps.obs, (0, 0)), key)
+        decision = jax.eval_shape(act, agent.policy(learner), memory, obs, key)
         _check_types(memory, decision[1], "act changes the memory", weak=False)
-    for name, arguments in (("record", (steps,)), ("update", (steps, key))):
+    for name, arguments in (("record", (steps,)), ("update", (steps, key, *loop.data))):
         changed, metrics = jax.eval_shape(getattr(agent, name), learner, *arguments)
         _check_types(learner, changed, f"{name} changes the learner", weak=True)
         for metric, value in metrics.items():
@@ -104,20 +103,21 @@ def _check_types(before: PyTree, after: PyTree, fault: str, *, weak: bool) -> No
         require(old == new, f"{fault}{jax.tree_util.keystr(path)} from {old} to {new}.")
 
 
-def _warm_up(agent: Agent, envs: VectorEnv, learner: PyTree, key: jax.Array) -> tuple[PyTree, Step]:
+def _warm_up(
+    loop: Loop, collector: Collector, learner: PyTree, key: jax.Array
+) -> tuple[PyTree, Step]:
     """Record the warm-up's rollouts, and return the learner with one more."""
-    collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)
+    agent = loop.agent
     state, record = collector.start(key, {}), jax.jit(agent.record)
-    rollouts = agent.schedule.warmup_steps // (agent.schedule.rollout_steps * envs.spec.num_envs)
-    for i in range(rollouts + 1):
+    for i in range(loop.warmup_cycles + 1):
         state, steps = collector.roll(agent.policy(learner), state, jax.random.fold_in(key, i))
-        steps = for_agent(steps, envs.spec)
-        learner = record(learner, steps)[0] if i < rollouts else learner
+        steps = for_agent(steps, loop.spec)
+        learner = record(learner, steps)[0] if i < loop.warmup_cycles else learner
     return learner, steps
 
 
-def _check_actions(actions: PyTree, envs: VectorEnv) -> None:
-    space, actions = envs.spec.action_space, jax.device_get(actions)
+def _check_actions(actions: PyTree, space: gymnasium.Space) -> None:
+    actions = jax.device_get(actions)
     for i in range(len(jax.tree.leaves(actions)[0])):
         action = index(actions, i)
         require(space.contains(action), f"The greedy action {action} is not in {space}.")

@@ -13,29 +13,21 @@ import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.nested import merge
-from jaxrl_hier._settings.references import portable, require_not_importing
+from jaxrl_hier._settings.references import require_not_importing
 from jaxrl_hier.core import EnvSpec, PyTree
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._analysis.load import require_evaluation
-from jaxrl_hier.run._config.schema import RunConfig, check, differences, preset_under
-from jaxrl_hier.run._datasets.read import read_dataset
-from jaxrl_hier.run._engine.build import (
-    frozen_fields,
-    make_agent,
-    make_vector_env,
-    with_chosen_parts,
-    with_goal_info,
-)
+from jaxrl_hier.run._config.schema import RunConfig, check, differences
+from jaxrl_hier.run._engine.build import make_agent, with_chosen_parts
 from jaxrl_hier.run._engine.collector import initial_memory
-from jaxrl_hier.run._engine.devices import require_fits
 from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
-from jaxrl_hier.run._engine.loop import Loop, LoopState, copied
+from jaxrl_hier.run._engine.loop import LoopState, copied
 from jaxrl_hier.run._engine.metrics import Diagnosis
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._training.seeds import Seeds
+from jaxrl_hier.run._training.setup import make_loop, new_config, open_envs, set_up
 from jaxrl_hier.run._training.signals import deferred_signals
-from jaxrl_hier.run._training.train import explicit_settings
-from jaxrl_hier.run._training.transfer import load_parts
+from jaxrl_hier.run._training.transfer import load_start
 
 
 class Training:
@@ -60,14 +52,11 @@ class Training:
     ) -> None:
         require_not_importing("Training")
         named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
-        explicit = explicit_settings(portable(preset), config, settings, trust=trust, **named)
-        self._config = with_goal_info(check(preset_under(portable(preset), explicit)))
+        self._config = new_config(preset, config, settings, trust=trust, **named)
         with contextlib.ExitStack() as on_failure:
-            self._envs = _open_envs(self._config, on_failure)
-            self._agent = make_agent(self._config, self._envs.spec)
-            self._loop = _make_loop(self._config, self._agent, self._envs)
-            require_fits(self._loop.shapes())
-            loaded = load_parts(self._config, self._agent, trust=trust)
+            self._envs, self._loop, _ = set_up(self._config, on_failure)
+            self._agent = self._loop.agent
+            loaded = load_start(self._config, self._agent, trust=trust).arrays
             state = self._loop.init(jax.random.PRNGKey(self._config.seed), loaded)
             self._seeds = Seeds(self._loop, [state])
             on_failure.pop_all()
@@ -185,8 +174,9 @@ class Training:
             is_past = name.startswith(("seed", "init_from", "data")) and name != "init_from.freeze"
             require(not is_past, f"{name} cannot change. Begin another Training.")
         with contextlib.ExitStack() as on_failure:
-            has_same_envs = new.env == old.env and _state_parts(new) == _state_parts(old)
-            envs = self._envs if has_same_envs else _open_envs(new, on_failure)
+            has_same_parts = new.agent.get("state_parts") == old.agent.get("state_parts")
+            has_same_envs = new.env == old.env and has_same_parts
+            envs = self._envs if has_same_envs else open_envs(new, on_failure)
             if new.agent != old.agent or with_chosen_parts(new, envs.spec) != self.spec:
                 self._go_on_with(make_agent(new, envs.spec), envs, new)
             elif not has_same_envs:
@@ -213,7 +203,7 @@ class Training:
             f"{agent!r} is not an agent. Build one, as in Agent(training.spec, config).",
         )
         # JAX remembers what it traced for an object, which may have been changed in place since.
-        loop = _make_loop(config, copy.copy(agent), envs)
+        loop = make_loop(config, copy.copy(agent), envs).loop
         train, collector = self._seeds.state
         require(
             loop.cycle_steps == self._loop.cycle_steps,
@@ -237,21 +227,6 @@ class Training:
     def _close_evaluators(self) -> None:
         while self._evaluators:
             self._evaluators.popitem()[1].envs.close()
-
-
-def _make_loop(config: RunConfig, agent: Any, envs: VectorEnv) -> Loop:
-    dataset = read_dataset(config, agent, envs.spec)
-    return Loop(agent, envs, frozen_fields(config, agent), dataset.steps)
-
-
-def _state_parts(config: RunConfig) -> Any:
-    return config.agent.get("state_parts")
-
-
-def _open_envs(config: RunConfig, on_failure: contextlib.ExitStack) -> VectorEnv:
-    envs = make_vector_env(config.env, config.env.num_envs, state_parts=_state_parts(config))
-    on_failure.callback(envs.close)
-    return envs
 
 
 def _shapes(tree: PyTree) -> dict[str, tuple[int, ...]]:

@@ -12,33 +12,20 @@ from typing import Any
 import jax
 
 from jaxrl_hier._errors import require
-from jaxrl_hier._settings.nested import Settings, merge
+from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier._settings.references import portable, require_not_importing, resolve
 from jaxrl_hier.run._analysis.plots import draw_all
 from jaxrl_hier.run._config.schema import differences
 from jaxrl_hier.run._config.seed_lists import seed_list
-from jaxrl_hier.run._datasets.read import read_dataset, with_repeat_of_data
-from jaxrl_hier.run._engine.build import (
-    frozen_fields,
-    make_agent,
-    make_camera,
-    make_vector_env,
-    open_shared_env,
-    with_goal_info,
-)
-from jaxrl_hier.run._engine.devices import (
-    is_first_host,
-    largest_of_all_hosts,
-    on_all_devices,
-    require_fits,
-)
+from jaxrl_hier.run._engine.build import make_camera, open_shared_env, with_goal_info
+from jaxrl_hier.run._engine.devices import is_first_host, largest_of_all_hosts, on_all_devices
 from jaxrl_hier.run._engine.evaluator import Evaluator
-from jaxrl_hier.run._engine.loop import Loop
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.files import writing_to
-from jaxrl_hier.run._storage.folder import RunFolder, decides_result, read_config_file, seed_folder
+from jaxrl_hier.run._storage.folder import RunFolder, decides_result, seed_folder
 from jaxrl_hier.run._storage.trust.facts import claim
 from jaxrl_hier.run._training.run import Callback, Run
+from jaxrl_hier.run._training.setup import explicit_settings, set_up
 from jaxrl_hier.run._training.trainer import Trainer
 from jaxrl_hier.run._training.transfer import Start, load_start
 
@@ -111,21 +98,6 @@ def train(
     return RunFolder(out).path
 
 
-def explicit_settings(
-    preset: str,
-    file: str | os.PathLike[str] | None,
-    settings: Mapping[str, Any] | None,
-    *,
-    trust: bool = False,
-    **named: Any,
-) -> Settings:
-    """Lay the arguments that were given by name over the settings, and those over a file's."""
-    given = [settings or {}, {key: value for key, value in named.items() if value is not None}]
-    claim(merge(*given))
-    explicit = merge(read_config_file(file, preset, trust=trust) if file else {}, *given)
-    return with_repeat_of_data(explicit)
-
-
 def _train_all(
     preset: str,
     runs: Mapping[Path, Settings],
@@ -158,14 +130,8 @@ def _train_all(
 
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(open_shared_env(config))
-        parts = config.agent.get("state_parts")
-        envs = make_vector_env(config.env, config.env.num_envs, state_parts=parts, shared=shared)
-        stack.callback(envs.close)
-        agent = make_agent(config, envs.spec)
-        dataset = read_dataset(config, agent, envs.spec)
-        loop = Loop(agent, envs, frozen_fields(config, agent), dataset.steps)
-        require_fits(loop.shapes(), len(runs) if loop.pure else 1)
-        have_begun = all(folder.last_step() for folder in wanted)
+        _, loop, data_digest = set_up(config, stack, seeds=len(runs), shared=shared)
+        agent, have_begun = loop.agent, all(folder.last_step() for folder in wanted)
         loaded, origin = Start({}, {}) if have_begun else load_start(config, agent, trust=trust)
         evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)
         stack.callback(evaluator.envs.close)
@@ -179,10 +145,10 @@ def _train_all(
                 f"Another process has just written to {folder.path}.",
             )
             if stored[folder]:
-                folder.require_same_data(config.data, dataset.digest)
+                folder.require_same_data(config.data, data_digest)
                 folder.warn_of_changed_code(wanted[folder])
             else:
-                folder.create(preset, wanted[folder], dataset.digest, origin)
+                folder.create(preset, wanted[folder], data_digest, origin)
         if progress and (repeat := config.env.action_repeat) != 1:
             print(f"Each action is held for {repeat} steps (--env.action_repeat).")
 
@@ -201,7 +167,7 @@ def _train_all(
                     evaluator.latest.clear()  # they may be another seed's episodes, or old ones
                 with jax.set_mesh(None), writing_to(run.path):
                     policy = Policy(
-                        agent, jax.device_get(params), envs.spec, greedy=not config.eval.sample
+                        agent, jax.device_get(params), loop.spec, greedy=not config.eval.sample
                     )
                     pictures = draw_all(run.path, title, policy, evaluator, camera)
                 for kind, path in pictures.items() if progress else ():

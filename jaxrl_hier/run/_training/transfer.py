@@ -29,12 +29,8 @@ class Start(NamedTuple):
     origin: dict[str, Any]
 
 
-def load_parts(config: RunConfig, agent: Agent, *, trust: bool = False) -> dict[str, PyTree]:
-    """Return the arrays that replace those of a new learner, by dotted name, or refuse a misfit."""
-    return load_start(config, agent, trust=trust).arrays
-
-
 def load_start(config: RunConfig, agent: Agent, *, trust: bool = False) -> Start:
+    """Load the arrays that a new run starts from, by dotted name, or refuse a misfit."""
     if not (settings := config.init_from):
         return Start({}, {})
     remember(dataclasses.asdict(config))  # The source may name the same code as this run.

@@ -1,0 +1,76 @@
+"""How a run is set up: from a caller's arguments to its settings, and from those to its loop."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from jaxrl_hier._settings.nested import Settings, merge
+from jaxrl_hier._settings.references import portable
+from jaxrl_hier.core import Agent
+from jaxrl_hier.envs._vector import VectorEnv
+from jaxrl_hier.run._config.schema import RunConfig, check, preset_under
+from jaxrl_hier.run._datasets.read import read_dataset, with_repeat_of_data
+from jaxrl_hier.run._engine.build import frozen_fields, make_agent, make_vector_env, with_goal_info
+from jaxrl_hier.run._engine.devices import require_fits
+from jaxrl_hier.run._engine.loop import Loop
+from jaxrl_hier.run._storage.folder import read_config_file
+from jaxrl_hier.run._storage.trust.facts import claim
+
+
+def explicit_settings(
+    preset: str,
+    file: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any] | None,
+    *,
+    trust: bool = False,
+    **named: Any,
+) -> Settings:
+    """Lay the arguments that were given by name over the settings, and those over a file's."""
+    given = [settings or {}, {key: value for key, value in named.items() if value is not None}]
+    claim(merge(*given))
+    explicit = merge(read_config_file(file, preset, trust=trust) if file else {}, *given)
+    return with_repeat_of_data(explicit)
+
+
+def new_config(preset: str | type, *arguments: Any, **named: Any) -> RunConfig:
+    """Return the settings of a run that has no folder. The arguments are `explicit_settings`'s."""
+    name = portable(preset)
+    return with_goal_info(check(preset_under(name, explicit_settings(name, *arguments, **named))))
+
+
+class Setup(NamedTuple):
+    envs: VectorEnv
+    loop: Loop
+    data_digest: str | None
+
+
+def set_up(
+    config: RunConfig,
+    stack: contextlib.ExitStack,
+    *,
+    seeds: int = 1,
+    shared: gymnasium.Env | None = None,
+) -> Setup:
+    """Make a run's environments, its agent and their loop."""
+    envs = open_envs(config, stack, shared)
+    return make_loop(config, make_agent(config, envs.spec), envs, seeds)
+
+
+def open_envs(
+    config: RunConfig, stack: contextlib.ExitStack, shared: gymnasium.Env | None = None
+) -> VectorEnv:
+    """Make the environments for training, which the stack closes. A `shared` one is the first."""
+    parts = config.agent.get("state_parts")
+    envs = make_vector_env(config.env, config.env.num_envs, state_parts=parts, shared=shared)
+    return stack.enter_context(contextlib.closing(envs))
+
+
+def make_loop(config: RunConfig, agent: Agent, envs: VectorEnv, seeds: int = 1) -> Setup:
+    """Make the loop with the run's dataset, unless this many seeds would not fit in memory."""
+    dataset = read_dataset(config, agent, envs.spec)
+    loop = Loop(agent, envs, frozen_fields(config, agent), dataset.steps)
+    require_fits(loop.shapes(), seeds if loop.pure else 1)
+    return Setup(envs, loop, dataset.digest)
