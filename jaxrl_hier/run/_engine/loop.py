@@ -67,8 +67,8 @@ class Loop:
         self.data = () if dataset is None else (jax.device_put(agent.prepare_data(dataset)),)  # type: ignore[attr-defined]
         """These are the further arguments of the agent's `update`."""
         # Under jit these are traced once, though their metrics' names are needed beforehand.
-        self._record = jax.jit(_keeping(frozen, agent.record), inline=True)
-        self._update = jax.jit(_keeping(frozen, agent.update), inline=True)
+        self.record = jax.jit(_keeping(frozen, agent.record), inline=True)
+        self.update = jax.jit(_keeping(frozen, agent.update), inline=True)
         self._init_compiled = jax.jit(self._init_train_state)
         self._learn_compiled = jax.jit(self._learn, static_argnames="update", donate_argnums=0)
         self._advance_compiled = jax.jit(self.advance_pure, donate_argnums=0)
@@ -139,7 +139,7 @@ class Loop:
 
     def _update_alone(self, train: TrainState, data: PyTree) -> TrainState:
         key = _keys(train.key, train.cycle)[1]
-        learner, losses = self._update(train.learner, None, key, *data)
+        learner, losses = self.update(train.learner, None, key, *data)
         metrics = train.metrics.add_metrics(losses, self.steps(train)[1] + self.cycle_steps)
         return train._replace(learner=learner, metrics=metrics)
 
@@ -167,11 +167,11 @@ class Loop:
         learner, metrics, key, cycle, (_, cut) = train
         start, lengths = self.steps(train)[1], simulator_steps(steps)
         steps, taken = for_agent(steps, self.spec), lengths.sum(dtype=np.int32)
-        learner, new = self._record(learner, steps)
+        learner, new = self.record(learner, steps)
         metrics, end = metrics.add_steps(steps, start, lengths), start + taken
 
         def updated() -> tuple[PyTree, MetricAccumulator]:
-            result, losses = self._update(learner, steps, _keys(key, cycle)[1], *data)
+            result, losses = self.update(learner, steps, _keys(key, cycle)[1], *data)
             return result, metrics.add_metrics(new | losses, end)
 
         def recorded() -> tuple[PyTree, MetricAccumulator]:
@@ -189,8 +189,8 @@ class Loop:
         learner = self.agent.init(init_key)
         steps = jax.eval_shape(self._example_steps, learner, run_key)
         names = [
-            *jax.eval_shape(self._record, learner, steps)[1],
-            *jax.eval_shape(self._update, learner, steps, run_key, *self.data)[1],
+            *jax.eval_shape(self.record, learner, steps)[1],
+            *jax.eval_shape(self.update, learner, steps, run_key, *self.data)[1],
         ]
         metrics = MetricAccumulator.init(names, self.spec.num_envs)
         return TrainState(learner, metrics, run_key, jnp.int32(0), jnp.zeros(2, jnp.int32))

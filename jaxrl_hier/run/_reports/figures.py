@@ -1,6 +1,5 @@
 """A report's pictures: an overview for the page, and single panels for a paper."""
 
-import functools
 import io
 import re
 import textwrap
@@ -8,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
-from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl_hier.run._reports.comparison import Comparison
@@ -163,24 +161,14 @@ def _note(text: str, width: int) -> str:
 
 
 def _legible(text: str, substitute: str) -> str:
-    """Return a user's words, or the substitute if no installed font has their letters."""
-    return text if all(x.isascii() or _family_with(x) for x in text) else substitute
+    """Return a user's words, or the substitute if Matplotlib's `font.family` lacks a letter."""
+    families = matplotlib.rcParams["font.family"]
+    fonts = [get_font(findfont(FontProperties(family=[x]))) for x in families]
+    is_legible = all(x.isascii() or any(y.get_char_index(ord(x)) for y in fonts) for x in text)
+    return text if is_legible else substitute
 
 
 def _encoded(figure: Figure, format: str, **options: Any) -> bytes:
-    """Return a figure's file, with each letter in a font that has it."""
-    for text in figure.findobj(Text):
-        families = filter(None, (_family_with(x) for x in text.get_text() if not x.isascii()))
-        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *families])))
     stream = io.BytesIO()
     figure.savefig(stream, format=format, **options)
     return stream.getvalue()
-
-
-@functools.cache
-def _family_with(letter: str) -> str | None:
-    for font in sorted(font_manager.fontManager.ttflist, key=lambda x: x.name != "DejaVu Sans"):
-        is_usable = font.weight == 400 and font.style == "normal" and "Last Resort" not in font.name
-        if is_usable and font_manager.get_font(font.fname).get_char_index(ord(letter)):
-            return font.name
-    return None

@@ -4,7 +4,6 @@ A run's folder may come from anyone, so nothing here reads, writes or deletes th
 """
 
 import contextlib
-import fnmatch
 import io
 import json
 import os
@@ -19,19 +18,13 @@ from jaxrl_hier._errors import UsageError, require
 
 PARTIAL = ".partial"
 KINDS = ("checkpoints", "best", "snapshots")
-_LITTER = (
-    *(".ds_store", "._*", ".localized", "icon\r", "__macosx", ".appledouble", ".fseventsd"),
-    *(".spotlight-v*", ".temporaryitems", ".trash*", "thumbs.db", "ehthumbs.db", "desktop.ini"),
-    *("$recycle.bin", "system volume information", "lost+found", ".directory", ".nfs*"),
-    *(".fuse_hidden*", "@eadir", ".ipynb_checkpoints", "__pycache__", ".gitkeep", ".keep"),
-    f".jaxrl-hier-*{PARTIAL}",
-)
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "lost+found")
 
 
 def entries(folder: Path) -> set[str]:
-    """Return the names in a folder, without those that a system or a file browser put there."""
+    """Return the names in a folder, but for hidden ones and those that a system leaves there."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
-    return {x for x in names if not any(fnmatch.fnmatchcase(x.lower(), y) for y in _LITTER)}
+    return {name for name in names if not name.startswith(".") and name not in _SYSTEM_FILES}
 
 
 def require_plain(folder: Path, *names: str) -> Path:

@@ -18,8 +18,8 @@ from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._config.schema import RunConfig, check, differences, preset_under
 from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
+from jaxrl_hier.run._storage import older_runs
 from jaxrl_hier.run._storage.files import (
-    PARTIAL,
     entries,
     read,
     replace,
@@ -30,7 +30,19 @@ from jaxrl_hier.run._storage.logs import LOG, Row, checksum, last_logged_step, r
 from jaxrl_hier.run._storage.migrations import FORMAT_VERSION
 from jaxrl_hier.run._storage.record.history import conditions, resumed
 from jaxrl_hier.run._storage.record.origin import is_same_source
-from jaxrl_hier.run._storage.record.stored_settings import notice_lost_agent_settings, read_stored
+from jaxrl_hier.run._storage.record.stored_settings import (
+    CHECKSUMS,
+    has_checksum,
+    read_stored,
+    settings_checksum,
+)
+from jaxrl_hier.run._storage.record.user_code import (
+    code_hashes,
+    has_changed,
+    last_hashes,
+    relocated,
+    without_folders,
+)
 from jaxrl_hier.run._storage.trust.facts import (
     claim,
     objections,
@@ -39,13 +51,6 @@ from jaxrl_hier.run._storage.trust.facts import (
     require_trusted,
 )
 from jaxrl_hier.run._storage.upgrade import upgraded
-from jaxrl_hier.run._storage.user_code import (
-    code_hashes,
-    has_changed,
-    last_hashes,
-    relocated,
-    without_folders,
-)
 
 ARM_FILE = "arm.json"
 _LOCK = ".jaxrl-hier.lock"
@@ -60,8 +65,8 @@ _WATCHING = (
     "env.worker_timeout",
 )
 _OPTIONAL_TYPES = {
-    **dict.fromkeys(("code", "settings", "next_settings", "init_from_checkpoint"), dict),
-    **{"path": str, "init_from": str, "init_from_seed": int, "history": list},
+    **dict.fromkeys(("code", "init_from_checkpoint", *older_runs.COPIES), dict),
+    **{"path": str, "init_from": str, "init_from_seed": int, "history": list, CHECKSUMS: list},
 }
 
 
@@ -84,13 +89,18 @@ def read_config_file(file: str | os.PathLike[str], preset: str, *, trust: bool =
     if path.name != "config.yaml" or not folder.holds_run():
         claim(settings := read_settings(file))
         return upgraded(settings, preset, trusted=True)
-    settings = upgraded(read_settings(require_plain(folder.path, path.name)))
+    settings = _upgraded(read_settings(require_plain(folder.path, path.name)))
     with contextlib.suppress(UsageError):
         settings = relocated(settings, folder.path, folder.record() or {})
     if trust:
         _grant(settings)
     require_trusted(settings, folder.path)
-    return upgraded(settings, preset, trusted=True)
+    return _upgraded(settings, trusted=True)
+
+
+def _upgraded(stored: Settings, *, trusted: bool = False) -> Settings:
+    """Every reader of a run's settings gets them from here, and again once its code is trusted."""
+    return upgraded(stored, trusted=trusted)
 
 
 def _grant(settings: Settings) -> None:
@@ -119,12 +129,12 @@ class RunFolder:
         names = entries(self.path)
         has_record = "run.json" in names and len(names & _RUN_ENTRIES) > 1
         has_checkpoint = any(self.path.glob("checkpoints/*/manifest.json"))
-        return has_record or has_checkpoint or {_LOCK, LOG} <= names
+        return has_record or has_checkpoint or (LOG in names and self._has_lock())
 
     def record(self) -> dict[str, Any] | None:
         """Return `run.json`, or None if there is no run here yet. Refuse a stranger's folder."""
         require(not os.path.isfile(self.path), f"{self.path} is a file. Name a folder.")
-        if entries(self.path) <= {_LOCK, f"run.json{PARTIAL}"}:
+        if not (names := entries(self.path)):
             return None
         file = require_plain(self.path, "run.json")
         try:
@@ -142,7 +152,7 @@ class RunFolder:
             raise UsageError(
                 f"{file} is {'damaged' if file.exists() else 'missing'}. Restore it."
                 if self.holds_run()
-                else f"{self.path} is not a jaxrl-hier run, and is not empty. "
+                else f"{self.path} is not a jaxrl-hier run, and holds {min(names)!r}. "
                 + (remedy or "Name another folder.")
             ) from None
         require(
@@ -153,10 +163,13 @@ class RunFolder:
         return record
 
     def settings(self) -> Settings | None:
-        """Return the stored settings, or None if no run has begun here. This imports no code."""
+        """Return the stored settings as they are spelled now, or None if no run has begun here.
+
+        This imports no code.
+        """
         if (record := self.record()) is None or entries(self.path) & _RUN_ENTRIES == {"run.json"}:
             return None
-        return read_stored(self.path / "config.yaml", record)
+        return _upgraded(read_stored(self.path / "config.yaml", record))
 
     def trust(self) -> None:
         """Let the code that the run names be run from now on. This imports none of it."""
@@ -170,15 +183,13 @@ class RunFolder:
         if not (settings := self._located_settings()):
             return None
         require_trusted(settings, self.path)
-        record, file = self.record() or {}, self.path / "config.yaml"
+        file = self.path / "config.yaml"
         try:
-            settings = upgraded(settings, trusted=True)
-            config = check(settings)
+            config = check(settings := _upgraded(settings, trusted=True))
         except UsageError as error:
             raise UsageError(f"In {file}: {error}") from error
-        if "settings" not in record and not config.agent["id"].startswith("jaxrl_hier."):
-            hashes = last_hashes(record)
-            notice_lost_agent_settings(file, settings["agent"], config.agent, hashes)
+        if not has_checksum(self.record() or {}):
+            older_runs.warn_of_lost_settings(file, settings["agent"], config.agent)
         return config
 
     def rows(self) -> list[Row]:
@@ -227,7 +238,7 @@ class RunFolder:
         lines = [f"  {key}: stored {old!r}, given {new!r}" for key, (old, new) in refused.items()]
         require(
             not refused,
-            "\n".join([f"{self.path} holds a run with other settings in its run.json:", *lines])
+            "\n".join([f"{self.path} holds a run with other settings:", *lines])
             + "\nLeave them out to resume it, or name another folder. Steps may grow, and these "
             f"may change: {', '.join(_WATCHING)}.",
         )
@@ -237,7 +248,7 @@ class RunFolder:
         """Refuse a folder that holds one run, or a stranger's files."""
         require(not os.path.isfile(self.path), f"{self.path} is a file. Name a folder.")
         names = entries(self.path)
-        has_begun = _LOCK in names and names.isdisjoint(_RUN_ENTRIES)
+        has_begun = self._has_lock() and names.isdisjoint(_RUN_ENTRIES)
         require(
             not names or has_begun or any(self.path.glob(f"*/{ARM_FILE}")),
             f"{self.path} is not a sweep, and is not empty. Name another folder.",
@@ -293,7 +304,7 @@ class RunFolder:
             **conditions(settings),
             **(origin or {}),
             "path": str(self.path),
-            "settings": settings,
+            CHECKSUMS: [settings_checksum(settings)],
         }
         self._write_record(record | ({"data": data_digest} if data_digest else {}))
         replace(self.path / "config.yaml", dump_settings(settings).encode())
@@ -307,15 +318,13 @@ class RunFolder:
         step = self.last_step()
         record = resumed(record, old, new, step) | ({} if step else origin or {})
         remember(new)
-        record.pop("next_settings", None)
-        record.pop("stopped_at", None)
-        if old != merge(new):
-            # After a crash between these writes, config.yaml agrees with one of the two copies.
-            self._write_record(record | {"settings": old, "next_settings": new})
+        record = {k: x for k, x in record.items() if k not in ("stopped_at", *older_runs.COPIES)}
+        record |= {"format_version": FORMAT_VERSION, "path": str(self.path)}
+        before, after = map(settings_checksum, (read_settings(self.path / "config.yaml"), new))
+        if old != merge(new) or before != after:  # After a crash, config.yaml has either checksum.
+            self._write_record(record | {CHECKSUMS: [before, after]})
             replace(self.path / "config.yaml", dump_settings(new).encode())
-        self._write_record(
-            record | {"format_version": FORMAT_VERSION, "path": str(self.path), "settings": new}
-        )
+        self._write_record(record | {CHECKSUMS: [after]})
 
     def require_same_data(self, dataset: str | None, digest: str | None) -> None:
         require(
@@ -335,6 +344,9 @@ class RunFolder:
                     stacklevel=2,
                 )
 
+    def _has_lock(self) -> bool:
+        return os.path.lexists(self.path / _LOCK)
+
     def _located_settings(self) -> Settings:
         return relocated(self.settings() or {}, self.path, self.record() or {})
 
@@ -343,11 +355,8 @@ class RunFolder:
         try:
             log = json.loads(read(self.path, "checkpoints", str(step), "manifest.json"))["log"]
             is_whole = checksum(rows[: log["rows"]]) == log["checksum"]
-        except (OSError, ValueError, LookupError, TypeError):  # the first release stored none
-            settings = self.settings() or {"steps": 1}
-            period = settings.get("log_every") or settings["steps"]
-            due = step if step >= settings["steps"] else step - step % period
-            is_whole = not due or any(row["step"] >= due for row in rows)
+        except (OSError, ValueError, LookupError, TypeError):
+            is_whole = not step or older_runs.has_due_rows(rows, step, self.settings() or {})
         if not is_whole:
             warnings.warn(
                 f"{self.path / LOG} has lost rows or was edited since step {step} was saved.",

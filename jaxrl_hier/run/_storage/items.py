@@ -4,15 +4,15 @@ import contextlib
 import json
 import logging
 import re
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+
+from jaxrl_hier.run._storage.older_runs import with_index
 
 # Orbax reads these as parts of a pattern or a URL, and TensorStore refuses the others.
 _MISREAD = re.compile(r"[\[*?\\\ud800-\udfff]|:/|\.__lock")
@@ -24,7 +24,7 @@ def write_item(item: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def read_item(item: Path) -> dict[str, np.ndarray]:
-    with _plain(item.parent) as folder, _merged(folder / item.name) as path, _orbax() as orbax:
+    with _plain(item.parent) as folder, with_index(folder / item.name) as path, _orbax() as orbax:
         _require_one_store(path)
         return orbax.restore(path)
 
@@ -48,28 +48,10 @@ def _plain(folder: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _merged(item: Path) -> Iterator[Path]:
-    """Yield the item, or links that make it whole if Orbax did not write its index.
-
-    That happened to items of format 1 at paths with brackets. The one process's own index serves.
-    """
-    own = item / "ocdbt.process_0"
-    if (item / "manifest.ocdbt").exists() or not own.exists():
-        yield item
-        return
-    with tempfile.TemporaryDirectory() as links:
-        for name, path in {x.name: x for x in (*item.iterdir(), *own.iterdir())}.items():
-            Path(links, name).symlink_to(path, target_is_directory=path.is_dir())
-        yield Path(links)
-
-
-@contextlib.contextmanager
 def _orbax() -> Iterator[ocp.Checkpointer]:
     """Yield a checkpointer that waits for no other host, as each holds the whole state.
 
-    Its threads would log pages about any error that it raises, so they are silenced. TensorStore's
-    operations also outlive an error and then find their event loop closed, so after an error the
-    hook that hides those reports stays in place.
+    Its threads would log pages about any error that it raises, so they are silenced.
     """
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
@@ -78,14 +60,8 @@ def _orbax() -> Iterator[ocp.Checkpointer]:
     def silence(record: logging.LogRecord) -> bool:
         return False
 
-    def report_others(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
-
-    report, sys.unraisablehook = sys.unraisablehook, report_others
     with contextlib.ExitStack() as stack:
         for logger in map(logging.getLogger, ("absl", "asyncio")):
             logger.addFilter(silence)
             stack.callback(logger.removeFilter, silence)
         yield ocp.Checkpointer(handler, multiprocessing_options=alone)
-    sys.unraisablehook = report

@@ -1,10 +1,8 @@
 """Metrics on disk: `metrics.jsonl` is the record, and TensorBoard's events mirror it."""
 
-import codecs
 import contextlib
 import json
 import os
-import re
 import time
 import warnings
 import zlib
@@ -15,6 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
+from jaxrl_hier._errors import UsageError
 from jaxrl_hier.run._storage.files import open_to_append, read, replace, writing_to
 
 Row = dict[str, float]
@@ -46,11 +45,11 @@ def checksum(rows: Iterable[Row], so_far: int = 0) -> int:
 
 
 def _lines(run: Path) -> list[str]:
-    """Split the log at line breaks, at the zeros that a crash leaves, and wherever a row begins."""
-    data = read(run, LOG)
-    is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf_16 else "utf-8-sig", "replace")
-    return [line for line in re.split(r'[\r\n\0]|(?=\{"step")', text) if line.strip()]
+    try:
+        text = read(run, LOG).decode("utf-8-sig")
+    except UnicodeError:
+        raise UsageError(f"{run / LOG} is not in UTF-8. Save it in that encoding.") from None
+    return [line for line in text.splitlines() if line.strip()]
 
 
 def _parse(line: str) -> Row | None:

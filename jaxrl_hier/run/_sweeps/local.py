@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl_hier.run._job import Job
+from jaxrl_hier.run._signals import deferred_signals
 from jaxrl_hier.run._storage.files import open_to_append, require_plain
-from jaxrl_hier.run._training.signals import deferred_signals
 
 
 def run_locally(jobs: Sequence[Job], out: Path, workers: int) -> Iterator[tuple[Job, Path, bool]]:

@@ -14,8 +14,9 @@ from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import require_not_importing, resolve
 from jaxrl_hier._settings.untyped import holds_word
 from jaxrl_hier.run._config.schema import RunConfig, check, preset_under
-from jaxrl_hier.run._config.yaml_io import parse_value, read_settings
+from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._job import Job
+from jaxrl_hier.run._storage import older_runs
 from jaxrl_hier.run._storage.files import replace
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder
 from jaxrl_hier.run._storage.trust.facts import claim, remember
@@ -116,11 +117,10 @@ def sweep(
 
 
 def _in_existing_folders(arms: list[Arm], out: Path) -> Iterator[Arm]:
-    """Find the folders of the first release, which read an arm's name `1e-3` as `0.001`."""
+    """Let an arm go on in the folder that an earlier release gave it."""
     taken = {arm.folder for arm in arms}
     for arm in arms:
-        name, separator, grid = arm.folder.partition("_")
-        old = f"{parse_value(name)}{separator}{grid}"
+        old = older_runs.arm_folder(arm.folder)
         is_old = old not in taken and (out / old / ARM_FILE).exists()
         yield arm._replace(folder=old) if is_old and not (out / arm.folder).exists() else arm
 

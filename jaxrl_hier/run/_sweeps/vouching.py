@@ -13,10 +13,10 @@ from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier._settings.references import locate
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._job import Job
+from jaxrl_hier.run._storage.record.user_code import file_digest
 from jaxrl_hier.run._storage.trust.facts import remember
 from jaxrl_hier.run._storage.trust.named_code import named_code
 from jaxrl_hier.run._storage.trust.neighbours import importable_files
-from jaxrl_hier.run._storage.user_code import file_digest
 
 
 @dataclasses.dataclass(frozen=True)

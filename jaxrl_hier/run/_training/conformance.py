@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import Agent, PyTree, Step, index, merge_time, zeros
+from jaxrl_hier.core import PyTree, Step, index, merge_time, zeros
 from jaxrl_hier.run._engine.build import make_agent
 from jaxrl_hier.run._engine.collector import Collector, for_agent, initial_memory
 from jaxrl_hier.run._engine.loop import Loop
 from jaxrl_hier.run._storage.checkpoints import Checkpoints, named_arrays
-from jaxrl_hier.run._training.setup import new_config, set_up
+from jaxrl_hier.run._training.setup import make_loop, new_config, set_up
 
 
 def check_agent(
@@ -45,37 +45,39 @@ def check_agent(
     with contextlib.ExitStack() as stack:
         envs, loop, _ = set_up(config, stack)
         agent = loop.agent
+        anew = make_loop(config, make_agent(config, envs.spec), envs).loop
         collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)
         learner, other_learner = map(jax.jit(agent.init), (key, other_key))
         _check_shapes(loop, collector, learner, key)
         learner, steps = _warm_up(loop, collector, learner, key)
 
-    learn = jax.jit(functools.partial(_learn, agent, loop.data))
-    learner = learn(learner, steps, key)
+    learn, resumed = (jax.jit(functools.partial(_learn_beside, x)) for x in (loop, anew))
+    learner = learn(learner, learner, steps, key)
     policy = agent.policy(learner)
     act = jax.vmap(lambda obs: agent.act(policy, initial_memory(agent), obs, key, greedy=True)[0])
-    _check_actions(jax.jit(act)(merge_time(steps.obs)), loop.spec.action_space)
+    _check_actions(jax.jit(act)(merge_time(steps.obs)), envs.spec.action_space)
 
-    both = jax.jit(jax.vmap(learn, (0, None, None), axis_size=2))
-    alone, beside = (
-        index(both(jax.tree.map(lambda *x: jnp.stack(x), learner, second), steps, key), 0)
-        for second in (learner, other_learner)
-    )
+    alone, beside = (learn(learner, x, steps, other_key) for x in (learner, other_learner))
     _check_equal(alone, beside, "Under vmap, the learner's {} depends on another seed's.")
 
     with tempfile.TemporaryDirectory() as folder:
         Checkpoints(Path(folder)).save(1, 0.0, {"state": learner, "policy": policy}, {})
-        restored = Checkpoints(Path(folder)).restore("state", jax.eval_shape(agent.init, key)).tree
-    resumed = jax.jit(functools.partial(_learn, make_agent(config, loop.spec), loop.data))
+        restored = Checkpoints(Path(folder)).restore("state", loop.shapes().learner).tree
     _check_equal(
-        learn(learner, steps, other_key),
-        resumed(restored, steps, other_key),
+        alone,
+        resumed(restored, restored, steps, other_key),
         "After a resume, the learner's {} differs. Keep all state and draws in the learner.",
     )
 
 
-def _learn(agent: Agent, data: PyTree, learner: PyTree, steps: Step, key: jax.Array) -> PyTree:
-    return agent.update(agent.record(learner, steps)[0], steps, key, *data)[0]
+def _learn_beside(loop: Loop, first: PyTree, second: PyTree, steps: Step, key: jax.Array) -> PyTree:
+    """Record and update two learners under `vmap`, and return the first."""
+
+    def learn(learner: PyTree) -> PyTree:
+        return loop.update(loop.record(learner, steps)[0], steps, key, *loop.data)[0]
+
+    pair = jax.tree.map(lambda *x: jnp.stack(x), first, second)
+    return index(jax.vmap(learn, axis_size=2)(pair), 0)
 
 
 def _check_shapes(loop: Loop, collector: Collector, learner: PyTree, key: jax.Array) -> None:
@@ -87,7 +89,7 @@ def _check_shapes(loop: Loop, collector: Collector, learner: PyTree, key: jax.Ar
         decision = jax.eval_shape(act, agent.policy(learner), memory, obs, key)
         _check_types(memory, decision[1], "act changes the memory", weak=False)
     for name, arguments in (("record", (steps,)), ("update", (steps, key, *loop.data))):
-        changed, metrics = jax.eval_shape(getattr(agent, name), learner, *arguments)
+        changed, metrics = jax.eval_shape(getattr(loop, name), learner, *arguments)
         _check_types(learner, changed, f"{name} changes the learner", weak=True)
         for metric, value in metrics.items():
             require(not value.shape, f"{name} logs {metric} of shape {value.shape}, not a scalar.")
@@ -108,11 +110,11 @@ def _warm_up(
 ) -> tuple[PyTree, Step]:
     """Record the warm-up's rollouts, and return the learner with one more."""
     agent = loop.agent
-    state, record = collector.start(key, {}), jax.jit(agent.record)
+    state = collector.start(key, {})
     for i in range(loop.warmup_cycles + 1):
         state, steps = collector.roll(agent.policy(learner), state, jax.random.fold_in(key, i))
         steps = for_agent(steps, loop.spec)
-        learner = record(learner, steps)[0] if i < loop.warmup_cycles else learner
+        learner = loop.record(learner, steps)[0] if i < loop.warmup_cycles else learner
     return learner, steps
 
 

@@ -24,9 +24,9 @@ from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
 from jaxrl_hier.run._engine.loop import LoopState, copied
 from jaxrl_hier.run._engine.metrics import Diagnosis
 from jaxrl_hier.run._engine.policy import Policy
+from jaxrl_hier.run._signals import deferred_signals
 from jaxrl_hier.run._training.seeds import Seeds
 from jaxrl_hier.run._training.setup import make_loop, new_config, open_envs, set_up
-from jaxrl_hier.run._training.signals import deferred_signals
 from jaxrl_hier.run._training.transfer import load_start
 
 

@@ -16,10 +16,10 @@ from jaxrl_hier.core import PyTree
 from jaxrl_hier.run._engine.devices import is_first_host, largest_of_all_hosts
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._engine.loop import Loop
+from jaxrl_hier.run._signals import TIME_OUT_SIGNALS, deferred_signals, is_impatient
 from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._training.run import Run
 from jaxrl_hier.run._training.seeds import Seeds
-from jaxrl_hier.run._training.signals import TIME_OUT_SIGNALS, deferred_signals, is_impatient
 
 _SAVE_SHARE = 0.05
 _SHOWN = {"eval/return_mean": "return", "eval/success": "success"}

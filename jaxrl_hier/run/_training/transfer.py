@@ -18,8 +18,8 @@ from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.build import chosen_parts
 from jaxrl_hier.run._storage.checkpoints import named_arrays
 from jaxrl_hier.run._storage.record.origin import origin_entries
+from jaxrl_hier.run._storage.record.user_code import without_folders
 from jaxrl_hier.run._storage.trust.facts import remember
-from jaxrl_hier.run._storage.user_code import without_folders
 
 
 class Start(NamedTuple):

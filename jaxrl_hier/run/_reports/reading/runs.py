@@ -1,26 +1,27 @@
 """One run as a report sees it. Reading it imports none of its code, and follows no link in it."""
 
+import contextlib
 import dataclasses
-import functools
 import json
 import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_hier import agents
-from jaxrl_hier._errors import require
-from jaxrl_hier._settings.nested import flatten, merge
+from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import split_file_reference
-from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, describe
+from jaxrl_hier.core._trees import is_under
+from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts, describe
+from jaxrl_hier.run._storage import older_runs
 from jaxrl_hier.run._storage.files import read_json
 from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, decides_result
 from jaxrl_hier.run._storage.logs import Row
-from jaxrl_hier.run._storage.user_code import without_folders
+from jaxrl_hier.run._storage.record.user_code import without_folders
+from jaxrl_hier.run._storage.trust.named_code import named_code
 
 SOURCE = "init_from.run"
-_OPTIONAL_SECTION = re.compile(r"agent\.(curiosity|heads\.[^.]+)(?=\.)")
-_NEEDED = {"seed": int, "steps": int, "env.id": str, "agent.id": str}
+_DEFAULT_RUN = RunConfig(env=EnvConfig(id=""), agent={})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,19 +103,11 @@ def read_run(path: Path, metric: str | None) -> Result:
 def read_description(path: Path, metric: str | None) -> Result:
     """Return a run without its rows and its sweep."""
     folder = RunFolder(path)
-    record, stored = folder.record() or {}, dict(flatten(merge(folder.settings() or {})))
-    for key, kind in _NEEDED.items():
-        is_valid = isinstance(stored.get(key), kind)
-        require(is_valid, f"{folder.path / 'config.yaml'} has no valid {key}. Restore it.")
-    settings = {"preset": without_folders(record["preset"])} | stored
-    optional = frozenset(match[0] for key in stored if (match := _OPTIONAL_SECTION.match(key)))
-    defaults = _defaults(stored["agent.id"], optional)
-    settings |= {key: value for key, value in defaults.items() if key not in stored}
-
-    stop, source_seed = (record.get(key) for key in ("stopped_at", "init_from_seed"))
-    step = record.get("init_from_checkpoint", {}).get("step")
-    if source_seed is None and str(stored.get(SOURCE)).endswith(f"seed-{stored['seed']}"):
-        source_seed = stored["seed"]  # An older run has only the folder's name to tell.
+    record, stored = folder.record() or {}, folder.settings() or {}
+    require(stored, f"There is no run in {folder.path}.")
+    settings = {"preset": without_folders(record["preset"])} | _with_defaults(stored)
+    stop, step = record.get("stopped_at"), record.get("init_from_checkpoint", {}).get("step")
+    unnoted_seed = older_runs.source_seed(str(settings.get(SOURCE)), settings["seed"])
     return Result(
         path=folder.path,
         env=describe("env", without_folders(settings["env.id"])),
@@ -125,7 +118,7 @@ def read_description(path: Path, metric: str | None) -> Result:
         rows=[],
         is_in_sweep=False,
         stopped_at=stop if isinstance(stop, int) else None,
-        source_seed=source_seed,
+        source_seed=record.get("init_from_seed", unnoted_seed),
         source_step=step if isinstance(step, int) else None,
     )
 
@@ -176,13 +169,17 @@ def _comparable(key: str, value: Any, hashes: dict[str, Any]) -> Value:
     return Value(text, "".join(digests), describe(key, value))
 
 
-@functools.cache
-def _defaults(agent: str, optional: frozenset[str]) -> dict[str, Any]:
-    """Return the built-in defaults, which stand in for settings that are newer than a run."""
-    built_in = {f"{agents.__name__}:{name}": getattr(agents, name) for name in agents.__all__}
-    own: Any = getattr(built_in.get(agent), "Config", dict)()
-    sections = vars(RunConfig(env=EnvConfig(id=""), agent={})) | {"agent": own}
-    for name in optional if own else ():
-        kind = agents.BonusConfig if name == "agent.curiosity" else agents.HeadConfig
-        sections = {name: kind()} | sections
-    return dict(flatten(sections))
+def _with_defaults(stored: Settings) -> dict[str, Any]:
+    """Return the dotted settings. A built-in one that is newer than the run has its default.
+
+    The agent's config is built without the sections that name other code, so none of that is run.
+    """
+    own, defaults = dict(flatten(stored)), dict(flatten(vars(_DEFAULT_RUN)))
+    theirs = [x.setting.removesuffix(".id") for x in named_code({"agent": stored["agent"]})]
+    ours = {"agent": merge({k: x for k, x in own.items() if not is_under(k, theirs)}).get("agent")}
+    if ours["agent"] and not named_code(ours):
+        with contextlib.suppress(UsageError):
+            config = agent_parts(ours["agent"])[1]
+            defaults |= flatten({"agent": type(config)()})
+            defaults |= flatten({"agent": config})
+    return own | {key: value for key, value in defaults.items() if key not in own}

@@ -12,7 +12,7 @@ import jax
 
 import jaxrl_hier
 from jaxrl_hier._settings.nested import Settings, merge
-from jaxrl_hier.run._storage.user_code import code_hashes, without_folders
+from jaxrl_hier.run._storage.record.user_code import code_hashes, without_folders
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
 

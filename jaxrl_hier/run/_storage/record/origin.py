@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_hier.run._storage.files import KINDS, read, saved_steps
 from jaxrl_hier.run._storage.logs import checksum, read_rows
-from jaxrl_hier.run._storage.user_code import moved_with
+from jaxrl_hier.run._storage.record.user_code import moved_with
 
 
 def origin_entries(
@@ -35,12 +35,8 @@ def is_same_source(old: Path, new: Path, run: Path, record: dict[str, Any]) -> b
     place decides only where no contents are left to compare.
     """
     is_in_place = new in (old, moved_with(old, run, record.get("path")))
-    if not (steps := saved_steps(new)):
+    if not ((steps := saved_steps(new)) and (then := record.get("init_from_checkpoint"))):
         return is_in_place
-    if not (then := record.get("init_from_checkpoint")):  # An older run noted nothing.
-        if new == old or not (old_steps := saved_steps(old)):
-            return is_in_place
-        then = _fingerprint(old, min(steps[-1], old_steps[-1]))
     with contextlib.suppress(LookupError, TypeError):
         if _state_checksums(new, then["step"]) & set(then["checksums"]):
             return True

@@ -24,9 +24,9 @@ from jaxrl_hier._errors import require
 from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier._settings.references import locate
 from jaxrl_hier.run._storage.files import replace
+from jaxrl_hier.run._storage.record.user_code import comparable, file_digest
 from jaxrl_hier.run._storage.trust.named_code import NamedCode, named_code
 from jaxrl_hier.run._storage.trust.neighbours import importable_files
-from jaxrl_hier.run._storage.user_code import file_digest, without_folders
 
 Fact = tuple[Any, ...]
 _MOST_FILES_SHOWN = 5
@@ -96,12 +96,7 @@ def _sources(codes: list[NamedCode]) -> set[Path]:
 
 def _call(code: NamedCode) -> Fact:
     """Neither a file's folder, nor the order of the arguments, nor 1.0 for 1 makes another call."""
-    text = json.dumps(without_folders(list(code)))
-    return "call", json.loads(text, parse_float=_float_or_int)
-
-
-def _float_or_int(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
+    return "call", comparable(list(code))
 
 
 def _contents(source: Path) -> dict[Path, Fact]:

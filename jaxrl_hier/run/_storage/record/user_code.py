@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import warnings
@@ -48,6 +49,15 @@ def without_folders(value: Any) -> Any:
     return _map_files(value, lambda file, _: _names(file)[-1])
 
 
+def comparable(value: Any) -> Any:
+    """Return settings as JSON holds them, without the files' folders, and with 1 for 1.0."""
+
+    def number(text: str) -> float:
+        return int(x) if (x := float(text)).is_integer() else x
+
+    return without_folders(json.loads(json.dumps(value), parse_float=number))
+
+
 def relocated(value: Any, run: Path, record: dict[str, Any]) -> Any:
     """Return settings, or one value, with each `file.py:name` pointing to where the file is now."""
 
@@ -87,8 +97,8 @@ def _names(file: object) -> list[str]:
 def _find(file: Path, digests: set[str], run: Path, origin: str | None) -> Path:
     """Find the file that a run named while its folder was `origin`.
 
-    The first choice lies in the same place relative to the run. The first release did not store
-    the origin, so its runs take the nearest file of that name and content in a folder above them.
+    The first choice lies in the same place relative to the run. The next is the stored path.
+    Failing those, it is the nearest file of that name and content in a folder above the run.
     """
     for place in (moved_with(file, run, origin), file) if origin else ():
         if place and os.path.isfile(place):
