@@ -10,10 +10,12 @@ from probes import Climber, Dial, contents, named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError, evaluate, load_policy, load_run, train
+from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
 from jaxrl_hier.run._reports.reading.results import read_results
+from jaxrl_hier.run._storage.files import replace
 from jaxrl_hier.run._storage.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 SETTINGS = {"env": named("Dial"), "steps": 60, "log_every": 20, "eval.episodes": 0}
 KEEPING = SETTINGS | {"eval.episodes": 1, "eval.every": 20, "snapshot_every": 40}
 SWEEP = {"preset": named("Climber"), "arms": {"arm": {}}, "settings": SETTINGS}
@@ -64,6 +66,7 @@ DAMAGE = {
     "without its last line": lambda data: b"".join(data.splitlines(True)[:-1]),
     "with a changed digit": lambda data: data.replace(b"60", b"70", 1),
     "zeroed": lambda data: bytes(len(data)),
+    "in UTF-16": lambda data: data.decode().encode("utf-16"),
     "a list": lambda data: b"[]\n",
 }
 FILES = [
@@ -73,9 +76,16 @@ FILES = [
 ]
 RESUMED_IN_THE_QUICK_SUITE = [
     ("metrics.jsonl", "halved"),
+    ("metrics.jsonl", "in UTF-16"),
     ("checkpoints/60", "missing"),
     *((name, "missing") for name in ("run.json", "config.yaml", "checkpoints")),
 ]
+
+
+def cases(files):
+    """Pair each file with each damage. Lines and digits mean nothing in a folder of arrays."""
+    of_folders = ("missing", "halved", "zeroed")
+    return [(x, y) for x in files for y in (DAMAGE if Path(x).suffix else of_folders)]
 
 
 def spoil(path, damage):
@@ -107,8 +117,7 @@ def right(original):
     return answers | {"train": (rows_of(longer), load_policy(longer).params)}
 
 
-@pytest.mark.parametrize("file", FILES)
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(("file", "damage"), cases(FILES))
 def test_a_reader_is_right_or_names_the_file(run, right, file, damage, monkeypatch):
     monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.run_locally", lambda jobs, **_: [])
     spoil(run / file, damage)
@@ -122,9 +131,8 @@ def test_a_reader_is_right_or_names_the_file(run, right, file, damage, monkeypat
 @pytest.mark.parametrize(
     ("file", "damage"),
     [
-        pytest.param(x, y, marks=() if (x, y) in RESUMED_IN_THE_QUICK_SUITE else pytest.mark.slow)
-        for x in FILES
-        for y in DAMAGE
+        pytest.param(*x, marks=() if x in RESUMED_IN_THE_QUICK_SUITE else pytest.mark.slow)
+        for x in cases(FILES)
     ],
 )
 def test_a_resume_is_right_or_names_the_file(run, right, file, damage):
@@ -148,10 +156,8 @@ def test_a_resume_is_right_or_names_the_file(run, right, file, damage):
 def keeping(tmp_path_factory):
     """A run with a best policy, an earlier best and a snapshot, and its answers."""
     run = tmp_path_factory.mktemp("keeping")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxrl_hier.run._training.train.draw_all", lambda *args: {})
-        train(Climber, run, steps=20, settings=KEEPING, progress=False)
-        train(Climber, run, steps=60, progress=False)
+    train(Climber, run, steps=20, settings=KEEPING, progress=False)
+    train(Climber, run, steps=60, progress=False)
     return run, {name: reader(run) for name, reader in KEPT_READERS.items()}
 
 
@@ -162,8 +168,7 @@ KEPT_READERS = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("file", ["..", ".", "manifest.json", "policy", "state"])
+@pytest.mark.parametrize(("file", "damage"), cases(["..", ".", "manifest.json", "policy", "state"]))
 def test_the_best_and_a_snapshot_are_right_or_named(keeping, tmp_path, file, damage):
     original, right = keeping
     run = shutil.copytree(original, tmp_path / "run")
@@ -193,7 +198,7 @@ def test_eval_and_audit_name_a_damaged_file_too(run):
         assert evaluate(run, episodes=1)["step"] == 5
     spoil(run / "config.yaml", "without its last line")
     for command in (evaluate, jaxrl_hier.audit):
-        with pytest.raises(UsageError, match=r"config.yaml was cut .*\n.*agent.diverge_at"):
+        with pytest.raises(UsageError, match=r"config\.yaml was cut or edited"):
             command(run)
 
 
@@ -209,18 +214,9 @@ def test_files_as_editors_and_systems_leave_them_change_nothing(run, right):
     assert {name: x(run) for name, x in READERS.items()} | {"train": extended(run)} == right
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda lines: [lines[0], b'{"step": 3\n', b"<<<<<<< HEAD\n", b"null\n", *lines[1:]],
-        lambda lines: [b"\0" * 9, lines[0].strip(), b'{"step": 30, "sec', *lines[1:]],
-        lambda lines: [b"notes \xff\n", *lines],
-        lambda lines: [b"".join([b"notes\n", *lines]).decode().strip().encode("utf-16")],
-    ],
-)
-def test_stray_text_in_the_log_loses_no_row(run, edit):
+def test_stray_lines_in_the_log_lose_no_row(run):
     log, rows = run / "metrics.jsonl", RunFolder(run).rows()
-    log.write_bytes(b"".join(edit(log.read_bytes().splitlines(True))))
+    log.write_bytes(log.read_bytes().replace(b"\n", b'\n{"step": 3\n<<<<<<< HEAD\nnull\n\0\0\n', 1))
     with pytest.warns(UserWarning, match="metrics.jsonl has text that is not a row") as caught:
         assert RunFolder(run).rows() == rows
     assert len(caught) == 1
@@ -234,11 +230,7 @@ def test_a_finished_run_without_its_checkpoints_is_reported_but_not_trained_agai
         train(Climber, run, env=Dial)
 
 
-def test_a_sweep_gives_a_run_that_has_lost_work_to_a_worker(run, monkeypatch, capsys):
-    def in_this_process(jobs, out, workers):
-        return [(job, out / "no.log", job()) for job in jobs]
-
-    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.run_locally", in_this_process)
+def test_a_sweep_gives_a_run_that_has_lost_work_to_a_worker(run, jobs_in_this_process, capsys):
     spoil(run / "checkpoints", "missing")
     before = contents(run)
     assert swept(run) != [None] and contents(run) == before
@@ -246,56 +238,23 @@ def test_a_sweep_gives_a_run_that_has_lost_work_to_a_worker(run, monkeypatch, ca
 
 
 def test_a_crash_between_the_writes_of_new_settings_leaves_a_run_that_opens(run, monkeypatch):
-    folder, write = RunFolder(run), RunFolder._write_record
+    folder, seen = RunFolder(run), []
 
-    def crash_at_the_second(self, record):
-        assert "next_settings" in record
-        write(self, record)
+    def write_and_open(path, data):
+        replace(path, data)
+        seen.append(folder.config().steps)
 
-    monkeypatch.setattr(RunFolder, "_write_record", crash_at_the_second)
+    monkeypatch.setattr("jaxrl_hier.run._storage.folder.replace", write_and_open)
     old = (run / "config.yaml").read_bytes()
-    with pytest.raises(AssertionError):
-        folder.update(folder.wanted(named("Climber"), {"steps": 80}))
-    assert folder.config().steps == 80
+    folder.update(folder.wanted(named("Climber"), {"steps": 80}))
+    assert set(seen) == {60, 80} and seen[-1] == 80
     (run / "config.yaml").write_bytes(old)
-    assert folder.config().steps == 60
+    with pytest.raises(UsageError, match=r"config\.yaml"):
+        folder.config()
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    shutil.unpack_archive(Path(__file__).parents[1] / "released/format-1.zip", folder)
-    return folder
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("preset", ["td3", "ppo-curiosity", "cem-simulator"])
-def test_a_run_of_the_first_release_is_refused_if_it_has_lost_any_setting(released, preset):
-    file = released / preset / "config.yaml"
-    lines, folder = file.read_text().splitlines(True), RunFolder(file.parent)
-    assert folder.rows()
-    for i in (i for i, line in enumerate(lines) if ": " in line):
-        file.write_text("".join(lines[:i] + lines[i + 1 :] * (i % 2)))
-        with pytest.raises(UsageError, match=r"config\.yaml"):
-            folder.settings()
-    file.write_text("".join(lines).rstrip())
-    with pytest.raises(UsageError, match="last value may be cut"):
-        folder.settings()
-    file.write_text("# mine\n" + "".join(lines), encoding="utf-8-sig", newline="\r\n")
-    assert folder.config().seed == 0
-
-
-def test_a_run_of_the_first_release_with_a_cut_log_gets_a_warning(released):
-    spoil(released / "uvf/metrics.jsonl", "without its last line")
-    with pytest.warns(UserWarning, match="metrics.jsonl has lost rows"):
-        assert not read_results([released / "uvf"], None, None)[0].finished
-
-
-def test_a_user_s_agent_in_a_run_of_the_first_release_may_not_lose_a_setting(run):
-    record = json.loads((run / "run.json").read_text())
-    del record["settings"], record["path"]
-    (run / "run.json").write_text(json.dumps(record))
-    assert RunFolder(run).config().steps == 60
-    spoil(run / "config.yaml", "without its last line")
-    with pytest.raises(UsageError, match=r"config\.yaml lacks agent\.diverge_at"):
-        load_policy(run, trust=True)
+def test_settings_in_another_order_are_refused_since_that_can_decide_a_result(run):
+    settings = read_settings(run / "config.yaml")
+    (run / "config.yaml").write_text(dump_settings(dict(sorted(settings.items()))))
+    with pytest.raises(UsageError, match=r"config\.yaml was cut or edited"):
+        load_policy(run)

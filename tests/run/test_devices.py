@@ -14,6 +14,7 @@ from jaxrl_hier import UsageError
 from jaxrl_hier.run._config.yaml_io import dump_settings
 from jaxrl_hier.run._storage.logs import read_rows
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
 TOY = {"env": named("Dial"), "settings": {"log_every": 20, "eval.every": 40, "env.time_limit": 7}}
 PLANET = {
     "env": {"id": named("Reach"), "action_repeat": 1},
@@ -43,7 +44,6 @@ def start(words, devices):
 
 
 @pytest.mark.parametrize("env", ["Dial", "HostDial"])
-@pytest.mark.thorough
 def test_each_seed_ends_as_an_ordinary_run(tmp_path, env):
     toy, seen = TOY | {"env": named(env)}, []
     jaxrl_hier.train(

@@ -10,7 +10,7 @@ from probes import Climber, Counter, Dial, HostDial, rows_of
 
 from jaxrl_hier import NonFiniteError, Training, UsageError, evaluate, load_run, train
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 
 @pytest.mark.parametrize("env", [Dial, HostDial])

@@ -15,11 +15,12 @@ from jaxrl_hier import UsageError, evaluate, load_policy, train
 from jaxrl_hier.run._storage import items
 from jaxrl_hier.run._storage.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
 SECRET = "a private text\n"
 QUICK = {"steps": 25, "eval.every": 25, "eval.episodes": 1, "snapshot_every": 25}
 FILES = [
     *("run.json", "config.yaml", "metrics.jsonl", "metrics.dropped.jsonl", ".jaxrl-hier.lock"),
-    *("run.json.partial", "config.yaml.partial", "events.out.tfevents.1.jaxrl-hier"),
+    "events.out.tfevents.1.jaxrl-hier",
     *("checkpoints/25/manifest.json", "checkpoints/25/state/_METADATA", "checkpoints/30.partial"),
 ]
 FOLDERS = [
@@ -60,9 +61,7 @@ def use(run, recwarn):
 
 @pytest.mark.parametrize("kind", ["link", "pipe"])
 @pytest.mark.parametrize("name", FILES)
-def test_a_link_or_a_pipe_for_a_file_is_refused_or_replaced(
-    run, private, name, kind, recwarn, no_pictures
-):
+def test_a_link_or_a_pipe_for_a_file_is_refused_or_replaced(run, private, name, kind, recwarn):
     with (run / "metrics.jsonl").open("a") as log:
         log.write("to be dropped")
     (run / name).unlink(missing_ok=True)
@@ -75,7 +74,7 @@ def test_a_link_or_a_pipe_for_a_file_is_refused_or_replaced(
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_a_link_for_a_folder_is_refused_or_set_aside(run, private, name, recwarn, no_pictures):
+def test_a_link_for_a_folder_is_refused_or_set_aside(run, private, name, recwarn):
     with contextlib.suppress(FileNotFoundError):
         shutil.copytree(run / name, private, dirs_exist_ok=True)
         shutil.rmtree(run / name)
@@ -85,7 +84,8 @@ def test_a_link_for_a_folder_is_refused_or_set_aside(run, private, name, recwarn
     assert contents(private) == before
 
 
-def test_a_copy_made_of_hard_links_trains_on_and_the_original_stays(run, tmp_path):
+def test_a_copy_made_of_hard_links_trains_on_and_the_original_stays(run, tmp_path, pictures):
+    (run / "curve.png").write_text(SECRET)
     (run / ".jaxrl-hier.lock").write_text(SECRET)
     before = contents(run)
     copy = shutil.copytree(run, tmp_path / "copy", copy_function=os.link)
@@ -94,8 +94,7 @@ def test_a_copy_made_of_hard_links_trains_on_and_the_original_stays(run, tmp_pat
 
 
 @pytest.mark.parametrize("kind", ["link", "pipe"])
-def test_a_picture_takes_the_place_of_a_link(run, private, kind):
-    (run / "curve.png").unlink()
+def test_a_picture_takes_the_place_of_a_link(run, private, kind, pictures):
     MAKERS[kind](private / "notes", run / "curve.png")
     train(Climber, run)
     assert Image.open(run / "curve.png").format == "PNG"
@@ -119,7 +118,7 @@ def test_a_video_goes_through_no_link_in_the_run(run, private, name):
     assert list(contents(private).values()) == [SECRET.encode()] * 2
 
 
-def test_a_link_to_a_run_works_and_so_does_one_that_we_never_touch(run, tmp_path, no_pictures):
+def test_a_link_to_a_run_works_and_so_does_one_that_we_never_touch(run, tmp_path):
     (tmp_path / "latest").symlink_to(run)
     (run / "project").symlink_to(tmp_path)
     train(Climber, tmp_path / "latest", steps=30)

@@ -15,7 +15,7 @@ from jaxrl_hier.core import Part
 from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._storage.checkpoints import score_of
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 
 @pytest.mark.parametrize("env", [Dial, HostDial])
@@ -62,10 +62,8 @@ EVERY = {"eval.every": 25, "eval.episodes": 1, "log_every": 25}
 def overshot(tmp_path_factory):
     """Two seeds that trained together, and were resumed after their best step."""
     folder, settings = tmp_path_factory.mktemp("overshot"), EVERY | {"snapshot_every": 38}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxrl_hier.run._training.train.draw_all", lambda *args: {})
-        train(Overshooter, folder, env=Dial, seeds=[0, 1], steps=75, settings=settings)
-        return train(Overshooter, folder, seeds=[0, 1], steps=100)
+    train(Overshooter, folder, env=Dial, seeds=[0, 1], steps=75, settings=settings)
+    return train(Overshooter, folder, seeds=[0, 1], steps=100)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

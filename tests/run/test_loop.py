@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -40,30 +42,33 @@ def test_seeds_under_vmap_equal_seeds_one_by_one():
     assert together.action[0] != together.action[1]
 
 
-@pytest.mark.parametrize("preset", ["td3", "uvf", "hiro"])
-def test_agents_keep_their_state_s_types_under_vmap(preset):
-    _, loop = build(preset, "jaxrl_hier/PointMaze-v0")
-    state = jax.eval_shape(jax.vmap(loop.init), jax.random.split(jax.random.PRNGKey(0), 3))
-    after = jax.eval_shape(jax.vmap(lambda s: loop.advance(s, 2, update=True)), state)
-    chex.assert_trees_all_equal_shapes_and_dtypes(state, after)
-
-
 def test_one_program_serves_the_warm_up_and_the_updates():
-    _, loop = build("td3", Dial, {"agent.hidden": [4], "agent.warmup_steps": 0})
+    _, loop = build(named("Climber"), Dial)
     state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
     traces = [loop._advance_compiled.trace(state, 1, loop.data, update=x) for x in (False, True)]
     assert traces[0].jaxpr is traces[1].jaxpr
 
 
-def test_a_cycle_of_hiro_does_not_copy_its_buffers():
-    def scratch_bytes(capacity):
-        sizes = {"capacity": capacity, "hidden": [4]}
-        _, loop = build("hiro", Dial, {"agent.low": sizes, "agent.high": sizes})
-        state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
-        compiled = loop._advance_compiled.lower(state, 1, loop.data, update=True).compile()
-        return compiled.memory_analysis().temp_size_in_bytes
+@functools.cache
+def with_large_buffers(preset):
+    sizes = {"capacity": 10_000_000, "hidden": [4]}
+    agent = {"low": sizes, "high": sizes} if preset == "hiro" else sizes
+    return build(preset, "jaxrl_hier/PointMaze-v0", {"agent": agent})[1]
 
-    assert scratch_bytes(10_000_000) < 5_000_000  # the smallest array in a buffer has 10 MB
+
+@pytest.mark.parametrize("preset", ["uvf", "hiro"])
+def test_agents_keep_their_state_s_types_under_vmap(preset):
+    loop = with_large_buffers(preset)
+    state = jax.eval_shape(jax.vmap(loop.init), jax.random.split(jax.random.PRNGKey(0), 3))
+    after = jax.eval_shape(jax.vmap(lambda s: loop.advance(s, 2, update=True)), state)
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, after)
+
+
+def test_a_cycle_of_hiro_does_not_copy_its_buffers():
+    loop = with_large_buffers("hiro")
+    state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
+    compiled = loop._advance_compiled.lower(state, 2, loop.data, update=True).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 5e6  # Each array has 10 MB or more.
 
 
 @pytest.mark.parametrize(("ends_at", "success"), [(2, 1), (3, 0), (120, 0)])

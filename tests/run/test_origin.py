@@ -10,7 +10,7 @@ from probes import Climber, Dial, contents
 from jaxrl_hier import UsageError, load_policy, train
 from jaxrl_hier.run._storage.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 QUICK = {"env": Dial, "steps": 25, "eval.episodes": 0}
 
 
@@ -27,11 +27,9 @@ def forget_origin(run):
 def original(tmp_path_factory):
     """Two sources with one last name and one seed, and a run that began from the first."""
     root = tmp_path_factory.mktemp("original")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxrl_hier.run._training.train.draw_all", lambda *args: {})
-        for name, rate in {"a": 0.5, "b": 0.1}.items():
-            train(Climber, root / name / "seed-3", seed=3, settings=QUICK | {"agent.rate": rate})
-        train(Climber, root / "new", init_from=root / "a/seed-3", settings=QUICK)
+    for name, rate in {"a": 0.5, "b": 0.1}.items():
+        train(Climber, root / name / "seed-3", seed=3, settings=QUICK | {"agent.rate": rate})
+    train(Climber, root / "new", init_from=root / "a/seed-3", settings=QUICK)
     return root
 
 
@@ -75,7 +73,6 @@ def test_another_source_in_the_same_place_is_refused_until_it_is_left_out(root):
     train(Climber, root / "new", steps=40)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("is_older", [False, True])
 def test_a_source_that_has_moved_and_trained_on_is_the_same(root, is_older):
     digest = record(root / "new")["init_from"]

@@ -17,7 +17,7 @@ from jaxrl_hier.run._storage.checkpoints import Checkpoints
 from jaxrl_hier.run._storage.folder import RunFolder, read_config_file
 from jaxrl_hier.run._sweeps.spec import parse_sweep
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 QUICK = {"steps": 30, "eval.episodes": 0}
 ARRAYS = {"x": np.arange(3.0, dtype=np.float32)}
 
@@ -97,7 +97,7 @@ def test_a_copied_project_uses_its_own_files(trained_project, tmp_path, is_first
     run, env = project / "runs/a", f"{project}/mine.py:Dial"
     if is_first_release:
         record = json.loads((run / "run.json").read_text())
-        del record["settings"], record["path"]
+        del record["config_checksums"], record["path"]
         (run / "run.json").write_text(json.dumps(record))
     assert RunFolder(run).config().env.id == env
     assert read_config_file(run / "config.yaml", "td3")["env"]["id"] == env

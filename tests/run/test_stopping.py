@@ -13,7 +13,7 @@ from jaxrl_hier.core import Schedule
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._storage.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 SETTINGS = {"steps": 80, "log_every": 20, "eval.every": 40, "eval.episodes": 1}
 
 
@@ -103,11 +103,9 @@ def stop_at_once(folder, row, run):
     run.stop()
 
 
-def test_a_run_that_its_callback_stops_has_not_failed_in_a_sweep(tmp_path, monkeypatch, capsys):
-    def in_this_process(jobs, out, workers):
-        return [(job, out / "no.log", job()) for job in jobs]
-
-    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.run_locally", in_this_process)
+def test_a_run_that_its_callback_stops_has_not_failed_in_a_sweep(
+    tmp_path, jobs_in_this_process, capsys
+):
     file = {"preset": named("Climber"), "env": named("Dial"), "settings": SETTINGS}
     ((run, failure),) = sweep(file | {"callback": f"{__file__}:stop_at_once"}, tmp_path).items()
     assert failure is None and RunFolder(run).last_step() == 20

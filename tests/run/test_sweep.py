@@ -21,8 +21,11 @@ from jaxrl_hier.run._storage.folder import RunFolder
 from jaxrl_hier.run._sweeps.local import gpu_share, rendering_card
 from jaxrl_hier.run._sweeps.slurm import slurm_parameters
 from jaxrl_hier.run._sweeps.spec import parse_sweep
+from jaxrl_hier.run._sweeps.suitability import require_suitable
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
 TOY = {"preset": named("Climber"), "env": named("Dial"), "steps": 60, "log_every": 20}
+TOY["eval.episodes"] = 0
 
 
 def written(tmp_path, **entries):
@@ -82,7 +85,6 @@ def test_seeds_are_a_count_a_list_or_a_range(tmp_path, text, seeds):
     assert parse_sweep(read_settings(tmp_path / "sweep.yaml"))[0].seed_list == seeds
 
 
-@pytest.mark.thorough
 def test_workers_get_the_meaning_of_words_and_arms_keep_their_names(tmp_path, monkeypatch):
     jobs = []
     monkeypatch.setattr(
@@ -115,14 +117,32 @@ def test_a_stranger_s_folder_is_refused(tmp_path, capsys):
     assert "not a sweep" in capsys.readouterr().err
 
 
+@pytest.fixture
+def received(tmp_path, monkeypatch):
+    """The working folder is a sweep's, with modules and pickles of which none may be run."""
+    out, marker = tmp_path / "out", tmp_path / "marker"
+    for name in ("a", ".slurm"):
+        (out / name).mkdir(parents=True)
+    about = {"name": "a", "place": 0, "env": f"{out}/json.py:Env", "seeds": []}
+    (out / "a/arm.json").write_text(json.dumps(about))
+    (out / ".slurm/jobs.json").write_text(json.dumps({"a/seed-0": ["77"]}))
+    for name in ("77_submitted.pkl", "77_0_result.pkl"):
+        (out / ".slurm" / name).write_text(f"cos\nmkdir\n(V{marker}\ntR.")
+    for name in ("json.py", "numpy.py"):
+        (out / name).write_text(f"open({str(marker)!r}, 'w')")
+    monkeypatch.chdir(out)
+    yield out
+    assert not marker.exists()
+
+
 @pytest.mark.thorough
-def test_one_failure_spares_the_rest_and_a_rerun_skips_what_is_finished(tmp_path, capsys):
+def test_one_failure_spares_the_rest_and_a_rerun_skips_what_is_finished(tmp_path, received, capsys):
     arms = {"bad": {"agent.diverge_at": 40}, "good": {}}
     assert main([*written(tmp_path, arms=arms, seeds=[3, 4], together=True), "--workers=2"]) == 1
     out, error = capsys.readouterr()
     assert "bad/seed-4 failed: my/loss became non-finite" in out and "2 of 4 runs failed" in error
     assert rows_of(tmp_path / "out/good/seed-4")[-1]["step"] == 60
-    table = jaxrl_hier.report(tmp_path / "out", tmp_path / "report")
+    table = jaxrl_hier.report(tmp_path / "out", tmp_path / "report", metric="seconds")
     assert [(x["arm"], x["finished"]) for x in table] == [("bad", 0), ("good", 2)]
 
     assert main(written(tmp_path, arms={"good": {}}, seeds=[3, 4])) == 0
@@ -230,13 +250,7 @@ def test_a_folder_that_slurm_would_misread_is_refused(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.fixture
-def unchecked(monkeypatch):
-    """Spare a test the process that builds each agent."""
-    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", lambda *_, **__: None)
-
-
-def test_only_the_setup_of_a_batch_script_is_run(tmp_path, monkeypatch, unchecked):
+def test_only_the_setup_of_a_batch_script_is_run(tmp_path, monkeypatch):
     fake_slurm(tmp_path, monkeypatch, srun='printf "%s\\n" "$@" > words')
     text = "it's $(touch marker); `touch marker` #"
     slurm = {"comment": "first try\ntouch marker\n", "job_name": text, "partition": "short\n"}
@@ -251,7 +265,7 @@ def test_only_the_setup_of_a_batch_script_is_run(tmp_path, monkeypatch, unchecke
 
 
 @pytest.mark.parametrize("link", ["a/seed-0.log", ".slurm"])
-def test_a_sweep_writes_no_log_through_a_link(tmp_path, monkeypatch, unchecked, link):
+def test_a_sweep_writes_no_log_through_a_link(tmp_path, monkeypatch, link):
     fake_slurm(tmp_path, monkeypatch)
     (tmp_path / "out/a").mkdir(parents=True)
     (tmp_path / "out/a/arm.json").touch()
@@ -263,16 +277,17 @@ def test_a_sweep_writes_no_log_through_a_link(tmp_path, monkeypatch, unchecked, 
 
 
 @pytest.mark.thorough
-def test_a_job_goes_through_submitit_and_can_be_queued_again(tmp_path, monkeypatch):
+def test_a_job_goes_through_submitit_and_can_be_queued_again(tmp_path, monkeypatch, received):
     fake_slurm(tmp_path, monkeypatch)
+    monkeypatch.chdir(received)
     with pytest.raises(UsageError, match="partiton"):
-        jaxrl_hier.sweep(TOY | {"slurm": {"partiton": "short"}}, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+        jaxrl_hier.sweep(TOY | {"slurm": {"partiton": "short"}}, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
 
     slurm = {"partition": "short", "time": "4:00:00"}
-    outcome = jaxrl_hier.sweep(TOY | {"slurm": slurm}, tmp_path / "out")
+    outcome = jaxrl_hier.sweep(TOY | {"arms": {"a": {}}, "slurm": slurm}, ".")
     assert list(outcome.values()) == [None] and rows_of(*outcome)[-1]["step"] == 60
-    lines = set((tmp_path / "script").read_text().splitlines())
+    lines = set((received / "script").read_text().splitlines())
     assert {"#SBATCH --partition=short", "#SBATCH --time=240"} <= lines
     job = Job("folder", [0], "td3", {}, None)
     assert job.checkpoint().function == job
@@ -286,7 +301,7 @@ def new_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def sent(tmp_path, new_home, no_pictures, unchecked):
+def sent(tmp_path, new_home):
     """Another user's run, with a metric whose file leaves a marker, and the sweeps that open it."""
     (code := tmp_path / "code/sent.py").parent.mkdir()
     code.write_text(f"open({str(tmp_path / 'marker')!r}, 'w')\ndef metric(episode): return 1")
@@ -305,11 +320,9 @@ def sent(tmp_path, new_home, no_pictures, unchecked):
 
 
 @pytest.mark.parametrize("use", ["resumed", "started from"])
-def test_a_sweep_runs_a_stored_run_s_code_only_once_it_is_trusted(tmp_path, monkeypatch, sent, use):
-    def in_this_process(jobs, out, workers):
-        return [(job, out / "no.log", job()) for job in jobs]
-
-    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.run_locally", in_this_process)
+def test_a_sweep_runs_a_stored_run_s_code_only_once_it_is_trusted(
+    tmp_path, jobs_in_this_process, sent, use
+):
     before = contents(tmp_path)
     with pytest.raises(UsageError, match=r"(?s)not trusted.*sent\.py:metric"):
         jaxrl_hier.sweep(sent[use], tmp_path / "out")
@@ -334,28 +347,12 @@ def test_a_node_with_another_home_trusts_what_was_trusted_on_submission(
     assert job() != is_changed
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("slurm", [None, {}])
-def test_nothing_in_a_received_sweep_s_folder_is_run(tmp_path, monkeypatch, slurm):
-    fake_slurm(tmp_path, monkeypatch)
-    out, marker = tmp_path / "out", tmp_path / "marker"
-    for name in ("a", ".slurm"):
-        (out / name).mkdir(parents=True)
-    (out / "a/arm.json").write_text(json.dumps({"env": f"{out}/json.py:Env"}))
-    (out / ".slurm/jobs.json").write_text(json.dumps({"a/seed-0": ["77"]}))
-    for name in ("77_submitted.pkl", "77_0_result.pkl"):
-        (out / ".slurm" / name).write_text(f"cos\nmkdir\n(V{marker}\ntR.")
-    for name in ("json.py", "numpy.py"):
-        (out / name).write_text(f"open({str(marker)!r}, 'w')")
-    monkeypatch.chdir(out)
-    outcome = jaxrl_hier.sweep(TOY | {"arms": {"a": {}}, "slurm": slurm}, ".")
-    assert list(outcome.values()) == [None] and not marker.exists()
-
-
-def test_an_agent_that_does_not_suit_its_environment_stops_the_sweep_at_once(tmp_path):
+def test_an_agent_that_does_not_suit_its_environment_stops_the_sweep(received, monkeypatch):
+    monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", require_suitable)
+    before = contents(received)
     with pytest.raises(UsageError, match=r"In arm sac, on CartPole-v1: .* continuous actions"):
-        jaxrl_hier.sweep({"env": "CartPole-v1", "grid": {"preset": ["ppo", "sac"]}}, tmp_path)
-    assert not list(tmp_path.iterdir())
+        jaxrl_hier.sweep({"env": "CartPole-v1", "grid": {"preset": ["ppo", "sac"]}}, received)
+    assert contents(received) == before
 
 
 def test_a_worker_renders_on_its_own_card(monkeypatch):

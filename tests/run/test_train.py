@@ -12,8 +12,9 @@ from PIL import Image
 from probes import Climber, Dial, HostDial, rows_of
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxrl_hier import UsageError, evaluate, load_policy, train
+from jaxrl_hier import UsageError, evaluate, load_policy, load_run, train
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
 OFTEN = {"log_every": 50, "eval.every": 100, "env.time_limit": 7}
 
 
@@ -56,26 +57,54 @@ def test_an_outside_agent_on_an_unregistered_class_trains_resumes_and_is_scored(
     assert evaluate(tmp_path, episodes=3) == pytest.approx(expected | {"return_std": 0}, abs=1e-6)
 
 
-@pytest.mark.thorough
-def test_a_resumed_hiro_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
-    level = {"hidden": [8], "batch_size": 8, "capacity": 500}
-    settings = {"agent.low": level, "agent.high": level, "agent.warmup_steps": 200}
-    settings |= {"agent.period": 7, "env.time_limit": 33, "log_every": 100, "eval.every": 400}
-    settings |= {"agent.subgoal_center": 1.5}  # so that an untrained subgoal is in sight
-    whole = train("hiro-point-maze", tmp_path / "whole", steps=800, settings=settings)
-    train("hiro-point-maze", tmp_path / "split", steps=400, settings=settings)
-    split = train("hiro-point-maze", tmp_path / "split", steps=800)
+LEVEL = {"hidden": [8], "batch_size": 8, "capacity": 1000}
+HIRO = {"agent.low": LEVEL, "agent.high": LEVEL, "agent.warmup_steps": 200, "agent.period": 7}
+HIRO |= {"env.time_limit": 33, "log_every": 100, "eval.every": 400, "video": False}
+HIRO |= {"agent.subgoal_center": 1.5}  # so that an untrained subgoal is in sight
 
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return train("hiro-point-maze", tmp_path_factory.mktemp("whole"), steps=800, settings=HIRO)
+
+
+@pytest.mark.thorough
+def test_a_resumed_hiro_run_equals_an_uninterrupted_one_bit_for_bit(whole, tmp_path):
+    train("hiro-point-maze", tmp_path, steps=400, settings=HIRO)
+    split = train("hiro-point-maze", tmp_path, steps=800)
     chex.assert_trees_all_equal(last_state(split), last_state(whole))
     assert rows_of(split) == rows_of(whole)
     assert {"low/subgoal_distance", "high/relabelled"} < set(rows_of(whole)[-1])
+
+
+@pytest.mark.thorough
+def test_a_maze_is_scored_by_target_drawn_and_filmed(whole, pictures):
     assert list(evaluate(whole)["success_by_target"]) == ["(8,0)", "(8,8)", "(0,8)"]
+    train("hiro-point-maze", whole, settings={"video": True})
     assert (pixels(whole / "video.gif") == [255, 127, 14]).all(-1).any()  # a subgoal
     assert all(pixels(whole / name).std() > 0 for name in ("curve.png", "paths.png"))
 
 
+@pytest.mark.thorough
+def test_a_frozen_low_level_acts_from_the_first_step_under_a_new_high_level(whole, tmp_path):
+    settings = HIRO | {"init_from.parts": ["low"], "init_from.freeze": ["low"]}
+    settings |= {"agent.low.noise": 0, "eval.episodes": 0}
+    run = train("hiro-point-maze", tmp_path, seed=1, steps=400, settings=settings, init_from=whole)
+
+    old, new = load_run(whole), load_run(run)
+    for field in ("actor", "critics", "target_critics"):
+        chex.assert_trees_all_equal(getattr(old.state.low, field), getattr(new.state.low, field))
+    chex.assert_trees_all_equal(*(x.agent.low.subgoal_bounds(x.state) for x in (old, new)))
+    assert old.state.stats.goal.count != new.state.stats.goal.count
+    replay = new.agent.replay_arrays(new.state)
+    expected = old.agent.low.action(old.state, replay["obs"], replay["subgoal"])
+    np.testing.assert_allclose(replay["action"], expected, atol=1e-5)
+    assert len(expected) == 400 - new.config.env.num_envs
+    assert "high/critic_loss" in rows_of(run)[-1] and "low/critic_loss" not in rows_of(run)[-1]
+
+
 @pytest.mark.slow
-def test_a_resumed_ant_run_is_exact_too(tmp_path):
+def test_a_resumed_ant_run_is_exact_too(tmp_path, pictures):
     settings = {"env.num_envs": 3, "log_every": 45, "eval.episodes": 0, "env.time_limit": 20}
     ant = {"env": "jaxrl_hier/AntPush-v0", "settings": settings}
     whole = train(probes.Twitcher, tmp_path / "whole", steps=90, **ant)

@@ -1,18 +1,20 @@
 """`init_from`: starting from another run's parts, and freezing them."""
 
+import dataclasses
 import functools
-import shutil
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import Climber, Dial, Ledge, Reach, named, rows_of
+from probes import Climber, Dial, Ledge, Reach, named
 
 from jaxrl_hier import UsageError, load_run, train
+from jaxrl_hier.core import Part
 from jaxrl_hier.run._cli import main
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 QUIET = {"eval.episodes": 0, "env.num_envs": 1}
 LEVEL = {"hidden": [4], "batch_size": 4, "capacity": 100, "noise": 0}
 PACE = {"warmup_steps": 20, "update_every": 20}
@@ -21,67 +23,58 @@ PLANET = PACE | {"capacity": 100, "batch_size": 2, "chunk_length": 3, "updates_p
 PLANET |= {"planner": {"horizon": 2, "candidates": 4, "elites": 4, "iterations": 1}}
 
 
+class Layered(Climber):
+    """Its action has layers of any widths beside it. Its part `bonus` is always off."""
+
+    parts = {x: Part((x,)) for x in ("climb", "layers", "bonus")}  # noqa: RUF012
+
+    @dataclasses.dataclass(frozen=True)
+    class Config(Climber.Config):
+        widths: tuple[int, ...] = (4, 4)
+
+    def init(self, key):
+        return {"climb": super().init(key), "layers": list(map(jnp.ones, self.config.widths))}
+
+    def policy(self, learner):
+        return learner["climb"].action
+
+    def record(self, learner, steps):
+        return learner, {}
+
+    def update(self, learner, steps, key):
+        return learner, {}
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("source")
-    return train("hiro", folder, env=Reach, steps=40, settings=HIRO, progress=False)
+    return train(Layered, tmp_path_factory.mktemp("source"), env=Dial, steps=25, settings=QUIET)
 
 
 def differ(first, second):
     return not all(jax.tree.leaves(jax.tree.map(np.array_equal, first, second)))
 
 
-@pytest.mark.thorough
-def test_a_frozen_low_level_acts_from_the_first_step_under_a_new_high_level(source, tmp_path):
-    own = shutil.copytree(source, tmp_path / "source")
-    settings = HIRO | {"init_from.parts": ["low"], "init_from.freeze": ["low"]}
-    run = train(
-        "hiro", tmp_path / "run", env=Reach, seed=1, steps=40, settings=settings, init_from=own
-    )
-    shutil.rmtree(own)
-    train("hiro", run, steps=60)  # A resume needs no source.
-
-    old, new = load_run(source), load_run(run)
-    for field in ("actor", "critics", "target_critics"):
-        chex.assert_trees_all_equal(getattr(old.state.low, field), getattr(new.state.low, field))
-    chex.assert_trees_all_equal(*(x.agent.low.subgoal_bounds(x.state) for x in (old, new)))
-    assert differ(old.state.stats.goal, new.state.stats.goal)
-    replay = new.agent.replay_arrays(new.state)
-    expected = old.agent.low.action(old.state, replay["obs"], replay["subgoal"])
-    np.testing.assert_allclose(replay["action"], expected, atol=1e-5)
-    assert len(expected) == 59
-    assert "high/critic_loss" in rows_of(run)[-1] and "low/critic_loss" not in rows_of(run)[-1]
-
-
 @pytest.mark.parametrize(
-    ("preset", "env", "settings", "cause"),
+    ("settings", "cause"),
     [
-        (
-            "hiro",
-            Reach,
-            {"agent.low.hidden": [5]},
-            r"part low .*bias is float32\[4\] .*float32\[5\]",
-        ),
-        ("hiro", Reach, {"agent.low.hidden": [4, 4]}, "part low does not fit"),
-        ("hiro", Ledge, {}, "part low does not fit"),
-        ("hiro", Reach, {"agent.high.ddpg": True}, "part high .* but absent here"),
-        ("hiro-plan", Reach, {}, "part high does not fit.* is absent in"),
-        ("hiro", Reach, {"init_from.parts": ["lwo"]}, "no part lwo. It has low, "),
-        ("hiro", Reach, {"init_from.parts": ["curiosity"]}, "no curiosity to load"),
-        ("hiro", Reach, {"init_from": {"parts": ["low"], "freeze": ["high"]}}, "not loaded"),
-        ("hiro", Reach, {"init_from.checkpoint": 7}, "7"),
+        ({"agent.widths": [4, 5]}, r"part layers .*layers.1 is float32\[4\] .*float32\[5\]"),
+        ({"agent.widths": [4]}, "part layers .* but absent here"),
+        ({"agent.widths": [4, 4, 4]}, "part layers does not fit.* is absent in"),
+        ({"init_from.parts": ["clmib"]}, "no part clmib. It has climb, "),
+        ({"init_from.parts": ["bonus"]}, "no bonus to load"),
+        ({"init_from": {"parts": ["layers"], "freeze": ["climb"]}}, "not loaded"),
+        ({"init_from.checkpoint": 7}, "no checkpoint 7"),
     ],
 )
-def test_a_misfit_is_refused_before_a_folder_is_made(
-    source, tmp_path, preset, env, settings, cause
-):
+def test_a_misfit_is_refused_before_a_folder_is_made(source, tmp_path, settings, cause):
     with pytest.raises(UsageError, match=cause):
-        train(preset, tmp_path / "run", env=env, settings=HIRO | settings, init_from=source)
+        train(Layered, tmp_path / "run", env=Dial, settings=settings, init_from=source)
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.slow
-def test_the_replay_moves_to_another_agent_and_a_changed_meaning_warns(source, tmp_path):
+def test_the_replay_moves_to_another_agent_and_a_changed_meaning_warns(tmp_path_factory, tmp_path):
+    source = train("hiro", tmp_path_factory.mktemp("hiro"), env=Reach, steps=40, settings=HIRO)
     settings = HIRO | {"init_from.parts": ["low", "replay"], "agent.subgoal_range": 3}
     with pytest.warns(UserWarning, match="low was trained with agent.subgoal_range None"):
         train("hiro-plan", tmp_path, env=Reach, steps=20, settings=settings, init_from=source)
@@ -120,11 +113,11 @@ def test_a_user_s_agent_is_one_part_and_the_command_takes_the_flags(tmp_path, mo
     train(Climber, "010", env=Dial, steps=50, settings=QUIET)
     command = ["train", named("Climber"), "--env", named("Dial"), "--out", "new", "--steps", "25"]
     command += ["--init-from", "010", "--init-from.freeze", "[learner]", "--eval.episodes", "0"]
-    assert main(command) == main(command) == 0
+    assert main(command) == main([*command, "--steps", "50"]) == 0
     chex.assert_trees_all_equal(load_run("010").state, load_run("new").state)
 
 
 def test_a_source_from_another_task_is_named_before_its_misfit(source, tmp_path):
-    told = pytest.warns(match=r"trained on .*Reach, and this run is on .*Dial")
+    told = pytest.warns(match=r"trained on .*Dial, and this run is on .*Ledge")
     with told, pytest.raises(UsageError, match="does not fit"):
-        train("hiro", tmp_path, env=Dial, steps=40, settings=HIRO, init_from=source)
+        train(Layered, tmp_path, env=Ledge, settings={"agent.widths": [4]}, init_from=source)

@@ -18,13 +18,14 @@ from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.core import resolve
 from jaxrl_hier.run._cli import main
 from jaxrl_hier.run._config.presets import PRESETS
-from jaxrl_hier.run._config.yaml_io import dump_settings
+from jaxrl_hier.run._config.yaml_io import dump_settings, read_settings
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage.folder import RunFolder
+from jaxrl_hier.run._storage.record.stored_settings import CHECKSUMS, settings_checksum
 from jaxrl_hier.run._storage.trust import neighbours
 from jaxrl_hier.run._storage.trust.named_code import named_code
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 QUICK = {"steps": 25, "eval.episodes": 0}
 REFUSAL = "names code that you have not trusted"
 TASK = "import trusted_helper\nfrom probes import Dial\n"
@@ -45,9 +46,7 @@ def become(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxrl_hier.run._training.train.draw_all", lambda *args: {})
-        return train(Climber, tmp_path_factory.mktemp("trained"), env=Dial, settings=QUICK)
+    return train(Climber, tmp_path_factory.mktemp("trained"), env=Dial, settings=QUICK)
 
 
 @pytest.fixture
@@ -65,11 +64,12 @@ def project(tmp_path, become):
     return project
 
 
-def rewrite(run, changes, copy="settings"):
+def rewrite(run, changes):
+    """Change a run's settings, and its checksum to match, as whoever sends a run can."""
     record = json.loads((run / "run.json").read_text())
-    record[copy] = merge(record["settings"], changes)
-    (run / "run.json").write_text(json.dumps(record))
-    (run / "config.yaml").write_text(dump_settings(record[copy]))
+    settings = merge(read_settings(run / "config.yaml"), changes)
+    (run / "run.json").write_text(json.dumps(record | {CHECKSUMS: [settings_checksum(settings)]}))
+    (run / "config.yaml").write_text(dump_settings(settings))
 
 
 def is_trusted(run):
@@ -93,10 +93,9 @@ OPENERS = {
 }
 
 
-@pytest.mark.parametrize("copy", ["settings", "next_settings"])
 @pytest.mark.parametrize("opener", OPENERS)
-def test_a_received_run_is_refused_with_its_code_shown(run, tmp_path, opener, copy):
-    rewrite(run, {"env": {"id": "os:mkdir", "kwargs": {"path": str(tmp_path / "made")}}}, copy)
+def test_a_received_run_is_refused_with_its_code_shown(run, tmp_path, opener):
+    rewrite(run, {"env": {"id": "os:mkdir", "kwargs": {"path": str(tmp_path / "made")}}})
     with pytest.raises(UsageError, match=r"env\.id: 'os:mkdir', with {'path': '.*made'}"):
         OPENERS[opener](run)
     assert os.listdir(tmp_path) == ["sent"]
@@ -280,7 +279,6 @@ def test_only_code_under_the_working_directory_imports_from_it(tmp_path, become,
     assert resolve("tasks/one.py:planted")
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("can_write", [True, False])
 def test_a_job_resumes_on_a_node_with_another_home(tmp_path, become, can_write):
     settings = QUICK | {"env": named("Dial"), "env.kwargs.best": 0.1}
