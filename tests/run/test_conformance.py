@@ -83,7 +83,7 @@ class Remembers(Sound):
 
 class LogsArrays(Sound):
     def update(self, learner, steps, key):
-        return learner, {"reward": steps.reward}
+        return learner, {"my/reward": steps.reward}
 
 
 class Overreaches(Sound):
@@ -124,7 +124,7 @@ def on_the_host():
         (Widens, r"record changes the learner\['weight'\] from float32\[\] to float32\[2, 1\]"),
         (Retraces, "update changes the learner.* to weak float32"),
         (Remembers, "act changes the memory's structure"),
-        (LogsArrays, "update logs reward of shape"),
+        (LogsArrays, "update logs my/reward of shape"),
         (Overreaches, r"greedy action \[4. 4.\] is not in Box"),
         (DrawsOutside, "After a resume, the learner's weight differs"),
         (Leaks, "Under vmap, the learner's weight depends"),
