@@ -1,11 +1,17 @@
+import contextlib
 import functools
 import gc
 import os
+import threading
+import time
+from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
 from jax._src.interpreters import mlir
+
+ROOT = Path(__file__).parents[1]
 
 gc.set_threshold(50_000)  # tracing makes many small objects
 flags = [os.getenv("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]  # no core is idle
@@ -13,7 +19,8 @@ if jax.__version_info__ < (0, 11):  # the older code generator is twice as quick
     flags.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join(flags).strip()
 # JAX keeps an MLIR context of a megabyte for each program, and each one slows all later lowering.
-mlir.make_ir_context = functools.cache(mlir.make_ir_context)
+context_of = functools.cache(lambda thread, make=mlir.make_ir_context: make())
+mlir.make_ir_context = lambda: context_of(threading.get_ident())
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
@@ -42,13 +49,16 @@ def pytest_sessionfinish():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def quick_compilation(tmp_path_factory):
-    """Most of the suite's time is compilation, and resumed runs repeat it."""
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+def quick_compilation():
+    """A third of the time is compilation, which resumed runs and later sessions would repeat."""
+    cache = ROOT / ".pytest_cache/d/compiled"  # `pytest --cache-clear` empties it.
+    for file in cache.glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # Another worker was first.
+            if time.time() - file.stat().st_mtime > 24 * 3600:
+                file.unlink()
     settings = {
         "jax_disable_most_optimizations": True,
-        "jax_compilation_cache_dir": str(shared / "compiled"),
+        "jax_compilation_cache_dir": str(cache),
         "jax_compilation_cache_max_size": -1,
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
@@ -61,6 +71,15 @@ def quick_compilation(tmp_path_factory):
 def own_record_of_trust(tmp_path_factory):
     """Keep the tests, and the processes that they start, out of the user's state directory."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_reading_of_the_repository():
+    """A run of a class from a test file would compile and hash the whole repository many times."""
+    from jaxrl_hier.run._storage.trust import facts
+
+    read, once = facts._contents, functools.cache(facts._contents)
+    facts._contents = lambda x: dict(once(x)) if x.is_relative_to(ROOT) else read(x)
 
 
 @pytest.fixture
