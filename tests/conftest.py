@@ -17,6 +17,8 @@ gc.set_threshold(50_000)  # tracing makes many small objects
 flags = [os.getenv("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]  # no core is idle
 if jax.__version_info__ < (0, 11):  # the older code generator is twice as quick, while it lasts
     flags.append("--xla_cpu_use_fusion_emitters=false")
+    # Unoptimised, it gets some gradients wrong if LLVM selects instructions in its fast way.
+    flags.append("--xla_backend_extra_options=-fast-isel=0")
 os.environ["XLA_FLAGS"] = " ".join(flags).strip()
 # JAX keeps an MLIR context of a megabyte for each program, and each one slows all later lowering.
 context_of = functools.cache(lambda thread, make=mlir.make_ir_context: make())
