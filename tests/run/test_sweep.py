@@ -138,17 +138,29 @@ def received(tmp_path, monkeypatch):
 @pytest.mark.thorough
 def test_one_failure_spares_the_rest_and_a_rerun_skips_what_is_finished(tmp_path, received, capsys):
     arms = {"bad": {"agent.diverge_at": 40}, "good": {}}
-    assert main([*written(tmp_path, arms=arms, seeds=[3, 4], together=True), "--workers=2"]) == 1
+    assert main([*written(tmp_path, arms=arms, seeds=[4]), "--workers=2"]) == 1
     out, error = capsys.readouterr()
-    assert "bad/seed-4 failed: my/loss became non-finite" in out and "2 of 4 runs failed" in error
-    assert rows_of(tmp_path / "out/good/seed-4")[-1]["step"] == 60
-    table = jaxrl_hier.report(tmp_path / "out", tmp_path / "report", metric="seconds")
-    assert [(x["arm"], x["finished"]) for x in table] == [("bad", 0), ("good", 2)]
+    assert "bad/seed-4 failed: my/loss became non-finite" in out and "1 of 2 runs failed" in error
+    assert rows_of(received / "good/seed-4")[-1]["step"] == 60
+    table = jaxrl_hier.report(received, tmp_path / "report", metric="seconds")
+    assert [(x["arm"], x["finished"]) for x in table] == [("bad", 0), ("good", 1)]
 
-    assert main(written(tmp_path, arms={"good": {}}, seeds=[3, 4])) == 0
-    assert "of which 2 are finished" in capsys.readouterr().out
-    assert not (tmp_path / "out/good/seed-3.log").exists()
-    assert main(written(tmp_path, arms={"good": {"agent.rate": 0.1}}, seeds=[3, 4])) == 2
+    (received / "good/seed-4.log").unlink()
+    assert main(written(tmp_path, arms={"good": {}}, seeds=[4])) == 0
+    assert "of which 1 are finished" in capsys.readouterr().out
+    assert not (received / "good/seed-4.log").exists()
+    assert main(written(tmp_path, arms={"good": {"agent.rate": 0.1}}, seeds=[4])) == 2
+
+
+def fail_in_seed_3(folder, row):
+    if folder.name == "seed-3" and row["step"] < 60:
+        raise RuntimeError("The callback failed.")
+
+
+def test_seeds_that_fail_together_go_on_one_by_one(tmp_path, jobs_in_this_process):
+    entries = {"seeds": [3, 4], "together": True, "callback": f"{__file__}:fail_in_seed_3"}
+    outcome = jaxrl_hier.sweep(TOY | entries, tmp_path)
+    assert [run.name for run, failure in outcome.items() if not failure] == ["seed-4"]
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ class Policy:
         self._spec, self._first_key, self._greedy = spec, jax.random.PRNGKey(seed), greedy
         self._read_obs = ObservationReader(spec.observation_space)
         self._read_info = InfoReader(spec.signals)
-        self._no_info = dict.fromkeys(self._read_info.fields, np.nan)
+        self._no_info: dict[str, Any] = dict.fromkeys(self._read_info.fields, jnp.float32(np.nan))
         self._act = jax.jit(lambda *x: Decision(*agent.act(*x, greedy=greedy)))
         self._step_compiled, self._state = jax.jit(self._step), None
         self.reset()
@@ -94,7 +94,7 @@ class Policy:
 
     def _add_info(self, info: Mapping[str, Any]) -> None:
         """Pass the last step's info to `Agent.observe`, which otherwise gets NaN for each entry."""
-        self._info = {name: float(x) for name, x in self._read_info(info).items()}
+        self._info = {name: np.float32(x) for name, x in self._read_info(info).items()}
 
     @functools.cached_property
     def _shapes(self) -> _Carry:
@@ -120,7 +120,7 @@ class Policy:
         carry, repeat = from_bytes(state, self._shapes), self._spec.action_repeat
         steps, reward = jnp.where(first, 0, carry.steps), carry.reward + reward
         sums = {name: carry.info[name] + x for name, x in info.items()}
-        info = sums | {"success": jnp.float32(info["success"])}
+        info = sums | {"success": info["success"]}
 
         def decide() -> _Carry:
             action, memory, extras = carry.decision
@@ -131,9 +131,9 @@ class Policy:
             memory = select(first, initial_memory(self.agent), memory)
             key = jnp.where(self._greedy & first, 0, carry.key) ^ self._first_key
             key, act_key = jax.random.split(key)
-            cleared = jax.tree.map(jnp.zeros_like, (reward, info))
+            no_reward, no_info = jax.tree.map(jnp.zeros_like, (reward, info))
             decision = self._act(params, memory, obs, act_key)
-            return _Carry(key ^ self._first_key, steps + 1, *cleared, obs, decision)
+            return _Carry(key ^ self._first_key, steps + 1, no_reward, no_info, obs, decision)
 
         def hold() -> _Carry:
             return carry._replace(steps=steps + 1, reward=reward, info=info)
