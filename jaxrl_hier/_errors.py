@@ -1,7 +1,6 @@
 """The library's errors, and the checks that raise them. Free of JAX, so the CLI starts fast."""
 
 import difflib
-import math
 from collections.abc import Iterable
 
 _NEAR = 0.75
@@ -28,29 +27,6 @@ def require_at_most(name: str, value: float, limit: float) -> None:
     if value > limit:
         shown = f"{value:,}" if value < 1e100 else "far more"
         raise UsageError(f"{name} must be at most {limit:,}, got {shown}. Lower it.")
-
-
-def _numbers(config: object, names: Iterable[str]) -> Iterable[tuple[str, float]]:
-    """Yield every number of the named settings, which may be sequences or None."""
-    for name in names:
-        value = getattr(config, name)
-        if value is not None:
-            yield from ((name, x) for x in (value if isinstance(value, Iterable) else [value]))
-
-
-def require_positive(config: object, *names: str) -> None:
-    for name, x in _numbers(config, names):
-        require(0 < x < math.inf, f"{name} must be positive and finite, got {x}")
-
-
-def require_non_negative(config: object, *names: str) -> None:
-    for name, x in _numbers(config, names):
-        require(0 <= x < math.inf, f"{name} must be 0 or more and finite, got {x}")
-
-
-def require_fraction(config: object, *names: str) -> None:
-    for name, x in _numbers(config, names):
-        require(0 <= x <= 1, f"{name} must be between 0 and 1, got {x}")
 
 
 def require_unused(config: object, *names: str, unless: object, needs: str) -> None:

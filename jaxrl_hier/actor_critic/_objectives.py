@@ -8,7 +8,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier._errors import require_non_negative
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    StepsOrZero,
+)
 from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.actor_critic._constraint import policy_constraint
 from jaxrl_hier.core import Bounds, Metrics, PyTree, Transition, key_for
@@ -101,14 +104,11 @@ class ActionSaturation(ActorObjective):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActionL1(ActorObjective):
+class ActionL1(Checked, ActorObjective):
     """The mean L1 norm of a greedy action."""
 
-    start: int = 0
+    start: StepsOrZero = 0
     """The norm leaves out this many leading entries of the action."""
-
-    def __post_init__(self) -> None:
-        require_non_negative(self, "start")
 
     def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
         return jnp.abs(actor.greedy[:, self.start :]).sum(-1).mean(), {}

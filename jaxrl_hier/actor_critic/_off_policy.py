@@ -2,14 +2,23 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    Bound,
+    Checked,
+    Fraction,
+    NonNegative,
+    Positive,
+    Steps,
+    StepsOrZero,
+)
 from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.actor_critic._objectives import (
     ACTOR_OBJECTIVES,
@@ -38,39 +47,39 @@ _LARGE_CRITICS = 150_000  # parameters
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticConfig:
+class ActorCriticConfig(Checked):
     """Settings of the losses and the optimisers, for TD3 and SAC alike."""
 
-    discount: float = 0.99
+    discount: Fraction = 0.99
     """Future rewards are discounted by this factor for each transition."""
-    actor_lr: float = 1e-4
+    actor_lr: Positive = 1e-4
     """The actor is trained with this learning rate."""
-    critic_lr: float = 1e-3
+    critic_lr: Positive = 1e-3
     """The critics are trained with this learning rate."""
     actor_optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the actor. A pure update also takes an optax transformation."""
     critic_optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the critics. A pure update also takes an optax transformation."""
-    tau: float = 0.005
+    tau: Annotated[float, Bound(0, 1, above=True)] = 0.005
     """The target networks move this fraction of the way after each actor update."""
-    delay: int = 2
+    delay: Steps = 2
     """The critics are updated this many times for each update of the actor."""
-    num_critics: int = 2
+    num_critics: Annotated[int, Bound(1, 100)] = 2
     """This many critics learn from the same targets."""
     critic_reduction: Reduction = "min"
     """Targets take the minimum or the mean of the critics' values. With `auto`, SAC takes the
     mean until it has seen a termination, and then the minimum. TD3 then takes the minimum."""
     target_range: tuple[float, float] | None = None
     """Clip the TD targets to this interval."""
-    huber_delta: float | None = 1.0
+    huber_delta: Positive | None = 1.0
     """The critic's loss turns from square to linear at this error. None keeps it square."""
-    action_norm_weight: float = 0.0
+    action_norm_weight: NonNegative = 0.0
     """Penalise the Euclidean norm of the whole batch of actions with this weight."""
-    saturation_weight: float = 0.0
+    saturation_weight: NonNegative = 0.0
     """Penalise the square of the actor's output before its tanh, lest it stick at a bound."""
-    l1_weight: float = 0.0
+    l1_weight: NonNegative = 0.0
     """Penalise the L1 norm of the action, or of HIRO's subgoal, with this weight."""
-    l1_from: int = 2
+    l1_from: StepsOrZero = 2
     """The L1 penalty spares this many leading entries of the action."""
     actor_objectives: dict[str, dict[str, Any]] = dataclasses.field(
         default_factory=dict, hash=False
@@ -84,11 +93,7 @@ class ActorCriticConfig:
     method is `loss(critics, batch, key)`."""
 
     def __post_init__(self) -> None:
-        require_fraction(self, "discount", "tau")
-        require_positive(self, "actor_lr", "critic_lr", "tau", "delay")
-        require_positive(self, "num_critics", "huber_delta")
-        require_non_negative(self, "action_norm_weight", "saturation_weight")
-        require_non_negative(self, "l1_weight", "l1_from")
+        super().__post_init__()
         low, high = self.target_range or (0, 1)
         require(low < high, f"target_range must be [low, high], got {[low, high]}")
         for name in _PENALTIES:
@@ -138,6 +143,9 @@ class Algorithm(NamedTuple):
     """`(actor's params, obs, key, model) -> action` acts in training, before any added noise."""
     update: Callable[..., tuple[PyTree, Metrics]]
     """`(state, batches, key, model, config) -> (state, metrics)`."""
+    Config: type[ActorCriticConfig] = ActorCriticConfig
+    """`init` and `update` read the settings of this class. Any that an agent lacks keep their
+    defaults."""
 
 
 def reduce_critics(

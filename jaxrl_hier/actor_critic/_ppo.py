@@ -10,7 +10,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    BatchSize,
+    Checked,
+    Horizon,
+    Interval,
+    NonNegative,
+    Positive,
+)
 from jaxrl_hier.actor_critic._objectives import add_objectives
 from jaxrl_hier.actor_critic._parameters import require_trainable
 from jaxrl_hier.core import Metrics, OptimizerConfig, PyTree, fit_epochs, make_optimizer
@@ -24,42 +32,40 @@ _OBJECTIVES = Terms("objectives", "loss")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOUpdateConfig:
+class PPOUpdateConfig(Checked):
     """Settings of the loss and the optimiser."""
 
-    clip: float = 0.2
+    clip: Positive = 0.2
     """The surrogate objective clips probability ratios to within this distance of 1."""
-    value_weight: float = 0.5
+    value_weight: NonNegative = 0.5
     """The values' squared error has this weight in the loss."""
-    entropy_weight: float = 0.003
+    entropy_weight: NonNegative = 0.003
     """The policy's entropy is rewarded with this weight."""
-    kl_weight: float = 0.0
+    kl_weight: NonNegative = 0.0
     """The exact KL divergence from the old policy to the new is penalised with this weight."""
     normalize_advantages: bool = True
     """Standardise the advantages, once over the whole rollout."""
-    epochs: int = 8
+    epochs: Horizon = 8
     """Each update takes this many passes over the rollout."""
-    batch_size: int = 256
+    batch_size: BatchSize = 256
     """A minibatch has about this many transitions, adjusted to split the rollout evenly."""
-    chunk_size: int = 256
+    chunk_size: Interval = 256
     """At most this many transitions pass through a network at once, which bounds the memory. An
     accelerator takes 32 times as many."""
-    lr: float = 1e-3
+    lr: Positive = 1e-3
     """The networks are trained with this learning rate."""
     optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the networks. A pure update also takes an optax transformation."""
-    adam_epsilon: float = 1e-5
+    adam_epsilon: Positive = 1e-5
     """This is added to Adam's denominator."""
-    max_gradient_norm: float | None = 0.5
+    max_gradient_norm: Positive | None = 0.5
     """Larger gradients are scaled down to this norm."""
     objectives: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, hash=False)
     """These further terms join the loss. Each name has an `id` such as mine.py:Term, a `scale`, and
     that class's settings. Its method is `loss(model, batch, key)`."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "clip", "epochs", "batch_size", "chunk_size", "lr", "adam_epsilon")
-        require_positive(self, "max_gradient_norm")
-        require_non_negative(self, "value_weight", "entropy_weight", "kl_weight")
+        super().__post_init__()
         object.__setattr__(self, "objectives", _OBJECTIVES.completed(self.objectives))
 
     def with_built_terms(self) -> Self:

@@ -4,14 +4,19 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import distrax
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    Bound,
+    NonNegative,
+    Positive,
+)
 from jaxrl_hier.actor_critic._objectives import (
     ACTOR_OBJECTIVES,
     Actor,
@@ -45,6 +50,8 @@ from jaxrl_hier.core import (
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts, require_scalar
 from jaxrl_hier.distributions import SquashedGaussian
 
+Entropy = Annotated[float, Bound(high=0.693)]
+"""No action within ±1 has more entropy than a uniform one, whose is log 2."""
 _LOG_STD_RANGE = (-5.0, 2.0)
 
 
@@ -52,30 +59,16 @@ _LOG_STD_RANGE = (-5.0, 2.0)
 class SACUpdateConfig(ActorCriticConfig):
     """Settings of SAC's losses and optimisers."""
 
-    temperature: float = 0.1
+    temperature: Positive = 0.1
     """SAC's temperature α, the weight of the policy's entropy, starts at this value."""
-    temperature_lr: float = 1e-3
+    temperature_lr: NonNegative = 1e-3
     """The logarithm of SAC's temperature is trained with this learning rate. 0 keeps it fixed."""
-    target_entropy: float = -0.5
+    target_entropy: Entropy = -0.5
     """SAC's temperature steers the entropy to this many nats for each entry of the action, which
     is measured within ±1. The paper has -1."""
-    constraint_weight: float = 0.0
+    constraint_weight: NonNegative = 0.0
     """SAC's actor is drawn toward the replay's actions with this weight, by `policy_constraint`
     with a standard deviation of one half-width of the action box."""
-
-    def __post_init__(self) -> None:
-        ActorCriticConfig.__post_init__(self)
-        require_positive(self, "temperature")
-        require_non_negative(self, "constraint_weight")
-        require(
-            0 <= self.temperature_lr < math.inf,
-            f"temperature_lr must be 0 or more and finite, got {self.temperature_lr}",
-        )
-        require(
-            -math.inf < self.target_entropy < math.log(2),
-            "target_entropy must be finite and below 0.69, that of uniform actions, "
-            f"got {self.target_entropy}",
-        )
 
 
 class SACModel(NamedTuple):
@@ -285,4 +278,4 @@ def _sample(params: PyTree, obs: PyTree, key: jax.Array, model: SACModel) -> jax
 
 def sac() -> Algorithm:
     """Return SAC as an `Algorithm`."""
-    return Algorithm("sac", 2, _model, sac_init, _sample, sac_update)
+    return Algorithm("sac", 2, _model, sac_init, _sample, sac_update, SACUpdateConfig)

@@ -9,7 +9,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    Fraction,
+    NonNegative,
+    Positive,
+)
 from jaxrl_hier.actor_critic._exploration import gaussian_noise
 from jaxrl_hier.actor_critic._objectives import (
     ACTOR_OBJECTIVES,
@@ -41,20 +46,14 @@ class TD3UpdateConfig(ActorCriticConfig):
 
     ddpg: bool = False
     """Train as DDPG, with one critic, no target noise and no delay."""
-    target_noise: float | tuple[float, ...] = 0.2
+    target_noise: NonNegative | tuple[NonNegative, ...] = 0.2
     """TD3's noise on target actions has this standard deviation, in half-widths of the box."""
-    target_noise_clip: float | tuple[float, ...] = 0.5
+    target_noise_clip: NonNegative | tuple[NonNegative, ...] = 0.5
     """TD3's noise on target actions is clipped to this many half-widths of the box."""
-    residual_weight: float = 0.0
+    residual_weight: Fraction = 0.0
     """This fraction of the loss of TD3's critics is the residual-gradient loss."""
-    dqda_clip: float | None = None
+    dqda_clip: Positive | None = None
     """Clip each element of dQ/da, the gradient that trains TD3's actor, to this size."""
-
-    def __post_init__(self) -> None:
-        ActorCriticConfig.__post_init__(self)
-        require_fraction(self, "residual_weight")
-        require_positive(self, "dqda_clip")
-        require_non_negative(self, "target_noise", "target_noise_clip")
 
     @property
     def critics(self) -> int:
@@ -226,4 +225,4 @@ def _sample(params: PyTree, obs: PyTree, key: jax.Array, model: TD3Model) -> jax
 
 def td3() -> Algorithm:
     """Return TD3 as an `Algorithm`. Its actor is deterministic, and explores by added noise."""
-    return Algorithm("td3", 1, _model, td3_init, _sample, td3_update)
+    return Algorithm("td3", 1, _model, td3_init, _sample, td3_update, TD3UpdateConfig)

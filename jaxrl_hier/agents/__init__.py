@@ -1,21 +1,13 @@
 """Agents: the lower layers wired to the protocol in `jaxrl_hier.core.Agent`."""
 
-from jaxrl_hier.agents._common.bonus import BonusConfig
-from jaxrl_hier.agents._common.planner import PlannerConfig
-from jaxrl_hier.agents._flat.agent import SAC, TD3
-from jaxrl_hier.agents._flat.config import SACConfig, TD3Config
-from jaxrl_hier.agents._flat.uvf import UVF, UVFConfig
-from jaxrl_hier.agents._hiro.agent import HIRO
-from jaxrl_hier.agents._hiro.config import (
-    HIROConfig,
-    HIROExploreConfig,
-    HIROPlanConfig,
-    RepresentationConfig,
-    SegmentModelConfig,
-)
-from jaxrl_hier.agents._hiro.exploring_agent import HIROExplore
-from jaxrl_hier.agents._hiro.planning_agent import HIROPlan
-from jaxrl_hier.agents._off_policy.config import OffPolicyConfig
+from jaxrl_hier.agents._hiro.agent import HIRO, HIROConfig
+from jaxrl_hier.agents._hiro.exploring_agent import HIROExplore, HIROExploreConfig, SegmentsConfig
+from jaxrl_hier.agents._hiro.level import OffPolicyConfig
+from jaxrl_hier.agents._hiro.planning_agent import HIROPlan, HIROPlanConfig
+from jaxrl_hier.agents._hiro.representation import RepresentationConfig
+from jaxrl_hier.agents._hiro.segment_model import SegmentModelConfig
+from jaxrl_hier.agents._parts.bonus import BonusConfig
+from jaxrl_hier.agents._parts.planner import PlannerConfig
 from jaxrl_hier.agents._planet.agent import PlaNet
 from jaxrl_hier.agents._planet.config import (
     AugmentConfig,
@@ -26,14 +18,12 @@ from jaxrl_hier.agents._planet.config import (
 from jaxrl_hier.agents._planet.prior import PriorConfig
 from jaxrl_hier.agents._ppo.agent import PPO
 from jaxrl_hier.agents._ppo.config import PPOConfig
+from jaxrl_hier.agents._sac import SAC, TD3, SACConfig, TD3Config
 from jaxrl_hier.agents._simulator_planner import SimulatorPlanner, SimulatorPlannerConfig
-from jaxrl_hier.agents._value_plan.agent import ValuePlan
-from jaxrl_hier.agents._value_plan.config import (
-    KeypointConfig,
-    LatentModelConfig,
-    SearchConfig,
-    ValuePlanConfig,
-)
+from jaxrl_hier.agents._uvf import UVF, UVFConfig
+from jaxrl_hier.agents._value_plan.agent import ValuePlan, ValuePlanConfig
+from jaxrl_hier.agents._value_plan.keypoints import KeypointConfig
+from jaxrl_hier.agents._value_plan.model import LatentModelConfig
 
 __all__ = [
     "HIRO",
@@ -59,8 +49,8 @@ __all__ = [
     "PriorConfig",
     "RepresentationConfig",
     "SACConfig",
-    "SearchConfig",
     "SegmentModelConfig",
+    "SegmentsConfig",
     "SimulatorPlanner",
     "SimulatorPlannerConfig",
     "TD3Config",

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.actions import plannable_actions
-from jaxrl_hier.agents._common.planner import Planner, PlannerConfig
+from jaxrl_hier.agents._parts.actions import plannable_actions
+from jaxrl_hier.agents._parts.checks import Unused
+from jaxrl_hier.agents._parts.planner import Planner, PlannerConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
 from jaxrl_hier.planning import CEMState, ScoreFn, discounted_return
 
@@ -62,6 +63,9 @@ class SimulatorPlanner(Agent):
     def update(self, learner: PyTree, steps: Step, key: jax.Array) -> tuple[PyTree, Metrics]:
         return learner, {}
 
+    def unused_settings(self) -> Unused:
+        return self._planner.unused()
+
     def search(
         self, policy: PyTree, memory: CEMState, obs: PyTree, key: jax.Array
     ) -> tuple[Decision, jax.Array]:
@@ -69,7 +73,7 @@ class SimulatorPlanner(Agent):
 
         def score_fn(key: jax.Array, plans: jax.Array) -> jax.Array:
             rewards = self._simulate(key, obs["state"], self._actions.to_env(plans))
-            return discounted_return(rewards.T, discount=self.config.planner.discount)
+            return discounted_return(rewards.T, discount=self._planner.discount)
 
         best, info = self._planner(key, score_fn, memory, trace=True)
         assert info.trace is not None

@@ -54,18 +54,21 @@ def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) ->
 def scan_prefetched(
     step: Callable[[PyTree, PyTree], tuple[PyTree, Metrics]],
     carry: PyTree,
-    draw: Callable[[jax.Array], PyTree],
+    draw: Callable[..., PyTree],
     keys: jax.Array,
-    ahead: int,
+    ahead: int = 1,
 ) -> tuple[PyTree, Metrics]:
-    """Scan `step(carry, draw(key))`, and return the last carry and the metrics' means.
+    """Scan `step(carry, draw(*keys[i]))`, and return the last carry and the metrics' means.
 
     Up to `ahead` draws are made at once. That changes no result, and on a CPU a small random draw
     costs as much as a layer of a network.
     """
+    if ahead <= 1:
+        carry, metrics = jax.lax.scan(lambda carry, keys: step(carry, draw(*keys)), carry, keys)
+        return carry, jax.tree.map(jnp.mean, metrics)
 
     def block(carry: PyTree, keys: jax.Array) -> tuple[PyTree, Metrics]:
-        return jax.lax.scan(step, carry, jax.vmap(draw)(keys))
+        return jax.lax.scan(step, carry, jax.vmap(lambda keys: draw(*keys))(keys))
 
     history = []
     for blocks in in_pieces(keys, ahead):

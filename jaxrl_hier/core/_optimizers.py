@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import optax
 
-from jaxrl_hier._errors import (
-    UsageError,
-    require,
-    require_fraction,
-    require_non_negative,
-    require_positive,
+from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier._settings.bounds import (
+    Checked,
+    Fraction,
+    NonNegative,
+    Steps,
 )
 from jaxrl_hier._settings.references import Reference, is_reference, resolve
 
@@ -19,7 +19,7 @@ _DECAYS = ("linear", "cosine")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OptimizerConfig:
+class OptimizerConfig(Checked):
     """Settings of one optimiser. The default is Adam at a constant learning rate."""
 
     id: Reference | None = None
@@ -27,21 +27,19 @@ class OptimizerConfig:
     Adam. It gets none of Adam's settings. A ready transformation keeps its own learning rate."""
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     """These further keyword arguments are passed to the optimiser, such as Adam's `b2`."""
-    weight_decay: float = 0.0
+    weight_decay: NonNegative = 0.0
     """All parameters decay at this rate, times the learning rate. It turns Adam into AdamW."""
     schedule: Reference = "constant"
     """The learning rate is `constant`, decays as `linear` or `cosine`, or follows an optax schedule
     `gradient steps -> learning rate` of your own."""
-    decay_steps: int | None = None
+    decay_steps: Steps | None = None
     """A linear or cosine decay lasts this many environment steps, from the end of the warm-up. In a
     pure update such as `td3_update`, it counts gradient steps."""
-    final_fraction: float = 0.0
+    final_fraction: Fraction = 0.0
     """A linear or cosine decay ends at this fraction of the first learning rate."""
 
     def __post_init__(self) -> None:
-        require_non_negative(self, "weight_decay")
-        require_positive(self, "decay_steps")
-        require_fraction(self, "final_fraction")
+        super().__post_init__()
         schedule = self.schedule
         require(
             schedule in ("constant", *_DECAYS) or callable(schedule) or is_reference(schedule),
@@ -76,15 +74,6 @@ def make_optimizer(
     clip = optax.identity() if max_norm is None else optax.clip_by_global_norm(max_norm)
     clipped = optax.chain(clip, optimizer)
     return optax.flatten(clipped) if flatten and not own else clipped
-
-
-def in_gradient_steps(config: OptimizerConfig, updates_per_step: float) -> OptimizerConfig:
-    """Return the settings with `decay_steps` turned from environment steps into gradient steps."""
-    if not getattr(config, "decay_steps", None):
-        return config
-    assert config.decay_steps
-    decay_steps = max(round(config.decay_steps * updates_per_step), 1)
-    return dataclasses.replace(config, decay_steps=decay_steps)
 
 
 def _adam(config: OptimizerConfig, lr: float, epsilon: float) -> optax.GradientTransformation:

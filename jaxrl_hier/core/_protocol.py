@@ -135,6 +135,8 @@ class Agent(Protocol):
     - `prepare_data(steps) -> data` lets a run take `--data`. The `steps [N, 1]` are a dataset's
       episodes, end to end. `update` then gets the `data` as a fourth argument, and a new learner
       first passes through `measure_data(learner, steps)`, if the agent has that.
+    - `unused_settings() -> {name: what it needs}` names the settings, or sections, that have no
+      effect as the agent is built. A run refuses a change to any of them.
     - `replay_steps(learner)` returns what `export` writes: a NumPy `Step` of `[N]`, with the
       stored episodes end to end.
 

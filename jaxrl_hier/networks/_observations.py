@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.networks._conv import Conv
+from jaxrl_hier.networks._image_layers import IMAGE_LAYERS, ImageLayers
 from jaxrl_hier.networks._images import scaled
 from jaxrl_hier.networks._mlp import Activation, hidden_layers, leaky_relu, unit_dense
-from jaxrl_hier.networks._patches import ImageLayers, PatchEncoder
 from jaxrl_hier.networks._recurrent import GRU
 
 # (channels, kernel, stride). The Atari layers need a side of 36, and the small ones of 16.
@@ -20,8 +20,8 @@ _SMALL = [(32, 4, 2), (64, 3, 2), (64, 3, 1)]
 class ObservationEncoder(nn.Module):
     """Maps an observation to `[..., embedding]`, with leaky ReLUs of slope 0.2 and a linear end.
 
-    An image of any size passes three convolutions, whose channels `width` multiplies: those of DQN,
-    or with `image_layers` "patches" a `PatchEncoder`. The vector passes the `hidden` layers.
+    An image of any size passes convolutions, whose channels `width` multiplies: DQN's three, or by
+    `image_layers` a `PatchEncoder` or a `PointEncoder`. The vector passes the `hidden` layers.
     """
 
     embedding: int
@@ -35,7 +35,7 @@ class ObservationEncoder(nn.Module):
             self._vector(x) if name == "vector" else self._image(x)
             for name, x in sorted(parts.items())
         ]
-        if self.image_layers == "patches" and list(parts) == ["image"]:
+        if self.image_layers != "standard" and list(parts) == ["image"]:
             return codes[0]
         return unit_dense(self.embedding)(jnp.concatenate(codes, -1))
 
@@ -43,8 +43,8 @@ class ObservationEncoder(nn.Module):
         return hidden_layers(x, self.hidden, leaky_relu, layer=unit_dense)
 
     def _image(self, x: jax.Array) -> jax.Array:
-        if self.image_layers == "patches":
-            return PatchEncoder(self.embedding, self.width)(x)
+        if self.image_layers != "standard":
+            return IMAGE_LAYERS[self.image_layers].encoder(self.embedding, self.width)(x)
         for channels, kernel, stride in _ATARI if min(x.shape[-3:-1]) >= 36 else _SMALL:
             x = leaky_relu(Conv(scaled(channels, self.width), kernel, stride)(x))
         return x.reshape(*x.shape[:-3], -1)

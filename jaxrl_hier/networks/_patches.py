@@ -1,7 +1,6 @@
 """An image encoder and decoder that are cheap on a CPU, because they work on 4 by 4 patches."""
 
 import math
-from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -10,8 +9,6 @@ import jax.numpy as jnp
 from jaxrl_hier.networks._conv import Conv
 from jaxrl_hier.networks._images import scaled
 from jaxrl_hier.networks._mlp import dense
-
-ImageLayers = Literal["standard", "patches"]
 
 _PATCH = 4
 _CELL = 4 * _PATCH

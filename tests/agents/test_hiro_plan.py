@@ -8,7 +8,7 @@ from probes import Counter, Reach, named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
-from jaxrl_hier.agents._common.plots import draw_imagined_paths
+from jaxrl_hier.agents._plots.predictions import draw_imagined_paths
 from jaxrl_hier.agents._hiro.segment_model import HighLevelObs
 from jaxrl_hier.core import Bounds, RunningStats, Transition, index
 from jaxrl_hier.planning import Prediction

@@ -11,7 +11,7 @@ from probes import box
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import SAC, SACConfig
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs
 from jaxrl_hier.core import EnvSpec, Transition
 from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.run._engine.build import make_camera

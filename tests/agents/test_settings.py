@@ -21,7 +21,7 @@ from jaxrl_hier.agents import (
     SegmentModelConfig,
     UVFConfig,
 )
-from jaxrl_hier.agents._off_policy.hooks import HookConfig
+from jaxrl_hier.agents._parts.hooks import HookConfig
 from jaxrl_hier.core import EnvSpec, OptimizerConfig, Step, zeros
 from jaxrl_hier.core._trees import batched_zeros
 

@@ -43,7 +43,7 @@ def test_an_old_name_means_the_new_one_in_a_file_and_is_refused_elsewhere(preset
 
 
 def test_a_sweep_s_file_is_upgraded_too(tmp_path, monkeypatch):
-    def refuse(arms):
+    def refuse(arms, is_new):
         raise UsageError(f"It got {arms[0][2]}")
 
     monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", refuse)

@@ -12,38 +12,48 @@ paper's section 3:
 3. `high_level_batch` makes each segment one transition, and TD3 learns from those.
 """
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.bonus import BonusState, curiosity_part, inspect_bonus
-from jaxrl_hier.agents._common.inspection import map_items, vectors
-from jaxrl_hier.agents._hiro.config import HIROConfig
-from jaxrl_hier.agents._hiro.low_level import LowLevel
-from jaxrl_hier.agents._hiro.replay import step_transitions
+from jaxrl_hier._settings.bounds import Fraction
+from jaxrl_hier.agents._hiro.hierarchy import (
+    HierarchyConfig,
+    corrected_subgoals,
+    make_low_level,
+    unused_by_hierarchy,
+)
+from jaxrl_hier.agents._hiro.level import make_level
+from jaxrl_hier.agents._hiro.low_level import LowLevelMemory, LowLevelPolicy, segment_pace
+from jaxrl_hier.agents._hiro.low_level_view import LowLevelView
+from jaxrl_hier.agents._hiro.replay import HIROReplay, step_transitions
 from jaxrl_hier.agents._hiro.state import (
     SHARED_PARTS,
-    HIROCarry,
-    HIROPolicyParams,
+    HIROMemory,
+    HIROPolicy,
     HIROState,
     level_part,
 )
-from jaxrl_hier.agents._off_policy.bonus import replay_bonus, update_bonus, with_episodic_factors
-from jaxrl_hier.agents._off_policy.goals import GoalConfig, Goals, diagnose_goal_space
-from jaxrl_hier.agents._off_policy.hooks import Samplers
-from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs, Preprocessor
+from jaxrl_hier.agents._parts.actor_critic import ActorCriticState, make_encoder
+from jaxrl_hier.agents._parts.bonus import BonusConfig, BonusState, IntrinsicReward, curiosity_part
+from jaxrl_hier.agents._parts.checks import Unused, within
+from jaxrl_hier.agents._parts.goals import GoalConfig, Goals, diagnose_goal_space, require_reward
+from jaxrl_hier.agents._parts.hooks import Conditions, Samplers, observe_by
+from jaxrl_hier.agents._parts.inspection import map_items, vectors
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, Preprocessor
 from jaxrl_hier.core import (
     Agent,
     Decision,
     EnvSpec,
     Metrics,
     PyTree,
+    Reference,
     RunningStats,
     Segment,
     Step,
@@ -53,23 +63,59 @@ from jaxrl_hier.core import (
     prefixed,
     select,
 )
-from jaxrl_hier.hierarchy import Context, high_level_batch, relabel_subgoals
+from jaxrl_hier.hierarchy import Context, high_level_batch
 from jaxrl_hier.planning import is_stalled
-from jaxrl_hier.replay import SegmentBuffer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HIROConfig(HierarchyConfig):
+    """Settings of HIRO. The defaults are those of preset `hiro`."""
+
+    high_reward: Reference = "task"
+    """The high level's reward for a segment is `task`, `distance` or `progress` toward its goal, or
+    a function `(position, subgoal, task_reward, next_position, context) -> (reward, discount)`."""
+    curiosity: BonusConfig | None = None
+    """Add a curiosity bonus to the high level's reward. Giving any of its settings, such as
+    curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
+    stall_threshold: Fraction = 0.0
+    """If a segment at the pace of its last step would cover less than this fraction of the way to
+    its subgoal, the next subgoal is random, in evaluation too. That frees a body from a wall."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_reward("high_reward", self.high_reward)
+        require(
+            self.goal_space != "learned" or self.high_reward not in ("distance", "progress"),
+            "the task's goal is not a point of a learned goal_space, so choose another high_reward",
+        )
+        require(
+            not (self.high.train_sampler and self.high_reward == "task"),
+            "high.train_sampler needs a high_reward that can be recomputed for a new goal",
+        )
 
 
 class HighLevelState(NamedTuple):
-    actor_critic: PyTree
+    actor_critic: ActorCriticState
     bonus: BonusState | None
-    context_stats: tuple[RunningStats, ...] = ()
+    context_stats: tuple[RunningStats, ...]
     """If the high level's context is drawn by samplers, these are its statistics."""
 
 
-class HighLevelCarry(NamedTuple):
+class HighLevelPolicy(NamedTuple):
+    actor: PyTree
+    context_stats: tuple[RunningStats, ...]
+
+
+class HighLevelMemory(NamedTuple):
     """A context that was drawn by a sampler, and whether the next segment needs a new one."""
 
     context: Context
     redraw: jax.Array
+
+
+State: TypeAlias = HIROState[HighLevelState]
+Policy: TypeAlias = HIROPolicy[HighLevelPolicy]
+Memory: TypeAlias = HIROMemory[HighLevelMemory | None]
 
 
 class HIRO(Agent):
@@ -89,150 +135,194 @@ class HIRO(Agent):
     }
 
     def __init__(self, spec: EnvSpec, config: HIROConfig) -> None:
-        self.config, self.spec = config, spec
-        self.low = LowLevel(spec, config)
-        self.preprocessor = preprocessor = self.low.preprocessor
-        self.schedule, size, high = self.low.updates.loop, self.low.goals.size, config.high
+        self.config, self.spec, pace = config, spec, segment_pace(config, spec, config.period)
+        self.preprocessor = preprocessor = Preprocessor(config, spec)
+        self.low_level = make_low_level(config, spec, preprocessor, pace)
+        self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
+
+        size, high = self.low_level.goals.size, config.high
         self.samplers = Samplers(high, preprocessor, lambda _, obs: preprocessor.goal(obs), "high.")
         self._draws_context = bool(high.explore_sampler or high.eval_sampler)
         require(self._draws_context or not high.redraw_when, "high.redraw_when needs a sampler.")
-        self._high_reward = _high_level_reward(config, preprocessor, size, self.samplers.example)
-        self.high = OffPolicyLearner(
+        self._high_reward = _high_level_reward(config, size, self.samplers.example)
+        self.high_level = make_level(
+            "high",
             high,
-            preprocessor.shapes,
-            self.low.updates,
+            spec,
+            make_encoder(high, preprocessor.shapes, "high."),
+            pace,
             context_sizes=self.samplers.sizes,
             action_size=size,
             normalize=config.normalize,
-            critic_outputs=high.critic_outputs,
-            critic_hook=self.samplers.critic_hook,
-            loaded="high" in spec.loaded,
-            frozen=("actor", "critic") if "high" in spec.frozen else (),
-            prefix="high.",
+            samplers=self.samplers,
         )
-        self.bonus = replay_bonus(config.curiosity, spec, preprocessor, self.low.updates)
-        self.low.check_conditions(self)
-        if self.low.conditions or self.low.high_conditions:
-            self.observe = self._observe
+        self.bonus = IntrinsicReward(config.curiosity, spec, pace, preprocessor)
+        self.replay = HIROReplay(
+            spec,
+            transitions=config.low.capacity,
+            segments=high.capacity,
+            period=config.period,
+            goal_size=size,
+            context=self.samplers.example if self._draws_context else (),
+            skips_steps=bool(config.low.store_when),
+            keeps_factors=self.bonus.is_episodic,
+        )
+        self._conditions = Conditions(high, "high.")
+        observe_by(self, self._observe, self._conditions, self.low_level.conditions)
 
-    def init(self, key: jax.Array) -> HIROState:
+    def init(self, key: jax.Array) -> State:
         low_key, high_key, space_key = jax.random.split(key, 3)
-        bonus = self.bonus.init(key_for(high_key, "curiosity")) if self.bonus else None
         context = self.samplers.example if self._draws_context else ()
-        context_stats = tuple(RunningStats.init(part.shape) for part in context)
-        high = HighLevelState(self.high.init(high_key), bonus, context_stats)
-        learner = self.low.init(low_key, space_key, high, context)
-        if not (self.bonus and self.bonus.is_episodic):
-            return learner
-        sizes = {"length": self.config.period, "capacity": self.config.high.capacity}
-        factors = SegmentBuffer.init(jnp.zeros(()), (), num_envs=self.spec.num_envs, **sizes)
-        return learner._replace(replay=learner.replay._replace(factors=factors))
+        high = HighLevelState(
+            actor_critic=self.high_level.init(high_key),
+            bonus=self.bonus.init(key_for(high_key, "curiosity")),
+            context_stats=tuple(RunningStats.init(part.shape) for part in context),
+        )
+        low = self.low_level.init(low_key, space_key)
+        return HIROState(low, high, self.preprocessor.init_stats(), self.replay.init())
 
-    def policy(self, learner: HIROState) -> HIROPolicyParams:
-        actor, context_stats = learner.high.actor_critic.actor, learner.high.context_stats
-        return self.low.policy(learner)._replace(high=actor, context_stats=context_stats)
+    def policy(self, learner: State) -> Policy:
+        high = HighLevelPolicy(learner.high.actor_critic.actor, learner.high.context_stats)
+        return HIROPolicy(self.low_level.policy(learner.low, learner.stats), high)
 
-    def init_memory(self) -> HIROCarry:
-        high = HighLevelCarry(self.samplers.example, jnp.array(True)) if self._draws_context else ()
-        return self.low.init_memory()._replace(high=high)
+    def init_memory(self) -> Memory:
+        high = HighLevelMemory(self.samplers.example, jnp.array(True))
+        return HIROMemory(self.low_level.init_memory(), high if self._draws_context else None)
 
     def act(
-        self,
-        policy: HIROPolicyParams,
-        memory: HIROCarry,
-        obs: PyTree,
-        key: jax.Array,
-        *,
-        greedy: bool,
+        self, policy: Policy, memory: Memory, obs: PyTree, key: jax.Array, *, greedy: bool
     ) -> Decision:
         high_key, low_key = jax.random.split(key)
-        context, extras = self.samplers.draw(key_for(key, "context"), obs, greedy=greedy), {}
-        if self._draws_context:
-            extras["context"] = context = select(memory.high.redraw, context, memory.high.context)
-            memory = memory._replace(high=HighLevelCarry(context, jnp.array(False)))
-        inputs = self.high_level_inputs(policy, obs, context)
-        subgoal = self.high.act(
-            policy.high, inputs, policy.subgoal_bounds, policy.stats.steps, high_key, greedy=greedy
+        context, high = self.samplers.draw(key_for(key, "context"), obs, greedy=greedy), memory.high
+        if high:
+            context = select(high.redraw, context, high.context)
+            high = HighLevelMemory(context, jnp.array(False))
+        inputs, bounds = self.high_level_inputs(policy, obs, context), policy.low.subgoal_bounds
+        subgoal = self.high_level.act(
+            policy.high.actor, inputs, bounds, policy.low.stats.steps, high_key, greedy=greedy
         )
         if self.config.stall_threshold:
-            drawn = policy.subgoal_bounds.sample(key_for(key, "stall"))
-            subgoal = jnp.where(self._is_stalled(policy, memory, obs), drawn, subgoal)
-        decision = self.low.act(policy, memory, obs, subgoal, low_key, greedy=greedy)
-        return decision._replace(extras=decision.extras | extras)
+            drawn = bounds.sample(key_for(key, "stall"))
+            subgoal = jnp.where(self._is_stalled(policy.low, memory.low, obs), drawn, subgoal)
+        action, low, extras = self.low_level.act(
+            policy.low, memory.low, obs, subgoal, low_key, greedy=greedy
+        )
+        extras |= {"context": context} if high else {}
+        return Decision(action, HIROMemory(low, high), extras)
 
-    def record(self, learner: HIROState, steps: Step) -> tuple[HIROState, Metrics]:
-        """Store transitions for the low level and segments for the high level, in `low.record`."""
+    def record(self, learner: State, steps: Step) -> tuple[State, Metrics]:
+        low, metrics = self.low_level.record(learner.low, learner.stats, steps)
+        bonus, factors = self.bonus.record(learner.high.bonus, steps)
         context = steps.extras.get("context", ())
         context_stats = tuple(map(RunningStats.update, learner.high.context_stats, context))
-        transitions = self.preprocessor.transitions(steps)
-        bonus, steps = with_episodic_factors(self.bonus, learner.high.bonus, steps, transitions)
-        high = learner.high._replace(bonus=bonus, context_stats=context_stats)
-        return self.low.record(learner._replace(high=high), steps)
+        replay = self.replay.record(
+            learner.replay,
+            steps,
+            stores_step=self.low_level.conditions("store_when", steps),
+            stores_segment=self.low_level.ends_segment(steps)
+            & self._conditions("store_when", steps),
+            is_first_rollout=learner.stats.steps == 0,
+            factors=factors,
+        )
+        high = HighLevelState(learner.high.actor_critic, bonus, context_stats)
+        stats = self.preprocessor.update_stats(learner.stats, steps)
+        return HIROState(low, high, stats, replay), metrics
 
-    def update(self, learner: HIROState, steps: Step, key: jax.Array) -> tuple[HIROState, Metrics]:
+    def update(self, learner: State, steps: Step, key: jax.Array) -> tuple[State, Metrics]:
         low_key, high_key, space_key = jax.random.split(key, 3)
-        learner, space_metrics = self.low.update_goal_space(learner, space_key)
-        learner, low_metrics = self.low.update(learner, low_key)
-        learner, high_metrics = self.update_high_level(learner, high_key)
-        return learner, space_metrics | low_metrics | high_metrics
-
-    def update_high_level(self, learner: HIROState, key: jax.Array) -> tuple[HIROState, Metrics]:
-        """Train any curiosity, and then the high level on batches from `sample_high_level`."""
-        bonus, bonus_metrics = update_bonus(
-            self.bonus, learner.high.bonus, learner.replay.sample_steps, key
-        )
-        learner = learner._replace(high=learner.high._replace(bonus=bonus))
-        actor_critic, metrics = self.high.update(
-            learner.high.actor_critic,
+        low, high, stats, replay = learner
+        low, low_metrics = self.low_level.update(low, stats, replay, low_key, space_key)
+        bonus, bonus_metrics = self.bonus.update_from(high.bonus, replay.sample_steps, high_key)
+        learner = HIROState(low, high._replace(bonus=bonus), stats, replay)
+        actor_critic, losses = self.high_level.update(
+            high.actor_critic,
             functools.partial(self.sample_high_level, learner),
-            self.policy(learner).subgoal_bounds,
-            key,
+            self.policy(learner).low.subgoal_bounds,
+            high_key,
             prefetch=0,  # Relabelling several batches at once would overflow the CPU's cache.
+            has_data=replay.has_segments if self.config.high.store_when else None,
         )
-        if self.config.high.store_when:  # It may have kept nothing yet.
-            has_data = learner.replay.segments.finished.size > 0
-            actor_critic = select(has_data, actor_critic, learner.high.actor_critic)
         learner = learner._replace(high=learner.high._replace(actor_critic=actor_critic))
-        return learner, bonus_metrics | prefixed("high", metrics)
+        return learner, low_metrics | bonus_metrics | prefixed("high", losses)
 
     def sample_high_level(
-        self, learner: HIROState, key: jax.Array, count: int
+        self, learner: State, key: jax.Array, count: int
     ) -> tuple[Transition, Metrics]:
         """Draw segments, each as a transition whose subgoal is corrected for today's low level."""
-        policy = self.policy(learner)
+        policy, replay = self.policy(learner), learner.replay
         segment_key, relabel_key = jax.random.split(key)
-        segments = learner.replay.segments.sample(segment_key, count)
-        subgoals = relabel_subgoals(
-            relabel_key,
-            segments,
-            self.low.actor(policy),
-            self.low.goal_space(policy),
-            method=self.config.relabel,
-            candidates=self.config.candidates,
-            candidate_std=self.config.candidate_std,
-            action_scale=self.preprocessor.bounds.scale,
+        rows = replay.segments.finished.sample_positions(segment_key, count)
+        segments = replay.segments.at(rows)
+        subgoals = corrected_subgoals(
+            self.config, self.low_level, policy.low, segments, relabel_key
         )
-        batch = high_level_batch(segments, subgoals)
-        relabelled = (subgoals != segments.steps.subgoal[0]).any(-1).mean()
-        factors, paid = learner.replay.factors, segments.mask
-        if factors:  # The same key draws the same rows.
-            paid *= factors.sample(segment_key, count).steps
-        return self._preprocess(learner, batch, segments, paid, key), {"relabelled": relabelled}
+        batch = self._rewarded(policy, high_level_batch(segments, subgoals), segments, key)
+        factors = replay.factors.at(rows).steps if replay.factors else None
+        bonus = self.bonus.reward(learner.high.bonus, step_transitions(segments), factors)
+        batch = batch._replace(reward=batch.reward + (segments.mask * bonus).sum(0))
+        return batch, {"relabelled": (subgoals != segments.steps.subgoal[0]).any(-1).mean()}
 
-    def _preprocess(
-        self,
-        learner: HIROState,
-        batch: Transition,
-        segments: Segment,
-        paid: jax.Array,
-        key: jax.Array,
-    ) -> Transition:
-        """Normalise a high-level batch and give it its context, any `high_reward` and any bonus.
+    def high_level_inputs(self, policy: Policy, obs: PyTree, context: Context) -> NetworkInputs:
+        """Return what the high level's networks read: the state and the context, normalised."""
+        stats = policy.high.context_stats or policy.low.stats.goal
+        return self.preprocessor.inputs(policy.low.stats, obs)._replace(
+            context=tuple(map(self.preprocessor.normalize, stats, context)),
+            raw=(obs, context) if self.samplers.critic_hook else (),
+        )
 
-        Each step's bonus is multiplied by `paid [T, B]`.
+    def unused_settings(self) -> Unused:
+        low, high = self.low_level.goals.unused(), self._high_reward.unused()
+        return {
+            **self.preprocessor.unused(),
+            **unused_by_hierarchy(self.config, self.low_level),
+            **within("high", self.high_level.unused() | self.samplers.unused()),
+            **self.bonus.unused(),
+            **{name: needs for name, needs in low.items() if name in high},
+        }
+
+    def diagnose(self, row: Mapping[str, float]) -> list[str]:
+        return diagnose_goal_space(row)
+
+    def q_values(
+        self, learner: State, obs: PyTree, subgoal: PyTree = None, context: Context = ()
+    ) -> jax.Array:
+        """Return each high-level critic's value `[..., critics]` of a subgoal, or of its own.
+
+        Without a `context`, it is taken as in a greedy episode.
         """
-        preprocessor, policy = self.preprocessor, self.policy(learner)
-        goal_space = self.low.goal_space(policy)
+        policy, state = self.policy(learner), learner.high.actor_critic
+
+        def one(obs: PyTree, subgoal: jax.Array | None = None, context: Context = ()) -> jax.Array:
+            context = context or self.samplers.draw(jax.random.PRNGKey(0), obs, greedy=True)
+            inputs = self.high_level_inputs(policy, obs, context)
+            return self.high_level.q_values(state, inputs, subgoal, policy.low.subgoal_bounds)
+
+        return map_items(
+            one,
+            obs=(self.spec.observation_space, obs),
+            subgoal=(vectors(self.low_level.goals.size), subgoal),
+            context=(spaces.Tuple(map(vectors, self.samplers.sizes)), context or None),
+        )
+
+    def curiosity_bonus(
+        self, learner: State, obs: PyTree, action: PyTree, next_obs: PyTree
+    ) -> jax.Array:
+        """Return the raw bonus `[...]` of the environment's transitions."""
+        return self.bonus.inspect(learner.high.bonus, obs, action, next_obs)
+
+    def replay_arrays(self, learner: State) -> dict[str, PyTree]:
+        """Return the stored transitions and "segments" as NumPy arrays, oldest first."""
+        return self.replay.arrays(learner.replay)
+
+    def replay_steps(self, learner: State) -> Step:
+        """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
+        return self.replay.episodes(learner.replay)
+
+    def _rewarded(
+        self, policy: Policy, batch: Transition, segments: Segment, key: jax.Array
+    ) -> Transition:
+        """Normalise a high-level batch, and give it its context and any `high_reward`."""
+        preprocessor, goal_space = self.preprocessor, self.low_level.goal_space(policy.low)
 
         # The context is the task's goal, unless samplers draw or relabel it.
         context, next_context = map(preprocessor.goal, (batch.obs, batch.next_obs))
@@ -244,14 +334,11 @@ class HIRO(Agent):
         reward, discount = self._high_reward.reward(
             goal_space.positions(batch.obs),
             batch.action,
-            preprocessor.normalize_reward(policy.stats, batch.reward),
+            preprocessor.normalize_reward(policy.low.stats, batch.reward),
             goal_space.positions(batch.next_obs),
             context,
             default_scale=goal_space.bounds.scale,
         )
-        if self.bonus:
-            each_step = self.bonus.reward(learner.high.bonus, step_transitions(segments))
-            reward += (paid * each_step).sum(0)
         return Transition(
             obs=self.high_level_inputs(policy, batch.obs, context),
             action=batch.action,
@@ -260,57 +347,9 @@ class HIRO(Agent):
             continues=discount * batch.continues,
         )
 
-    def high_level_inputs(
-        self, policy: HIROPolicyParams, obs: PyTree, context: Context
-    ) -> NetworkInputs:
-        """Return what the high level's networks read: the state and the context, normalised."""
-        stats = policy.context_stats or policy.stats.goal
-        return self.preprocessor.inputs(policy.stats, obs)._replace(
-            context=tuple(map(self.preprocessor.normalize, stats, context)),
-            raw=(obs, context) if self.samplers.critic_hook else (),
-        )
-
-    def diagnose(self, row: Mapping[str, float]) -> list[str]:
-        return diagnose_goal_space(row)
-
-    def q_values(
-        self, learner: HIROState, obs: PyTree, subgoal: PyTree = None, context: Context = ()
-    ) -> jax.Array:
-        """Return each high-level critic's value `[..., critics]` of a subgoal, or of its own.
-
-        Without a `context`, it is taken as in a greedy episode.
-        """
-        policy, state = self.policy(learner), learner.high.actor_critic
-
-        def one(obs: PyTree, subgoal: jax.Array | None = None, context: Context = ()) -> jax.Array:
-            context = context or self.samplers.draw(jax.random.PRNGKey(0), obs, greedy=True)
-            inputs = self.high_level_inputs(policy, obs, context)
-            return self.high.q_values(state, inputs, subgoal, policy.subgoal_bounds)
-
-        return map_items(
-            one,
-            obs=(self.spec.observation_space, obs),
-            subgoal=(vectors(self.low.goals.size), subgoal),
-            context=(spaces.Tuple(map(vectors, self.samplers.sizes)), context or None),
-        )
-
-    def curiosity_bonus(
-        self, learner: HIROState, obs: PyTree, action: PyTree, next_obs: PyTree
-    ) -> jax.Array:
-        """Return the raw bonus `[...]` of the environment's transitions."""
-        return inspect_bonus(self.bonus, learner.high.bonus, self.spec, obs, action, next_obs)
-
-    def replay_arrays(self, learner: HIROState) -> dict[str, PyTree]:
-        """Return the stored transitions and "segments" as NumPy arrays, oldest first."""
-        return learner.replay.arrays()
-
-    def replay_steps(self, learner: HIROState) -> Step:
-        """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
-        return learner.replay.episodes(self.spec)
-
-    def _is_stalled(self, policy: HIROPolicyParams, memory: HIROCarry, obs: PyTree) -> jax.Array:
+    def _is_stalled(self, policy: LowLevelPolicy, memory: LowLevelMemory, obs: PyTree) -> jax.Array:
         """Tell whether the body hardly moved in its last step, though its subgoal was far off."""
-        goal_space, period = self.low.goal_space(policy), self.config.period
+        goal_space, period = self.low_level.goal_space(policy), self.config.period
         before = goal_space.position(memory.obs)
         return is_stalled(
             goal_space.point_of(before, memory.subgoal) - before,
@@ -319,19 +358,19 @@ class HIRO(Agent):
             threshold=self.config.stall_threshold,
         )
 
-    def _observe(self, memory: HIROCarry, step: Step) -> tuple[HIROCarry, jax.Array]:
-        if self._draws_context:
-            redraw = self.low.ends_segment(step) & self.low.high_conditions("redraw_when", step)
-            memory = memory._replace(high=memory.high._replace(redraw=redraw))
-        return self.low.observe(memory, step)
+    def _observe(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
+        """Apply the conditions. The high level's see only the last step of each segment."""
+        low, reset = self.low_level.observe(memory.low, step)
+        ends, high = self.low_level.ends_segment(step), memory.high
+        if high:
+            high = high._replace(redraw=ends & self._conditions("redraw_when", step))
+        return HIROMemory(low, high), reset | ends & self._conditions("reset_when", step)
 
 
-def _high_level_reward(
-    config: HIROConfig, preprocessor: Preprocessor, size: int, context: Context
-) -> Goals:
+def _high_level_reward(config: HIROConfig, size: int, context: Context) -> Goals:
     """Return the high level's reward. Its goal is a point, and its action is a subgoal."""
-    own = GoalConfig(reward=config.high_reward, relative_goals=False, goal_scale=config.goal_scale)
-    goals = Goals(preprocessor, own, size, action_size=size, prefix="high_")
+    own = GoalConfig(reward=config.high_reward, goal_scale=config.goal_scale)
+    goals = Goals(own, size, action_size=size, relative=False, prefix="high_")
     goals.check_reward(context)
     require(
         not goals.rewards_goal or [len(part) for part in context[:1]] == [size],

@@ -1,13 +1,14 @@
-"""HIRO's low level, as the walker of a graph of the places where it has been.
+"""A graph search over HIRO's low level, on a graph of the places where the agent has been.
 
-The walker first practises on random subgoals. Its speed then fixes the side of a cell, and every
+The low level first practises on random subgoals. Its speed then fixes the side of a cell, and every
 step from there on grows and measures the `CellGraph`. `follow_journey` takes the high level's
 place: it plans a path to the task's goal or to a seldom visited cell, and sets each subgoal.
 Where the direct way fails, a `RouteBook` finds a detour that works.
 """
 
+import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +16,17 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.checks import require_size
-from jaxrl_hier.agents._hiro.config import HIROExploreConfig
-from jaxrl_hier.agents._hiro.graph_picture import draw_graph
-from jaxrl_hier.agents._hiro.low_level import LowLevel
-from jaxrl_hier.agents._hiro.state import SHARED_PARTS, HIROCarry, HIROPolicyParams, HIROState
-from jaxrl_hier.agents._off_policy.goals import diagnose_goal_space
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
+from jaxrl_hier._settings.bounds import Checked, Fraction, Positive, Size, Steps, StepsOrZero
+from jaxrl_hier.agents._hiro.level import OffPolicyConfig
+from jaxrl_hier.agents._hiro.low_level import LowLevel, LowLevelConfig, segment_pace
+from jaxrl_hier.agents._hiro.low_level_view import LowLevelView
+from jaxrl_hier.agents._hiro.replay import HIROReplay
+from jaxrl_hier.agents._hiro.state import SHARED_PARTS, HIROMemory, HIROPolicy, HIROState
+from jaxrl_hier.agents._parts.checks import Unused, require_size, unused
+from jaxrl_hier.agents._parts.goals import diagnose_goal_space
+from jaxrl_hier.agents._parts.hooks import observe_by
+from jaxrl_hier.agents._parts.pace import PaceConfig
+from jaxrl_hier.agents._parts.preprocessing import PreprocessingConfig, Preprocessor
 from jaxrl_hier.core import (
     Agent,
     Decision,
@@ -36,19 +41,66 @@ from jaxrl_hier.core import (
     select,
 )
 from jaxrl_hier.core._axes import any_over_batch
-from jaxrl_hier.hierarchy import CoMovement
-from jaxrl_hier.planning import CellGraph, Journey, Route, RouteBook, follow_journey
+from jaxrl_hier.planning import CellGraph, Journey, JourneyConfig, Route, RouteBook, follow_journey
 
 _CELLS_IN_SPREAD, _MOST_UNEQUAL_SIDES = 4.0, 4.0
 _PRACTICE_PERIODS, _FAR_REACH = 4, 5
 _ROUTES_LAST_LONGER, _CELLS_FROM_GOAL = 3, 3
+_TASK_DISCOUNT = 0.98
+"""This discount for each segment tells the low level whether an episode's end is a failure."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SegmentsConfig(Checked):
+    """Settings of the stored segments."""
+
+    capacity: Steps = 20_000
+    """The replay buffer holds this many segments."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HIROExploreConfig(LowLevelConfig, PreprocessingConfig, PaceConfig):
+    """Settings of the agent that searches a graph of cells, as preset `hiro-explore` has them."""
+
+    low: OffPolicyConfig = dataclasses.replace(
+        LowLevelConfig.low, discount=0.95, tau=0.02, actor_lr=1e-3, updates_per_step=0.2
+    )
+    """The low level acts toward a subgoal, blind to its position."""
+    high: SegmentsConfig = SegmentsConfig()
+    """No high level learns, but segments are kept for the low level's hindsight."""
+    journey: JourneyConfig = JourneyConfig()
+    """These settings say how targets are chosen and paths followed."""
+    warmup_steps: StepsOrZero = 2_000
+    """This many steps, and at least a segment in each environment, precede the first update."""
+    practice_steps: StepsOrZero = 10_000
+    """After the warm-up, the low level follows random subgoals for this many steps."""
+    cell_size: Positive | tuple[Positive, ...] | None = None
+    """A cell has this side in each dimension. A quarter to a half of the narrowest corridor is
+    good. Sides beyond the goal space's dimensions are ignored. None measures it in the practice."""
+    cell_steps: Positive = 10.0
+    """A measured cell is as wide as this many of the low level's longest steps."""
+    nodes: Size = 2_048
+    """The graph has room for this many cells, visited ones and their neighbours."""
+    routes: Size = 16
+    """If the start and the goal never change, this many ways to the goal are kept and compared.
+    With 1, it always takes the direct way."""
+    half_life_steps: Steps = 100_000
+    """The edges' successes and failures are halved in this many steps."""
+    explore_fraction: Fraction = 0.5
+    """This fraction of the training episodes explore from the start. The others do so once they
+    have reached the goal."""
+    low_relabel: Fraction = 0.5
+    hindsight: Fraction = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.goal_space != "learned", "the graph needs a goal_space that is not learned")
 
 
 class MapState(NamedTuple):
-    """All that lies above the walker. It is the policy's high level too."""
+    """All that lies above the low level. It is the policy's high level too."""
 
     graph: CellGraph
-    comovement: CoMovement
     speed: RunningStats
     """These are the statistics of each rollout's longest step, in the practice's latter half."""
     spread: RunningStats
@@ -58,7 +110,7 @@ class MapState(NamedTuple):
     routes: RouteBook
 
 
-class ExplorerCarry(NamedTuple):
+class ExplorerMemory(NamedTuple):
     journey: Journey
     steps: jax.Array
     practice_point: jax.Array
@@ -68,21 +120,13 @@ class ExplorerCarry(NamedTuple):
     """The episode began by heading for the goal, so it tells how good its route is."""
 
 
-class Walker(LowLevel):
-    """A low level that is blind to where it is, so that what it learns holds everywhere."""
-
-    def policy(self, learner: HIROState) -> HIROPolicyParams:
-        return super().policy(learner)._replace(high=learner.high)
-
-    def inputs(self, policy: HIROPolicyParams, obs: PyTree, subgoal: jax.Array) -> NetworkInputs:
-        inputs = super().inputs(policy, obs, subgoal)
-        return inputs._replace(
-            state=jnp.where(policy.high.comovement.tells_position(), 0, inputs.state)
-        )
+State: TypeAlias = HIROState[MapState]
+Policy: TypeAlias = HIROPolicy[MapState]
+Memory: TypeAlias = HIROMemory[ExplorerMemory]
 
 
 class HIROExplore(Agent):
-    """A walker under a graph of measured edges, for sparse goals in a space of up to 3 dimensions.
+    """HIRO's low level under a graph of measured edges, for sparse goals in up to 3 dimensions.
 
     On a task without a `desired_goal`, it heads for the cell with the best mean reward.
     `Step.extras` adds to HIRO's the nodes of any "failed_edge", the episode's "route", whether it
@@ -92,15 +136,18 @@ class HIROExplore(Agent):
     Config = HIROExploreConfig
     # The graph is experience of one layout, so it is loaded only on request, as the replay is.
     parts: ClassVar = SHARED_PARTS | {
-        "replay": Part(("replay", "high"), ("cell_size", "cell_steps"))
+        "replay": Part(("replay", "high", "low.comovement"), ("cell_size", "cell_steps"))
     }
     relabels_rewards = True
 
     def __init__(self, spec: EnvSpec, config: HIROExploreConfig) -> None:
-        self.config, self.spec = config, spec
-        self.low = Walker(spec, config)
-        self.preprocessor, self.schedule = self.low.preprocessor, self.low.updates.loop
-        size, space = self.low.goals.size, spec.observation_space
+        self.config, self.spec, pace = config, spec, segment_pace(config, spec, config.period)
+        self.preprocessor = Preprocessor(config, spec)
+        self.low_level = LowLevel(
+            config, spec, self.preprocessor, pace, task_discount=_TASK_DISCOUNT, blind=True
+        )
+        self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
+        self._size = size = self.low_level.goals.size
         require(
             size <= 3,
             f"The goal space has {size} dimensions, but a graph of cells allows 3. Set "
@@ -110,47 +157,48 @@ class HIROExplore(Agent):
         if isinstance(config.cell_size, tuple | list):
             self._given_size = config.cell_size[:size]
         require_size("cell_size", self._given_size, size)
+        space = spec.observation_space
         is_goal_task = isinstance(space, spaces.Dict) and "achieved_goal" in space.spaces
         self._has_goal = (
             is_goal_task and config.goal_space is None and self.preprocessor.goal_sizes == (size,)
         )
         has_graph = "replay" in spec.loaded
         self._practice_ends = 0 if has_graph else self.schedule.warmup_steps + config.practice_steps
-        self.low.check_conditions(self)
-        if self.low.conditions:
-            self.observe = self.low.observe
+        self.replay = HIROReplay(
+            spec,
+            transitions=config.low.capacity,
+            segments=config.high.capacity,
+            period=config.period,
+            goal_size=size,
+            skips_steps=bool(config.low.store_when),
+        )
+        observe_by(self, self._observe, self.low_level.conditions)
 
-    def init(self, key: jax.Array) -> HIROState:
-        size = self.low.goals.size
+    def init(self, key: jax.Array) -> State:
+        size = self._size
         high = MapState(
             graph=CellGraph.init(size, capacity=self.config.nodes),
-            comovement=CoMovement.init(self.preprocessor.state_size, size),
             speed=RunningStats.init((size,)),
             spread=RunningStats.init((size,)),
             ends=RunningStats.init((2, size)),
             routes=RouteBook.init(size, capacity=self.config.routes),
         )
-        return self.low.init(key, key, high)
+        low = self.low_level.init(key, key)
+        return HIROState(low, high, self.preprocessor.init_stats(), self.replay.init())
 
-    def policy(self, learner: HIROState) -> HIROPolicyParams:
-        return self.low.policy(learner)
+    def policy(self, learner: State) -> Policy:
+        return HIROPolicy(self.low_level.policy(learner.low, learner.stats), learner.high)
 
-    def init_memory(self) -> HIROCarry:
-        size = self.low.goals.size
+    def init_memory(self) -> Memory:
+        size = self._size
         journey, zero = Journey.init(size), jnp.zeros((), jnp.int32)
-        high = ExplorerCarry(journey, zero, jnp.zeros(size), journey.route, jnp.array(False))
-        return self.low.init_memory()._replace(high=high)
+        high = ExplorerMemory(journey, zero, jnp.zeros(size), journey.route, jnp.array(False))
+        return HIROMemory(self.low_level.init_memory(), high)
 
     def act(
-        self,
-        policy: HIROPolicyParams,
-        memory: HIROCarry,
-        obs: PyTree,
-        key: jax.Array,
-        *,
-        greedy: bool,
+        self, policy: Policy, memory: Memory, obs: PyTree, key: jax.Array, *, greedy: bool
     ) -> Decision:
-        config, bounds = self.config, policy.subgoal_bounds
+        config, bounds = self.config, policy.low.subgoal_bounds
         explore_key, journey_key, practice_key, low_key = jax.random.split(key, 4)
         carry = jax.lax.cond(
             any_over_batch(memory.high.steps == 0),
@@ -162,7 +210,8 @@ class HIROExplore(Agent):
             lambda: memory.high,
         )
         journey, steps, practice_point = carry[:3]
-        position, side = self.low.goal_space(policy).position(obs), self.cell_size(policy.high)
+        position = self.low_level.goal_space(policy.low).position(obs)
+        side = self.cell_size(policy.high)
         journey, failed_edge = follow_journey(
             policy.high.graph,
             journey,
@@ -180,24 +229,26 @@ class HIROExplore(Agent):
             drawn_point = position + reach * bounds.sample(practice_key)
             is_due = steps % (_PRACTICE_PERIODS * config.period) == 0
             practice_point = jnp.where(is_due, drawn_point, practice_point)
-            point = jnp.where(policy.stats.steps < self._practice_ends, practice_point, point)
+            point = jnp.where(policy.low.stats.steps < self._practice_ends, practice_point, point)
         subgoal = point - position
         subgoal /= jnp.maximum(jnp.abs(bounds.to_unit(subgoal)).max(), 1)  # It keeps its direction.
 
         # The subgoal is new at every step, so it also stands in for the carried one.
         carry = carry._replace(journey=journey, steps=steps + 1, practice_point=practice_point)
-        memory = HIROCarry(obs, subgoal, memory.segment_step, carry)
-        decision = self.low.act(policy, memory, obs, subgoal, low_key, greedy=greedy)
-        extras = {"failed_edge": failed_edge, "route": carry.route, "is_trial": carry.is_trial}
+        low = memory.low._replace(obs=obs, subgoal=subgoal)
+        action, low, extras = self.low_level.act(
+            policy.low, low, obs, subgoal, low_key, greedy=greedy
+        )
+        extras |= {"failed_edge": failed_edge, "route": carry.route, "is_trial": carry.is_trial}
         extras["has_reached_goal"] = journey.has_reached_goal
         if greedy:
             extras["path"] = journey.path
-        return decision._replace(extras=decision.extras | extras)
+        return Decision(action, HIROMemory(low, carry), extras)
 
-    def record(self, learner: HIROState, steps: Step) -> tuple[HIROState, Metrics]:
+    def record(self, learner: State, steps: Step) -> tuple[State, Metrics]:
         flat = merge_time(steps)
         start = flat.extras["position"]
-        end = self.low.goal_space(self.policy(learner)).positions(flat.next_obs)
+        end = self.low_level.goal_space(self.policy(learner).low).positions(flat.next_obs)
         high = jax.lax.cond(
             learner.stats.steps < self._practice_ends,
             lambda: self._measure(learner.high, learner.stats.steps, flat, start, end),
@@ -205,8 +256,16 @@ class HIROExplore(Agent):
         )
         goals = self.preprocessor.goal(flat.obs)[0] if self._has_goal else 0 * start
         high = high._replace(ends=high.ends.update(jnp.stack([start, goals], 1), flat.first))
-        learner, metrics = self.low.record(learner._replace(high=high), steps)
-        return learner, metrics | {
+        low, metrics = self.low_level.record(learner.low, learner.stats, steps)
+        replay = self.replay.record(
+            learner.replay,
+            steps,
+            stores_step=self.low_level.conditions("store_when", steps),
+            stores_segment=self.low_level.ends_segment(steps),
+            is_first_rollout=learner.stats.steps == 0,
+        )
+        stats = self.preprocessor.update_stats(learner.stats, steps)
+        return HIROState(low, high, stats, replay), metrics | {
             "graph/visited": (high.graph.visits > 0).sum(),
             "graph/best_route": high.routes.chances.max(),
             "graph/full": high.graph.size / self.config.nodes,
@@ -214,8 +273,9 @@ class HIROExplore(Agent):
             "graph/failures": (flat.extras["failed_edge"][:, 0] >= 0).mean(),
         }
 
-    def update(self, learner: HIROState, steps: Step, key: jax.Array) -> tuple[HIROState, Metrics]:
-        return self.low.update(learner, key)
+    def update(self, learner: State, steps: Step, key: jax.Array) -> tuple[State, Metrics]:
+        low, metrics = self.low_level.update(learner.low, learner.stats, learner.replay, key, key)
+        return learner._replace(low=low), metrics
 
     def cell_size(self, high: MapState) -> jax.Array:
         """Return the sides `[D]` of a cell, as they were set or measured.
@@ -224,7 +284,7 @@ class HIROExplore(Agent):
         positions and goals. Sides are equal, unless one dimension moves far less than another.
         """
         if self._given_size is not None:
-            return jnp.full(self.low.goals.size, jnp.asarray(self._given_size), jnp.float32)
+            return jnp.full(self._size, jnp.asarray(self._given_size), jnp.float32)
         speed = high.speed.mean
         side = jnp.minimum(
             self.config.cell_steps * speed.max(),
@@ -240,11 +300,22 @@ class HIROExplore(Agent):
         best = jnp.where(high.graph.visits > 0, high.graph.rewards, -jnp.inf).argmax()
         return self.cell_size(high) * high.graph.waypoints[best]
 
-    def pictures(self, policy: HIROPolicyParams, episode: Step) -> dict[str, np.ndarray]:
+    def pictures(self, policy: Policy, episode: Step) -> dict[str, np.ndarray]:
         """Draw the cells and the failed edges, with an episode's first plan and the way it took."""
+        from jaxrl_hier.agents._plots.hierarchies import draw_graph
+
         graph, side = jax.device_get((policy.high.graph, self.cell_size(policy.high)))
         return {
             "graph": draw_graph(graph, side, episode.extras["path"][0], episode.extras["position"])
+        }
+
+    def unused_settings(self) -> Unused:
+        is_measured = self.config.cell_size is None
+        return {
+            **self.preprocessor.unused(),
+            **self.low_level.unused(),
+            **self.low_level.goals.unused(),
+            **unused("cell_steps", unless=is_measured, needs="cell_size set to null"),
         }
 
     def diagnose(self, row: Mapping[str, float]) -> list[str]:
@@ -253,15 +324,19 @@ class HIROExplore(Agent):
             "The graph is full, so no new place can join it. Raise agent.nodes or agent.cell_size."
         ]
 
-    def replay_arrays(self, learner: HIROState) -> dict[str, PyTree]:
+    def replay_arrays(self, learner: State) -> dict[str, PyTree]:
         """Return the stored transitions and "segments" as NumPy arrays, oldest first."""
-        return learner.replay.arrays()
+        return self.replay.arrays(learner.replay)
 
-    def replay_steps(self, learner: HIROState) -> Step:
+    def replay_steps(self, learner: State) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
-        return learner.replay.episodes(self.spec)
+        return self.replay.episodes(learner.replay)
 
-    def _begin(self, high: MapState, key: jax.Array, *, greedy: bool) -> ExplorerCarry:
+    def _observe(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
+        low, reset = self.low_level.observe(memory.low, step)
+        return memory._replace(low=low), reset
+
+    def _begin(self, high: MapState, key: jax.Array, *, greedy: bool) -> ExplorerMemory:
         """Decide whether an episode explores, and by which route it goes if it does not."""
         carry, (explore_key, route_key) = self.init_memory().high, jax.random.split(key)
         explores = jax.random.bernoulli(explore_key, self.config.explore_fraction) & (not greedy)
@@ -275,21 +350,15 @@ class HIROExplore(Agent):
     def _measure(
         self, high: MapState, seen: jax.Array, steps: Step, start: jax.Array, end: jax.Array
     ) -> MapState:
-        """Find the position's entries in the warm-up, and the sizes at the end of the practice."""
-        change = self.preprocessor.state(steps.next_obs) - self.preprocessor.state(steps.obs)
-        comovement = high.comovement.update(change, end - start)
-        is_first = seen < self.schedule.warmup_steps
+        """Measure the speed and the spread, in the latter half of the practice."""
         is_last = jnp.full(
             len(end), seen + len(end) >= self._practice_ends - self.config.practice_steps // 2
         )
         spread = high.spread.update(end, is_last)
         if self._has_goal:
             spread = spread.update(self.preprocessor.goal(steps.obs)[0], is_last)
-        return high._replace(
-            comovement=select(is_first, comovement, high.comovement),
-            speed=high.speed.update(jnp.abs(end - start).max(0), is_last[0]),
-            spread=spread,
-        )
+        speed = high.speed.update(jnp.abs(end - start).max(0), is_last[0])
+        return high._replace(speed=speed, spread=spread)
 
     def _extend_graph(
         self, high: MapState, steps: Step, start: jax.Array, end: jax.Array

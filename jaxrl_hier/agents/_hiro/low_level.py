@@ -1,25 +1,25 @@
-"""What lies below the high level: a goal space, the replay, and a learner that follows subgoals."""
+"""HIRO's low level: a goal space, and a policy that learns to follow subgoals in it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.checks import require_size
-from jaxrl_hier.agents._common.inspection import map_items, vectors
-from jaxrl_hier.agents._hiro.config import HierarchyConfig
-from jaxrl_hier.agents._hiro.replay import HIROReplay
-from jaxrl_hier.agents._hiro.representation import Representation
-from jaxrl_hier.agents._hiro.state import HIROCarry, HIROPolicyParams, HIROState
-from jaxrl_hier.agents._off_policy.goals import Goals, fixed_position, moving_fraction
-from jaxrl_hier.agents._off_policy.hooks import Conditions, Samplers, example_step
-from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs, Preprocessor
-from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
+from jaxrl_hier._settings.bounds import Fraction, Horizon, NonNegative, Positive
+from jaxrl_hier.agents._hiro.level import SMALL_LEVEL, OffPolicyConfig, make_level
+from jaxrl_hier.agents._hiro.replay import HIROReplayState
+from jaxrl_hier.agents._hiro.representation import Representation, RepresentationState
+from jaxrl_hier.agents._parts.actor_critic import ActorCriticState, make_encoder
+from jaxrl_hier.agents._parts.checks import Unused, require_capacity, require_size, unused, within
+from jaxrl_hier.agents._parts.goals import GoalConfig, Goals, fixed_position, moving_fraction
+from jaxrl_hier.agents._parts.hooks import Conditions, Samplers
+from jaxrl_hier.agents._parts.pace import Pace, PaceConfig
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats, Preprocessor
 from jaxrl_hier.core import (
-    Agent,
     Bounds,
     Decision,
     EnvSpec,
@@ -28,16 +28,16 @@ from jaxrl_hier.core import (
     RunningStats,
     Step,
     Transition,
-    batched_zeros,
     key_for,
+    merge_time,
     prefixed,
     select,
 )
 from jaxrl_hier.hierarchy import (
-    Context,
+    CoMovement,
     GoalSpace,
     GoalSpaceStats,
-    SegmentStep,
+    SubgoalTransition,
     hindsight_transitions,
     is_failure,
     low_level_batch,
@@ -45,102 +45,157 @@ from jaxrl_hier.hierarchy import (
     subgoal_bounds,
     swap_subgoals,
 )
+from jaxrl_hier.hierarchy._hindsight import Strategy
 
 _LOGGED = 8  # The subgoal range is logged for this many dimensions.
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LowLevelConfig(GoalConfig):
+    """Settings of the low level, and of its subgoals."""
+
+    low: OffPolicyConfig = dataclasses.replace(
+        SMALL_LEVEL, discount=0.98, updates_per_step=0.2, reward_scale=10.0, noise=0.2
+    )
+    """The low level acts in the environment, toward a subgoal."""
+    period: Horizon = 10
+    """A segment has this many steps under one subgoal. This is the paper's c."""
+    subgoal_range: Positive | tuple[Positive, ...] | None = None
+    """The box of subgoals has this half-width. None measures it during the warm-up."""
+    low_relabel: Fraction = 0.0
+    """This fraction of low-level samples get a subgoal that leads to another sample's position."""
+    hindsight: Fraction = 0.0
+    """This fraction of low-level samples get the subgoal that leads to where their segment ended,
+    as in hindsight experience replay. `low_relabel` applies afterwards."""
+    hindsight_goals: Strategy = "final"
+    """Hindsight aims at the segment's `final` position, at a `future` one of the segment, or at a
+    `random` one of another segment."""
+    bootstrap_goal: Literal["carried", "new"] = "carried"
+    """At a segment's end, the low level's critic bootstraps under the carried or new subgoal."""
+    failure_penalty: NonNegative = 2.0
+    """The low level loses this much when it ends an episode that would have paid to continue."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            not (self.low.store_when and self.hindsight),
+            "hindsight draws steps that low.store_when has not seen, so set hindsight to 0",
+        )
+        require(
+            not (self.low.train_sampler and self.reward == "task"),
+            "low.train_sampler needs a reward that can be recomputed for a new subgoal, not task",
+        )
+
+
+class LowLevelState(NamedTuple):
+    actor_critic: ActorCriticState
+    goal_space_stats: GoalSpaceStats
+    """These are measured during the warm-up."""
+    ongoing_reward: RunningStats
+    """These are the statistics of the task's rewards on steps that did not end the task."""
+    representation: RepresentationState | None
+    comovement: CoMovement | None
+    """This is measured during the warm-up, if the networks are to be blind to the position."""
+
+
+class LowLevelPolicy(NamedTuple):
+    actor: PyTree
+    stats: NormStats
+    subgoal_bounds: Bounds
+    embedding: PyTree
+    """These are the parameters of a learned goal space, or None."""
+    comovement: CoMovement | None
+
+
+class LowLevelMemory(NamedTuple):
+    """The last step's observation and subgoal, and the next step's index in its segment."""
+
+    obs: PyTree
+    subgoal: jax.Array
+    segment_step: jax.Array
+
+
 class LowLevel:
-    """HIRO's low level. Both two-level agents hold one, and hand it their subgoals."""
+    """Acts toward the subgoals that it is handed, and learns to reach them.
 
-    def __init__(self, spec: EnvSpec, config: HierarchyConfig) -> None:
-        self.config, self.spec = config, spec
-        self.preprocessor = preprocessor = Preprocessor(spec, config)
-        one_segment_each = spec.num_envs * max(config.period, 2)
-        self.updates = UpdateSchedule(config, spec, min_warmup=one_segment_each)
+    The goal space is a learned `representation`, or else the one that the settings name. Subgoals
+    are displacements if they are `relative`, and their box has any given `center`. `task_discount`
+    is that of one segment, and tells whether an episode's end is a failure. If it is `blind`, the
+    low level does not see where it is, so that what it learns holds everywhere.
+    """
 
-        self.representation, size = None, config.representation.size
-        if config.goal_space == "learned":
-            self.representation = Representation(config, preprocessor, self.updates)
+    def __init__(
+        self,
+        config: LowLevelConfig,
+        spec: EnvSpec,
+        preprocessor: Preprocessor,
+        pace: Pace,
+        *,
+        task_discount: float,
+        representation: Representation | None = None,
+        relative: bool = True,
+        center: float | tuple[float, ...] | None = None,
+        blind: bool = False,
+    ) -> None:
+        self._config, self._spec, self._preprocessor, self._pace = config, spec, preprocessor, pace
+        self._task_discount, self._center, self._blind = task_discount, center, blind
+        self.representation, action_size = representation, preprocessor.actions.size
+        self.action_scale = preprocessor.bounds.scale
+        if representation:
+            size = representation.size
         else:
             self._fixed_position, size = fixed_position(preprocessor, config.goal_space)
-        self.goals = Goals(preprocessor, config, size)
-        require_size("subgoal_range", config.subgoal_range, size)
-        require_size("subgoal_center", config.subgoal_center, size)
+        self.goals = Goals(config, size, action_size=action_size, relative=relative)
         self.goals.check_reward((jnp.zeros(size),))
+        require_size("subgoal_range", config.subgoal_range, size)
+        require_size("subgoal_center", center, size)
+        require_capacity("low.capacity", config.low.capacity, pace.steps_per_rollout)
+        self.conditions = Conditions(config.low, "low.")
         self.samplers = Samplers(config.low, preprocessor, lambda *_: (jnp.zeros(size),), "low.")
         require(
             self.samplers.sizes == [size], f"low's samplers must give one subgoal of size {size}."
         )
-        self.actor_critic = OffPolicyLearner(
+        self.actor_critic = make_level(
+            "low",
             config.low,
-            preprocessor.shapes,
-            self.updates,
+            spec,
+            make_encoder(config.low, preprocessor.shapes, "low."),
+            pace,
             context_sizes=[size],
-            action_size=preprocessor.actions.size,
-            normalize=config.normalize,
-            critic_outputs=config.low.critic_outputs,
-            critic_hook=self.samplers.critic_hook,
-            loaded="low" in spec.loaded,
-            frozen=("actor", "critic") if "low" in spec.frozen else (),
-            prefix="low.",
+            action_size=action_size,
+            normalize=preprocessor.config.normalize,
+            samplers=self.samplers,
         )
-        self._has_loaded_range = bool({"low", "high", "model"} & set(spec.loaded))
-        self.conditions, self.high_conditions = Conditions(config.low), Conditions(config.high)
 
-    def check_conditions(self, agent: Agent) -> None:
-        """Try both levels' conditions on a step that holds the agent's own extras."""
-
-        def extras(key: jax.Array) -> PyTree:
-            policy, obs = agent.policy(agent.init(key)), self.preprocessor.example_obs
-            return agent.act(policy, agent.init_memory(), obs, key, greedy=True).extras
-
-        if self.conditions or self.high_conditions:
-            require(
-                not hasattr(type(agent), "observe"),
-                "store_when, redraw_when and reset_when would replace this agent's own observe.",
-            )
-            example = batched_zeros(jax.eval_shape(extras, jax.random.PRNGKey(0)))
-            step = example_step(self.preprocessor, self.spec.signals, example)
-            self.conditions.check(step, "low.")
-            self.high_conditions.check(step, "high.")
-
-    def init(
-        self, key: jax.Array, space_key: jax.Array, high: PyTree, context: Context = ()
-    ) -> HIROState:
-        """Return a new state around that of the high level."""
-        obs, action, reward, _, _ = self.preprocessor.example_transition()
-        example = SegmentStep(obs, jnp.zeros(self.goals.size), action, reward, context)
-        return HIROState(
-            low=self.actor_critic.init(key),
-            high=high,
-            stats=self.preprocessor.init_stats(),
+    def init(self, key: jax.Array, space_key: jax.Array) -> LowLevelState:
+        sizes = self._preprocessor.state_size, self.goals.size
+        return LowLevelState(
+            actor_critic=self.actor_critic.init(key),
             goal_space_stats=GoalSpaceStats.init(self.goals.size),
             ongoing_reward=RunningStats.init(),
-            replay=HIROReplay.init(example, self.config, self.spec.num_envs),
             representation=self.representation.init(space_key) if self.representation else None,
+            comovement=CoMovement.init(*sizes) if self._blind else None,
         )
 
-    def policy(self, learner: HIROState) -> HIROPolicyParams:
-        """Return all of the policy but its high level."""
-        config = self.config
+    def policy(self, state: LowLevelState, stats: NormStats) -> LowLevelPolicy:
         measured = subgoal_bounds(
-            learner.goal_space_stats, period=config.period, relative=config.relative_goals
+            state.goal_space_stats, period=self._config.period, relative=self.goals.relative
         )
         bounds = Bounds(
-            _given_or(config.subgoal_center, measured.center),
-            _given_or(config.subgoal_range, measured.half_width),
+            _given_or(self._center, measured.center),
+            _given_or(self._config.subgoal_range, measured.half_width),
         )
-        embedding = learner.representation.params.state if learner.representation else None
-        return HIROPolicyParams(learner.low.actor, None, learner.stats, bounds, embedding)
+        embedding = state.representation.params.state if state.representation else None
+        return LowLevelPolicy(state.actor_critic.actor, stats, bounds, embedding, state.comovement)
 
-    def init_memory(self) -> HIROCarry:
+    def init_memory(self) -> LowLevelMemory:
         subgoal = jnp.zeros(self.goals.size)
-        return HIROCarry(self.preprocessor.example_obs, subgoal, jnp.zeros((), jnp.int32))
+        return LowLevelMemory(self._preprocessor.example_obs, subgoal, jnp.zeros((), jnp.int32))
 
     def act(
         self,
-        policy: HIROPolicyParams,
-        memory: HIROCarry,
+        policy: LowLevelPolicy,
+        memory: LowLevelMemory,
         obs: PyTree,
         new_subgoal: jax.Array,
         key: jax.Array,
@@ -148,16 +203,17 @@ class LowLevel:
         greedy: bool,
     ) -> Decision:
         """Act toward the new subgoal if a segment begins, and else toward the carried one."""
-        if self.config.low.eval_sampler if greedy else self.config.low.explore_sampler:
+        config = self._config
+        if config.low.eval_sampler if greedy else config.low.explore_sampler:
             (new_subgoal,) = self.samplers.draw(key_for(key, "subgoal"), obs, greedy=greedy)
         goal_space = self.goal_space(policy)
         position = goal_space.position(obs)
         carried = goal_space.carry(goal_space.position(memory.obs), memory.subgoal, position)
         subgoal = jnp.where(memory.segment_step == 0, new_subgoal, carried)
 
-        inputs, bounds = self.inputs(policy, obs, subgoal), self.preprocessor.bounds
+        inputs, bounds = self.inputs(policy, obs, subgoal), self._preprocessor.bounds
         action = self.actor_critic.act(
-            policy.low, inputs, bounds, policy.stats.steps, key, greedy=greedy
+            policy.actor, inputs, bounds, policy.stats.steps, key, greedy=greedy
         )
         extras = {
             "position": position,
@@ -165,105 +221,86 @@ class LowLevel:
             "waypoint": goal_space.point_of(position, subgoal),
             "slot": memory.segment_step,
         }
-        next_step = (memory.segment_step + 1) % self.config.period
-        memory = HIROCarry(obs, subgoal, next_step, memory.high)
-        clip = greedy or self.config.low.clip_noisy_actions
-        return Decision(self.preprocessor.actions.shaped(action, clip=clip), memory, extras)
+        memory = LowLevelMemory(obs, subgoal, (memory.segment_step + 1) % config.period)
+        clip = greedy or config.low.clip_noisy_actions
+        return Decision(self._preprocessor.actions.shaped(action, clip=clip), memory, extras)
 
     def ends_segment(self, steps: Step) -> jax.Array:
         """Flag the steps, with any leading axes, after which a new subgoal is due."""
-        is_last = steps.extras["slot"] == self.config.period - 1
+        is_last = steps.extras["slot"] == self._config.period - 1
         return is_last | steps.done | self.conditions("redraw_when", steps)
 
-    def observe(self, memory: HIROCarry, step: Step) -> tuple[HIROCarry, jax.Array]:
-        """Apply the conditions. The high level's see only the last step of each segment."""
-        ends = self.ends_segment(step)
-        reset = self.conditions("reset_when", step) | ends & self.high_conditions(
-            "reset_when", step
-        )
-        return memory._replace(segment_step=jnp.where(ends, 0, memory.segment_step)), reset
+    def observe(self, memory: LowLevelMemory, step: Step) -> tuple[LowLevelMemory, jax.Array]:
+        """Apply the conditions that end a segment or an episode early."""
+        segment_step = jnp.where(self.ends_segment(step), 0, memory.segment_step)
+        return memory._replace(segment_step=segment_step), self.conditions("reset_when", step)
 
-    def record(self, learner: HIROState, steps: Step) -> tuple[HIROState, Metrics]:
-        """Store a rollout for both levels, and update the statistics."""
-        policy, position = self.policy(learner), steps.extras["position"]
-        next_position = jax.vmap(self.goal_space(policy).positions)(steps.next_obs)
-        measured = learner.goal_space_stats.update(position, next_position)
-        is_measuring = learner.stats.steps < self.updates.loop.warmup_steps
-        is_measuring &= not self._has_loaded_range
-        learner = learner._replace(
-            stats=self.preprocessor.update_stats(learner.stats, steps),
-            goal_space_stats=select(is_measuring, measured, learner.goal_space_stats),
-            ongoing_reward=learner.ongoing_reward.update(steps.reward, ~steps.terminated),
-            replay=learner.replay.add(
-                steps,
-                stores_step=self.conditions("store_when", steps),
-                stores_segment=self.ends_segment(steps) & self.high_conditions("store_when", steps),
-                is_first_rollout=learner.stats.steps == 0,
-            ),
-        )
+    def record(
+        self, state: LowLevelState, stats: NormStats, steps: Step
+    ) -> tuple[LowLevelState, Metrics]:
+        """Measure a rollout `[T, num_envs]`, which the `stats` do not hold yet."""
+        position, goal_space = steps.extras["position"], self.goal_space(self.policy(state, stats))
+        next_position = jax.vmap(goal_space.positions)(steps.next_obs)
+        is_warmup, loaded = stats.steps < self._pace.schedule.warmup_steps, set(self._spec.loaded)
+        measured = state.goal_space_stats.update(position, next_position)
+        if not loaded & {"low", "high", "model"}:
+            kept = select(is_warmup, measured, state.goal_space_stats)
+            state = state._replace(goal_space_stats=kept)
+        if state.comovement and "replay" not in loaded:
+            before, after = map(self._preprocessor.state, (steps.obs, steps.next_obs))
+            moved = state.comovement.update(*merge_time((after - before, next_position - position)))
+            state = state._replace(comovement=select(is_warmup, moved, state.comovement))
+        ongoing_reward = state.ongoing_reward.update(steps.reward, ~steps.terminated)
 
         distance = jnp.linalg.norm(steps.extras["waypoint"] - next_position, axis=-1)
         metrics = {"low/subgoal_distance": distance.mean()}
-        for i, half_width in enumerate(self.policy(learner).subgoal_bounds.half_width[:_LOGGED]):
-            metrics[f"subgoal_range/{i}"] = half_width
+        half_widths = self.policy(state, stats).subgoal_bounds.half_width
+        metrics |= {f"subgoal_range/{i}": x for i, x in enumerate(half_widths[:_LOGGED])}
         if not self.representation:
             std = measured.position.std
             metrics["goal_space/moving"] = moving_fraction(position, next_position, std)
-        return learner, metrics
+        return state._replace(ongoing_reward=ongoing_reward), metrics
 
-    def update_goal_space(self, learner: HIROState, key: jax.Array) -> tuple[HIROState, Metrics]:
-        """Train the goal space, if it is learned."""
-        is_frozen = self.config.representation.frozen or {"low", "high", "goal_space"} & set(
-            self.spec.frozen
+    def update(
+        self,
+        state: LowLevelState,
+        stats: NormStats,
+        replay: HIROReplayState,
+        key: jax.Array,
+        space_key: jax.Array,
+    ) -> tuple[LowLevelState, Metrics]:
+        """Train any learned goal space, and then the policy on transitions from `sample`."""
+        metrics: Metrics = {}
+        is_frozen = {"low", "high", "goal_space"} & set(self._spec.frozen)
+        if self.representation and state.representation and not is_frozen:
+            representation, losses = self.representation.update(
+                state.representation, replay.segments, stats, space_key
+            )
+            state = state._replace(representation=representation)
+            metrics = prefixed("representation", losses)
+        actor_critic, losses = self.actor_critic.update(
+            state.actor_critic,
+            functools.partial(self.sample, state, stats, replay),
+            self._preprocessor.bounds,
+            key,
+            has_data=replay.size > 0 if self._config.low.store_when else None,
         )
-        if is_frozen or not (self.representation and learner.representation):
-            return learner, {}
-        state, metrics = self.representation.update(
-            learner.representation, learner.replay.segments, learner.stats, key
-        )
-        if self.config.high.store_when:  # It may have kept nothing yet.
-            state = select(learner.replay.segments.finished.size > 0, state, learner.representation)
-        return learner._replace(representation=state), prefixed("representation", metrics)
+        return state._replace(actor_critic=actor_critic), metrics | prefixed("low", losses)
 
-    def update(self, learner: HIROState, key: jax.Array) -> tuple[HIROState, Metrics]:
-        """Train the low level on transitions from `sample`."""
-        sample, bounds = functools.partial(self.sample, learner), self.preprocessor.bounds
-        low, metrics = self.actor_critic.update(learner.low, sample, bounds, key)
-        if self.config.low.store_when:  # It may have kept nothing yet.
-            low = select(learner.replay.transitions.size > 0, low, learner.low)
-        return learner._replace(low=low), prefixed("low", metrics)
-
-    def sample(self, learner: HIROState, key: jax.Array, count: int) -> tuple[Transition, Metrics]:
-        """Draw transitions, relabel some, and give all their intrinsic reward and next subgoal."""
-        config, policy, replay = self.config, self.policy(learner), learner.replay
+    def sample(
+        self,
+        state: LowLevelState,
+        stats: NormStats,
+        replay: HIROReplayState,
+        key: jax.Array,
+        count: int,
+    ) -> tuple[Transition, Metrics]:
+        """Draw transitions, and give each its intrinsic reward and its next subgoal."""
+        config, policy = self._config, self.policy(state, stats)
         goal_space = self.goal_space(policy)
-        sample_key, swap_key, swap_choice_key = jax.random.split(key, 3)
-        transitions = replay.transitions.sample(sample_key, count)
-        if config.hindsight:
-            draw_key, choice_key = jax.random.split(key_for(key, "hindsight"))
-            segment_key, time_key = jax.random.split(draw_key)
-            segments = replay.segments.sample(segment_key, count)
-            reached = hindsight_transitions(
-                time_key, segments, goal_space, strategy=config.hindsight_goals
-            )
-            if config.high.store_when:
-                reached = select(replay.segments.finished.size > 0, reached, transitions)
-            transitions = relabel_fraction(choice_key, config.hindsight, reached, transitions)
-        if config.low_relabel:
-            swapped = swap_subgoals(swap_key, transitions, goal_space)
-            transitions = relabel_fraction(
-                swap_choice_key, config.low_relabel, swapped, transitions
-            )
-        if config.low.train_sampler:
-            step, sampler_key = transitions.step, key_for(key, "train_sampler")
-            (subgoal,) = self.samplers.relabel(sampler_key, step.obs, (step.subgoal,))
-            transitions = transitions._replace(
-                step=step._replace(subgoal=subgoal),
-                subgoal_changed=transitions.subgoal_changed & (subgoal == step.subgoal).all(-1),
-            )
-
+        transitions = self._relabelled_transitions(replay, goal_space, key, count)
         step = transitions.step
-        task_reward = self.preprocessor.normalize_reward(learner.stats, step.reward)
+        task_reward = self._preprocessor.normalize_reward(stats, step.reward)
         batch = low_level_batch(
             transitions._replace(step=step._replace(reward=task_reward)),
             goal_space,
@@ -273,66 +310,75 @@ class LowLevel:
         failed = is_failure(
             transitions.end.terminated,
             step.reward,
-            learner.ongoing_reward.mean,
-            discount=config.high.discount,
+            state.ongoing_reward.mean,
+            discount=self._task_discount,
             period=config.period,
         )
         metrics = {"reward": batch.reward.mean()}
         batch = batch._replace(reward=batch.reward - config.failure_penalty * failed)
         return batch.map_obs(lambda obs_and_subgoal: self.inputs(policy, *obs_and_subgoal)), metrics
 
-    def goal_space(self, policy: HIROPolicyParams) -> GoalSpace:
+    def goal_space(self, policy: LowLevelPolicy) -> GoalSpace:
         """Return the goal space as it stands, with its box of subgoals."""
         if not self.representation:
             return self.goals.space(self._fixed_position, policy.subgoal_bounds)
         position = functools.partial(self.representation.position, policy.embedding, policy.stats)
         return self.goals.space(position, policy.subgoal_bounds)
 
-    def actor(self, policy: HIROPolicyParams) -> Callable[[PyTree, jax.Array], jax.Array]:
+    def actor(self, policy: LowLevelPolicy) -> Callable[[PyTree, jax.Array], jax.Array]:
         """Return μ_lo, `(obs, subgoal) -> flat action`, without noise."""
-        actor = self.actor_critic.model(self.preprocessor.bounds).actor
-        return lambda obs, subgoal: actor(policy.low, self.inputs(policy, obs, subgoal))
+        actor = self.actor_critic.model(self._preprocessor.bounds).actor
+        return lambda obs, subgoal: actor(policy.actor, self.inputs(policy, obs, subgoal))
 
-    def inputs(self, policy: HIROPolicyParams, obs: PyTree, subgoal: jax.Array) -> NetworkInputs:
+    def inputs(self, policy: LowLevelPolicy, obs: PyTree, subgoal: jax.Array) -> NetworkInputs:
         """Return what the networks read: the state and the subgoal, but not the task's goal."""
-        scaled = policy.subgoal_bounds.to_unit(subgoal) if self.config.normalize else subgoal
-        inputs = self.preprocessor.inputs(policy.stats, obs)
+        state, _, _, images = self._preprocessor.inputs(policy.stats, obs)
+        if policy.comovement:
+            state = jnp.where(policy.comovement.tells_position(), 0, state)
         raw = (obs, (subgoal,)) if self.samplers.critic_hook else ()
-        return inputs._replace(context=(scaled,), raw=raw)
+        if self._preprocessor.config.normalize:
+            subgoal = policy.subgoal_bounds.to_unit(subgoal)
+        return NetworkInputs(state, (subgoal,), raw, images)
 
-    def position(self, learner: HIROState, obs: PyTree) -> jax.Array:
-        """Return the positions `[..., D]` in goal space of raw observations."""
-        position = self.goal_space(self.policy(learner)).position
-        return map_items(lambda obs: position(obs), obs=(self.spec.observation_space, obs))
+    def unused(self) -> Unused:
+        return {
+            **within("low", self.actor_critic.unused() | self.samplers.unused()),
+            **unused("hindsight_goals", unless=self._config.hindsight, needs="hindsight"),
+        }
 
-    def subgoal_bounds(self, learner: HIROState) -> Bounds:
-        """Return the box of subgoals, as it was set or measured."""
-        return self.policy(learner).subgoal_bounds
-
-    def action(self, learner: HIROState, obs: PyTree, subgoal: PyTree) -> jax.Array:
-        """Return the greedy actions under subgoals `[..., D]`, in the environment's units."""
-        actor = self.actor(self.policy(learner))
-        return map_items(
-            lambda obs, subgoal: self.preprocessor.actions.shaped(actor(obs, subgoal)),
-            obs=(self.spec.observation_space, obs),
-            subgoal=(vectors(self.goals.size), subgoal),
+    def _relabelled_transitions(
+        self, replay: HIROReplayState, goal_space: GoalSpace, key: jax.Array, count: int
+    ) -> SubgoalTransition:
+        config = self._config
+        sample_key, swap_key, swap_choice_key = jax.random.split(key, 3)
+        transitions = replay.transitions.sample(sample_key, count)
+        if config.hindsight:
+            draw_key, choice_key = jax.random.split(key_for(key, "hindsight"))
+            segment_key, time_key = jax.random.split(draw_key)
+            segments = replay.segments.sample(segment_key, count)
+            reached = hindsight_transitions(
+                time_key, segments, goal_space, strategy=config.hindsight_goals
+            )
+            fraction = config.hindsight * replay.has_segments
+            transitions = relabel_fraction(choice_key, fraction, reached, transitions)
+        if config.low_relabel:
+            swapped = swap_subgoals(swap_key, transitions, goal_space)
+            transitions = relabel_fraction(
+                swap_choice_key, config.low_relabel, swapped, transitions
+            )
+        if not config.low.train_sampler:
+            return transitions
+        step, sampler_key = transitions.step, key_for(key, "train_sampler")
+        (subgoal,) = self.samplers.relabel(sampler_key, step.obs, (step.subgoal,))
+        return transitions._replace(
+            step=step._replace(subgoal=subgoal),
+            subgoal_changed=transitions.subgoal_changed & (subgoal == step.subgoal).all(-1),
         )
 
-    def q_values(
-        self, learner: HIROState, obs: PyTree, subgoal: PyTree, action: PyTree = None
-    ) -> jax.Array:
-        """Return each critic's value `[..., critics]` of an action, or of the actor's own."""
 
-        def one(obs: PyTree, subgoal: jax.Array, action: jax.Array | None = None) -> jax.Array:
-            inputs = self.inputs(self.policy(learner), obs, subgoal)
-            return self.actor_critic.q_values(learner.low, inputs, action, self.preprocessor.bounds)
-
-        return map_items(
-            one,
-            obs=(self.spec.observation_space, obs),
-            subgoal=(vectors(self.goals.size), subgoal),
-            action=(self.spec.action_space, action),
-        )
+def segment_pace(config: PaceConfig, spec: EnvSpec, period: int) -> Pace:
+    """Return a pace whose warm-up holds at least a segment of each environment."""
+    return Pace.of(config, spec, min_warmup=spec.num_envs * max(period, 2))
 
 
 def _given_or(setting: float | tuple[float, ...] | None, measured: jax.Array) -> jax.Array:

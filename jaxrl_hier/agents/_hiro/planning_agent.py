@@ -5,32 +5,50 @@ episode follows one of them. Its actor proposes a plan, and CEM improves that pl
 `subgoal_plan_score`, which ends in its critics' value. Subgoals here lie within ±1.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
-from jaxrl_hier.agents._common.inspection import map_items, vectors
-from jaxrl_hier.agents._common.planner import Planner
-from jaxrl_hier.agents._common.plots import draw_imagined_paths
-from jaxrl_hier.agents._hiro.config import HIROPlanConfig
-from jaxrl_hier.agents._hiro.low_level import LowLevel
-from jaxrl_hier.agents._hiro.segment_model import HighLevelObs, SegmentModel, SegmentModelParams
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import Count, Fraction, Positive, Rate, StepsOrZero
+from jaxrl_hier.agents._hiro.hierarchy import (
+    HierarchyConfig,
+    corrected_subgoals,
+    make_low_level,
+    unused_by_hierarchy,
+)
+from jaxrl_hier.agents._hiro.level import OffPolicyConfig, make_level
+from jaxrl_hier.agents._hiro.low_level import LowLevelPolicy, segment_pace
+from jaxrl_hier.agents._hiro.low_level_view import LowLevelView
+from jaxrl_hier.agents._hiro.replay import HIROReplay
+from jaxrl_hier.agents._hiro.segment_model import (
+    HighLevelObs,
+    SegmentModel,
+    SegmentModelConfig,
+    SegmentModelParams,
+    SegmentModelState,
+)
 from jaxrl_hier.agents._hiro.state import (
     SHARED_PARTS,
     SUBGOAL_SETTINGS,
-    HIROCarry,
-    HIROPolicyParams,
+    HIROMemory,
+    HIROPolicy,
     HIROState,
     level_part,
 )
-from jaxrl_hier.agents._off_policy.goals import diagnose_goal_space
-from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
+from jaxrl_hier.agents._parts.actor_critic import ActorCriticState
+from jaxrl_hier.agents._parts.checks import Unused, require_entries, unused, within
+from jaxrl_hier.agents._parts.encoders import Encoder
+from jaxrl_hier.agents._parts.goals import diagnose_goal_space
+from jaxrl_hier.agents._parts.hooks import Conditions, observe_by
+from jaxrl_hier.agents._parts.inspection import map_items, vectors
+from jaxrl_hier.agents._parts.planner import Planner, PlannerConfig
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, Preprocessor
 from jaxrl_hier.core import (
     Agent,
     Bounds,
@@ -50,26 +68,91 @@ from jaxrl_hier.core import (
 )
 from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.curiosity import EllipticalBonus, Rarity
-from jaxrl_hier.hierarchy import high_level_batch, relabel_fraction, relabel_subgoals, zero_entries
+from jaxrl_hier.hierarchy import high_level_batch, relabel_fraction
+from jaxrl_hier.networks import fourier_frequencies
 from jaxrl_hier.planning import Prediction, imagine_subgoals, is_stalled, subgoal_plan_score
-from jaxrl_hier.replay import sample_by_priority
+from jaxrl_hier.replay import SegmentBuffer, sample_by_priority
 
 # Each update draws this many segments uniformly, and then its batches from them by priority.
 _POOL = 1024
 _MEANING = ("period", "fourier_scale", *SUBGOAL_SETTINGS)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HIROPlanConfig(HierarchyConfig):
+    """Settings of the agent that plans over subgoals, as preset `hiro-plan` has them."""
+
+    low: OffPolicyConfig = dataclasses.replace(
+        HierarchyConfig.low, discount=0.95, tau=0.02, actor_lr=1e-3, updates_per_step=0.6
+    )
+    high: OffPolicyConfig = dataclasses.replace(
+        HierarchyConfig.high,
+        discount=0.97,
+        tau=0.15,
+        actor_lr=1e-3,
+        critic_lr=3e-3,
+        updates_per_step=0.3,
+        reward_scale=0.03,
+        saturation_weight=0.01,
+        noise=0.6,
+        target_noise=0.05,
+    )
+    """Two high-level learners, one for the task and one for novelty, propose and value plans."""
+    model: SegmentModelConfig = SegmentModelConfig()
+    """The model predicts where a whole segment ends, and what it earns."""
+    planner: PlannerConfig = PlannerConfig(
+        horizon=3,
+        candidates=32,
+        elites=6,
+        iterations=2,
+        discount=None,
+        initial_std=0.5,
+        kept_elites=0,
+    )
+    """CEM searches over subgoals. With 0 iterations, the high-level actor's proposal stands."""
+    warmup_steps: StepsOrZero = 1_000
+    low_relabel: Fraction = 0.5
+    hindsight: Fraction = 0.3
+    stall_threshold: Fraction = 0.25
+    """A segment that covers less than this fraction of its predicted distance is followed by a
+    random subgoal, in evaluation too."""
+    explore_fraction: Fraction = 0.5
+    """This fraction of the training episodes seek novelty, and not the task's reward."""
+    novelty: Literal["rarity", "disagreement"] = "rarity"
+    """Novelty is how rarely a position has been visited, or how far the model's members differ."""
+    goal_relabel_prob: Fraction = 0.75
+    """With this probability, a segment gets another's task goal, and the model's reward."""
+    priority_exponent: Fraction = 0.5
+    """A segment is replayed in proportion to the rarity of its end, raised to this power."""
+    relabels_per_step: Rate = 0.3
+    """This many stored segments have their subgoal corrected in place for each environment step."""
+    fourier_features: Count = 16
+    """The high level's networks read the sine and cosine of the position at this many random
+    frequencies, which helps them to resolve it."""
+    fourier_scale: Positive = 1.5
+    """The random frequencies have this standard deviation, in radians for each subgoal range."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        of_contexts = "explore_sampler", "eval_sampler", "train_sampler", "critic_hook"
+        for name in (*of_contexts, "redraw_when", "encoder"):
+            require(not getattr(self.high, name), f"the planner takes no high.{name}. Use hiro")
+        require(
+            self.model.members > 1 or self.novelty == "rarity",
+            "one member cannot disagree: raise model.members, or set novelty to rarity",
+        )
+
+
 class PlannerState(NamedTuple):
-    model: SegmentModelParams
-    optimizer: optax.OptState
+    model: SegmentModelState
     rarity: EllipticalBonus
     novelty: RunningStats
     """These are the recent statistics of the novelty where stored segments end."""
-    actor_critics: PyTree
+    actor_critics: ActorCriticState
     """The task's learner is stacked with the explorer's, if any episode explores."""
 
 
-class PlannerParams(NamedTuple):
+class PlannerPolicy(NamedTuple):
     model: SegmentModelParams
     rarity: EllipticalBonus
     novelty: RunningStats
@@ -77,12 +160,17 @@ class PlannerParams(NamedTuple):
     critics: tuple[PyTree, ...]
 
 
-class PlannerCarry(NamedTuple):
+class PlannerMemory(NamedTuple):
     started: jax.Array
     exploring: jax.Array
     """This episode seeks novelty, and not the task's reward."""
     predicted_path: jax.Array
     """`[2, D]`: where this segment began, and where the model expected it to end."""
+
+
+State: TypeAlias = HIROState[PlannerState]
+Policy: TypeAlias = HIROPolicy[PlannerPolicy]
+Memory: TypeAlias = HIROMemory[PlannerMemory]
 
 
 class HIROPlan(Agent):
@@ -95,80 +183,87 @@ class HIROPlan(Agent):
     Config = HIROPlanConfig
     parts: ClassVar = SHARED_PARTS | {
         "high": level_part("high.actor_critics", "high.").plus(
-            "high.model.frequencies", "stats.goal", "stats.reward", settings=_MEANING
+            "high.model.params.frequencies", "stats.goal", "stats.reward", settings=_MEANING
         ),
         "model": Part(
-            ("high.model", "goal_space_stats", *SHARED_PARTS["statistics"].fields), _MEANING
+            ("high.model.params", "low.goal_space_stats", *SHARED_PARTS["statistics"].fields),
+            _MEANING,
         ),
         "curiosity": Part(("high.rarity", "high.novelty"), (*_MEANING, "novelty")),
     }
 
     def __init__(self, spec: EnvSpec, config: HIROPlanConfig) -> None:
-        self.config, self.spec = config, spec
-        self.low = LowLevel(spec, config)
-        self.preprocessor, self.schedule = self.low.preprocessor, self.low.updates.loop
-        size, goal_sizes = self.low.goals.size, self.preprocessor.goal_sizes
-        self.high = OffPolicyLearner(
+        self.config, self.spec, pace = config, spec, segment_pace(config, spec, config.period)
+        self.preprocessor = preprocessor = Preprocessor(config, spec)
+        self.low_level = make_low_level(config, spec, preprocessor, pace)
+        self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
+
+        size, goal_sizes = self.low_level.goals.size, preprocessor.goal_sizes
+        require_entries("high.masked_dims", config.high.masked_dims, preprocessor.state_size)
+        self.high_level = make_level(
+            "high",
             config.high,
-            self.preprocessor.shapes,
-            self.low.updates,
+            spec,
+            Encoder({"vector": (preprocessor.flat_size,)}),
+            pace,
             context_sizes=[2 * config.fourier_features, *goal_sizes],
             action_size=size,
             normalize=config.normalize,
-            loaded="high" in spec.loaded,
-            frozen=("actor", "critic") if "high" in spec.frozen else (),
-            prefix="high.",
         )
-        state = jnp.zeros(self.preprocessor.state_size + size)
-        example = HighLevelObs(state, tuple(map(jnp.zeros, goal_sizes)))
-        self.model = SegmentModel(config, example, size, self.low.updates)
-        self.planner = Planner(config.planner, {"low": -np.ones(size), "high": np.ones(size)})
+        state, goal = jnp.zeros(preprocessor.flat_size + size), tuple(map(jnp.zeros, goal_sizes))
+        self.model = SegmentModel(config.model, HighLevelObs(state, goal), size, pace)
+        domain = {"low": -np.ones(size), "high": np.ones(size)}
+        self.planner = Planner(config.planner, domain, config.high.discount)
         self.rarity = Rarity(size, scale=config.fourier_scale)
-        self._unit_box = Bounds(jnp.zeros(size), jnp.ones(size))
+        self.replay = HIROReplay(
+            spec,
+            transitions=config.low.capacity,
+            segments=config.high.capacity,
+            period=config.period,
+            goal_size=size,
+            skips_steps=bool(config.low.store_when),
+        )
+        self._size, self._unit_box = size, Bounds(jnp.zeros(size), jnp.ones(size))
         self._is_explorer = np.array([False, True] if config.explore_fraction else [False])
-        self.low.check_conditions(self)
-        if self.low.conditions or self.low.high_conditions:
-            self.observe = self.low.observe
+        self._num_relabelled = pace.count(config.relabels_per_step)
+        self._conditions = Conditions(config.high, "high.")
+        observe_by(self, self._observe, self._conditions, self.low_level.conditions)
 
-    def init(self, key: jax.Array) -> HIROState:
-        low_key, high_key, space_key = jax.random.split(key, 3)
+    def init(self, key: jax.Array) -> State:
+        config, (low_key, high_key, space_key) = self.config, jax.random.split(key, 3)
         keys = jax.random.split(high_key, 1 + len(self._is_explorer))
-        model = self.model.init(keys[0])
+        frequencies = fourier_frequencies(
+            self._size, config.fourier_features, scale=config.fourier_scale, seed=0
+        )
         high = PlannerState(
-            model=model,
-            optimizer=self.model.optimizer.init(model.networks),
+            model=self.model.init(keys[0], frequencies),
             rarity=self.rarity.init(key_for(key, "rarity")),
             novelty=RunningStats.init(),
-            actor_critics=jax.vmap(self.high.init)(keys[1:]),
+            actor_critics=jax.vmap(self.high_level.init)(keys[1:]),
         )
-        return self.low.init(low_key, space_key, high)
+        low = self.low_level.init(low_key, space_key)
+        return HIROState(low, high, self.preprocessor.init_stats(), self.replay.init())
 
-    def policy(self, learner: HIROState) -> HIROPolicyParams:
-        model, _, rarity, novelty, actor_critics = learner.high
-        high = PlannerParams(model, rarity, novelty, actor_critics.actor, actor_critics.critics)
-        return self.low.policy(learner)._replace(high=high)
+    def policy(self, learner: State) -> Policy:
+        model, rarity, novelty, networks = learner.high
+        high = PlannerPolicy(model.params, rarity, novelty, networks.actor, networks.critics)
+        return HIROPolicy(self.low_level.policy(learner.low, learner.stats), high)
 
-    def init_memory(self) -> HIROCarry:
-        high = PlannerCarry(jnp.array(False), jnp.array(False), jnp.zeros((2, self.low.goals.size)))
-        return self.low.init_memory()._replace(high=high)
+    def init_memory(self) -> Memory:
+        high = PlannerMemory(jnp.array(False), jnp.array(False), jnp.zeros((2, self._size)))
+        return HIROMemory(self.low_level.init_memory(), high)
 
     def act(
-        self,
-        policy: HIROPolicyParams,
-        memory: HIROCarry,
-        obs: PyTree,
-        key: jax.Array,
-        *,
-        greedy: bool,
+        self, policy: Policy, memory: Memory, obs: PyTree, key: jax.Array, *, greedy: bool
     ) -> Decision:
         high_key, low_key = jax.random.split(key)
         explore_key, plan_key, noise_key = jax.random.split(high_key, 3)
-        carry, new_segment = memory.high, memory.segment_step == 0
+        carry, new_segment = memory.high, memory.low.segment_step == 0
         drawn = jax.random.bernoulli(explore_key, self.config.explore_fraction)
         exploring = False if greedy else jnp.where(carry.started, carry.exploring, drawn)
 
-        start = self.high_level_obs(policy, obs)
-        blank = jnp.zeros((self.planner.horizon, self.low.goals.size))
+        start = self.high_level_obs(policy.low, obs)
+        blank = jnp.zeros((self.planner.horizon, self._size))
         plan, path = jax.lax.cond(
             any_over_batch(new_segment),
             lambda: self.plan(policy.high, start, exploring, plan_key),
@@ -185,33 +280,46 @@ class HIROPlan(Agent):
         )
         subgoal = jnp.where(stalled, self._unit_box.sample(key_for(high_key, "stall")), plan[0])
         if not greedy:
-            subgoal = self.high.explore(subgoal, self._unit_box, policy.stats.steps, noise_key)
+            seen = policy.low.stats.steps
+            subgoal = self.high_level.explore(subgoal, self._unit_box, seen, noise_key)
 
         predicted_path = jnp.stack([position, jnp.where(stalled, position, path[0])])
         predicted_path = jnp.where(new_segment, predicted_path, carry.predicted_path)
-        carry = PlannerCarry(jnp.array(True), jnp.asarray(exploring), predicted_path)
-        subgoal = policy.subgoal_bounds.from_unit(subgoal)
-        decision = self.low.act(
-            policy, memory._replace(high=carry), obs, subgoal, low_key, greedy=greedy
+        carry = PlannerMemory(jnp.array(True), jnp.asarray(exploring), predicted_path)
+        bounds = policy.low.subgoal_bounds
+        action, low, extras = self.low_level.act(
+            policy.low, memory.low, obs, bounds.from_unit(subgoal), low_key, greedy=greedy
         )
-        imagined = jnp.where(new_segment, policy.subgoal_bounds.scale * path, 0)
-        return decision._replace(extras=decision.extras | {"imagined": imagined})
+        extras["imagined"] = jnp.where(new_segment, bounds.scale * path, 0)
+        return Decision(action, HIROMemory(low, carry), extras)
 
-    def record(self, learner: HIROState, steps: Step) -> tuple[HIROState, Metrics]:
-        return self.low.record(learner, steps)
+    def record(self, learner: State, steps: Step) -> tuple[State, Metrics]:
+        low, metrics = self.low_level.record(learner.low, learner.stats, steps)
+        replay = self.replay.record(
+            learner.replay,
+            steps,
+            stores_step=self.low_level.conditions("store_when", steps),
+            stores_segment=self.low_level.ends_segment(steps)
+            & self._conditions("store_when", steps),
+            is_first_rollout=learner.stats.steps == 0,
+        )
+        stats = self.preprocessor.update_stats(learner.stats, steps)
+        return HIROState(low, learner.high, stats, replay), metrics
 
-    def update(self, learner: HIROState, steps: Step, key: jax.Array) -> tuple[HIROState, Metrics]:
+    def update(self, learner: State, steps: Step, key: jax.Array) -> tuple[State, Metrics]:
         low_key, high_key, space_key = jax.random.split(key, 3)
         relabel_key, model_key, sample_key, learner_key = jax.random.split(high_key, 4)
         pool_key, novelty_key = jax.random.split(sample_key)
-        learner, space_metrics = self.low.update_goal_space(learner, space_key)
-        learner, low_metrics = self.low.update(learner, low_key)
-        learner, relabel_metrics = self.relabel_stored_subgoals(learner, relabel_key)
+        low, high, stats, replay = learner
+        low, metrics = self.low_level.update(low, stats, replay, low_key, space_key)
+        policy = self.low_level.policy(low, stats)
+        segments, relabelled = self.relabel_stored_subgoals(policy, replay.segments, relabel_key)
+        metrics["high/relabelled"] = relabelled
 
         # Segments that end in rarely visited places are replayed more often.
-        pool = self.sample_segments(learner, pool_key, _POOL)
+        pool = self.sample_segments(policy, segments, pool_key, _POOL)
         moves = self.model.position(pool.obs), pool.action, self.model.position(pool.next_obs)
-        high, learns_novelty = learner.high, "curiosity" not in self.spec.frozen
+        learns_novelty = "curiosity" not in self.spec.frozen
         if learns_novelty:
             high = high._replace(rarity=self.rarity.update(high.rarity, *moves, pool_key)[0])
         rarity, exponent = self.rarity.reward(high.rarity, *moves), self.config.priority_exponent
@@ -219,62 +327,86 @@ class HIROPlan(Agent):
         def sample(key: jax.Array, count: int) -> Transition:
             return sample_by_priority(key, pool, count, log_priorities=rarity, exponent=exponent)
 
-        high, model_metrics = self.update_model(high, sample, model_key)
+        if "model" not in self.spec.frozen:
+            model, losses = self.model.update(high.model, sample, model_key)
+            high, metrics = high._replace(model=model), metrics | prefixed("model", losses)
         novelty = self.novelty(high, pool.next_obs, novelty_key)
         if learns_novelty:
             high = high._replace(novelty=high.novelty.recent(novelty, batches=10))
-        model_metrics["model/novelty"] = novelty.mean()
+        metrics["model/novelty"] = novelty.mean()
 
         high, high_metrics = self.update_actor_critics(high, sample, learner_key)
         if self.config.high.store_when:  # It may have kept nothing yet.
-            high = select(learner.replay.segments.finished.size > 0, high, learner.high)
-        metrics = space_metrics | low_metrics | relabel_metrics | model_metrics | high_metrics
-        return learner._replace(high=high), metrics
+            high = select(replay.has_segments, high, learner.high)
+        return HIROState(
+            low, high, stats, replay._replace(segments=segments)
+        ), metrics | high_metrics
 
-    def pictures(self, policy: HIROPolicyParams, episode: Step) -> dict[str, np.ndarray]:
+    def pictures(self, policy: Policy, episode: Step) -> dict[str, np.ndarray]:
         """Draw the paths that the plans were expected to take, beside the one taken."""
+        from jaxrl_hier.agents._plots.hierarchies import draw_imagined_paths
+
         positions, imagined = episode.extras["position"], episode.extras["imagined"]
         return {"plans": draw_imagined_paths(positions, imagined, self.config.period)}
+
+    def unused_settings(self) -> Unused:
+        config = self.config
+        of_samplers = unused("train_share", "train_entries", unless=False, needs="a train_sampler")
+        of_relabelling = unused(
+            "relabels_per_step", unless=config.relabel != "none", needs="relabel"
+        )
+        has_goal = self.preprocessor.goal_sizes
+        return {
+            **self.preprocessor.unused(),
+            **unused_by_hierarchy(config, self.low_level),
+            **within("high", self.high_level.unused() | of_samplers),
+            **self.planner.unused(remembers=False),
+            **of_relabelling,
+            **unused(
+                "goal_scale", unless=self.low_level.goals.rewards_goal, needs="a goal's reward"
+            ),
+            **unused("goal_relabel_prob", unless=has_goal, needs="a task with a goal"),
+        }
 
     def diagnose(self, row: Mapping[str, float]) -> list[str]:
         return diagnose_goal_space(row)
 
-    def q_values(self, learner: HIROState, obs: PyTree, subgoal: PyTree = None) -> jax.Array:
+    def q_values(self, learner: State, obs: PyTree, subgoal: PyTree = None) -> jax.Array:
         """Return each of the task's critics' value `[..., critics]` of a subgoal, or of its own."""
         policy, state = self.policy(learner), index(learner.high.actor_critics, 0)
 
         def one(obs: PyTree, subgoal: jax.Array | None = None) -> jax.Array:
-            inputs = self._inputs(learner.high.model, self.high_level_obs(policy, obs), False)
-            subgoal = None if subgoal is None else policy.subgoal_bounds.to_unit(subgoal)
-            return self.high.q_values(state, inputs, subgoal, self._unit_box)
+            inputs = self._inputs(policy.high.model, self.high_level_obs(policy.low, obs), False)
+            subgoal = None if subgoal is None else policy.low.subgoal_bounds.to_unit(subgoal)
+            return self.high_level.q_values(state, inputs, subgoal, self._unit_box)
 
-        subgoals = vectors(self.low.goals.size)
+        subgoals = vectors(self._size)
         return map_items(one, obs=(self.spec.observation_space, obs), subgoal=(subgoals, subgoal))
 
-    def curiosity_bonus(self, learner: HIROState, obs: PyTree) -> jax.Array:
+    def curiosity_bonus(self, learner: State, obs: PyTree) -> jax.Array:
         """Return the `novelty` `[...]` of raw observations."""
-        view = functools.partial(self.high_level_obs, self.policy(learner))
+        view = functools.partial(self.high_level_obs, self.policy(learner).low)
         return map_items(
             lambda obs: self.novelty(learner.high, view(obs), jax.random.PRNGKey(0)),
             obs=(self.spec.observation_space, obs),
         )
 
-    def replay_arrays(self, learner: HIROState) -> dict[str, PyTree]:
+    def replay_arrays(self, learner: State) -> dict[str, PyTree]:
         """Return the stored transitions and "segments" as NumPy arrays, oldest first.
 
         A segment's first subgoal may have been relabelled since it was followed.
         """
-        return learner.replay.arrays()
+        return self.replay.arrays(learner.replay)
 
-    def replay_steps(self, learner: HIROState) -> Step:
+    def replay_steps(self, learner: State) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
-        return learner.replay.episodes(self.spec)
+        return self.replay.episodes(learner.replay)
 
     def plan(
-        self, high: PlannerParams, start: HighLevelObs, exploring: PyTree, key: jax.Array
+        self, high: PlannerPolicy, start: HighLevelObs, exploring: PyTree, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Return the best subgoals `[H, D]`, and the positions to which they should lead."""
-        config, networks = self.config, self.high.model(self._unit_box)
+        config, networks = self.config, self.high_level.model(self._unit_box)
         actor, critics = index((high.actors, high.critics), jnp.int32(exploring))
         predict, horizon = functools.partial(self.model.predict, high.model), self.planner.horizon
 
@@ -294,32 +426,23 @@ class HIROPlan(Agent):
             return jnp.stack([networks.critic(x, inputs, subgoal) for x in critics]).mean()
 
         proposal, _ = imagine_subgoals(predict, propose, start, horizon)
-        score = subgoal_plan_score(predict, reward, value, start, discount=config.planner.discount)
-        plan, _ = self.planner(key, score, self.planner.init(), initial_mean=proposal)
+        score = subgoal_plan_score(predict, reward, value, start, discount=self.planner.discount)
+        plan, _ = self.planner(key, score, initial_mean=proposal)
         _, path = imagine_subgoals(predict, lambda _, h: plan[h], start, horizon)
         return plan, self.model.position(path)
 
     def relabel_stored_subgoals(
-        self, learner: HIROState, key: jax.Array
-    ) -> tuple[HIROState, Metrics]:
-        """Apply the off-policy correction to some stored segments, in place.
+        self, policy: LowLevelPolicy, segments: SegmentBuffer, key: jax.Array
+    ) -> tuple[SegmentBuffer, jax.Array]:
+        """Correct some stored segments in place, and return the fraction whose subgoal changed.
 
-        That costs far less than applying it to every batch of three learners.
+        That costs far less than applying the off-policy correction to every batch of three
+        learners.
         """
-        config, policy, segments = self.config, self.policy(learner), learner.replay.segments
         sample_key, relabel_key = jax.random.split(key)
-        count = self.low.updates.num_updates(config.relabels_per_step)
-        chosen = jax.random.randint(sample_key, (count,), 0, segments.finished.size)
-        subgoals = relabel_subgoals(
-            relabel_key,
-            segments.at(chosen),
-            self.low.actor(policy),
-            self.low.goal_space(policy),
-            method=config.relabel,
-            candidates=config.candidates,
-            candidate_std=config.candidate_std,
-            action_scale=self.preprocessor.bounds.scale,
-        )
+        chosen = segments.finished.sample_positions(sample_key, self._num_relabelled)
+        drawn = segments.at(chosen)
+        subgoals = corrected_subgoals(self.config, self.low_level, policy, drawn, relabel_key)
         items = segments.finished.items
         relabelled = (subgoals != items.steps.subgoal[chosen, 0]).any(-1)
         # A row that is drawn twice keeps its last draw. An accelerator would write in any order.
@@ -328,25 +451,17 @@ class HIROPlan(Agent):
         written = items.steps.subgoal.at[rows, 0].set(subgoals, mode="drop")
         steps = items.steps._replace(subgoal=written)
         finished = segments.finished._replace(items=items._replace(steps=steps))
-        replay = learner.replay._replace(segments=segments._replace(finished=finished))
-        return learner._replace(replay=replay), {"high/relabelled": relabelled.mean()}
+        return segments._replace(finished=finished), relabelled.mean()
 
-    def sample_segments(self, learner: HIROState, key: jax.Array, count: int) -> Transition:
+    def sample_segments(
+        self, policy: LowLevelPolicy, buffer: SegmentBuffer, key: jax.Array, count: int
+    ) -> Transition:
         """Draw segments as transitions. The reward is the normalised mean over `period` steps."""
-        policy, segments = self.policy(learner), learner.replay.segments.sample(key, count)
+        segments = buffer.sample(key, count)
         batch = high_level_batch(segments, policy.subgoal_bounds.to_unit(segments.steps.subgoal[0]))
         reward = self.preprocessor.normalize_reward(policy.stats, batch.reward / self.config.period)
         batch = batch.map_obs(jax.vmap(functools.partial(self.high_level_obs, policy)))
         return batch._replace(reward=reward)
-
-    def update_model(
-        self, high: PlannerState, sample: Callable[[jax.Array, int], Transition], key: jax.Array
-    ) -> tuple[PlannerState, Metrics]:
-        """Train the model of whole segments."""
-        if "model" in self.spec.frozen:
-            return high, {}
-        model, opt_state, metrics = self.model.update(high.model, high.optimizer, sample, key)
-        return high._replace(model=model, optimizer=opt_state), prefixed("model", metrics)
 
     def update_actor_critics(
         self, high: PlannerState, sample: Callable[[jax.Array, int], Transition], key: jax.Array
@@ -360,11 +475,11 @@ class HIROPlan(Agent):
                 sample_key, reward_key = jax.random.split(key)
                 arguments = high, sample(sample_key, count), reward_key
                 batch = jax.lax.cond(exploring, self.reward_novelty, self.relabel_goals, *arguments)
-                batch = batch.map_obs(lambda obs: self._inputs(high.model, obs, exploring))
+                batch = batch.map_obs(lambda obs: self._inputs(high.model.params, obs, exploring))
                 segment_reward = self.config.period * batch.reward  # It was a mean over steps.
                 return batch._replace(reward=segment_reward), {}
 
-            return self.high.update(state, rewarded, self._unit_box, key)
+            return self.high_level.update(state, rewarded, self._unit_box, key)
 
         actor_critics, stacked = jax.lax.map(update_one, (high.actor_critics, self._is_explorer))
         metrics: Metrics = {}
@@ -383,7 +498,9 @@ class HIROPlan(Agent):
             return batch
         goal = jnp.roll(batch.obs.goal[0], 1, 0)
         other = batch.map_obs(lambda obs: obs._replace(goal=(goal,)))
-        other = other._replace(reward=self.model.reward(high.model, other.obs, other.next_obs))
+        other = other._replace(
+            reward=self.model.reward(high.model.params, other.obs, other.next_obs)
+        )
         can_relabel = (goal != batch.obs.goal[0]).any(-1) & (batch.continues == 1)
         other = select(can_relabel, other, batch)
         return relabel_fraction(key, self.config.goal_relabel_prob, other, batch)
@@ -395,13 +512,13 @@ class HIROPlan(Agent):
             return high.rarity(position)
         # The subgoal is random, because the members have learned to agree on the stored ones.
         subgoal = jax.random.uniform(key, position.shape, minval=-1)
-        return self.model.predict(high.model, obs, subgoal).disagreement
+        return self.model.predict(high.model.params, obs, subgoal).disagreement
 
-    def high_level_obs(self, policy: HIROPolicyParams, obs: PyTree) -> HighLevelObs:
-        """Return one observation as the model and the high-level learners see it."""
+    def high_level_obs(self, policy: LowLevelPolicy, obs: PyTree) -> HighLevelObs:
+        """Return one observation as the high level sees it. The model can only predict a vector."""
         inputs = self.preprocessor.inputs(policy.stats, obs)
-        state = zero_entries(inputs.state, self.config.high.masked_dims)
-        position = self.low.goal_space(policy).position(obs) / policy.subgoal_bounds.scale
+        state = inputs.flattened(self.config.high.masked_dims)
+        position = self.low_level.goal_space(policy).position(obs) / policy.subgoal_bounds.scale
         return HighLevelObs(jnp.concatenate([state, position]), inputs.context)
 
     def _inputs(
@@ -410,6 +527,12 @@ class HIROPlan(Agent):
         """Return what a high-level learner reads. The explorer does not see the task's goal."""
         obs = obs._replace(goal=zero_where(exploring, obs.goal))
         return self.model.inputs(model.frequencies, obs)
+
+    def _observe(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
+        """Apply the conditions. The high level's see only the last step of each segment."""
+        low, reset = self.low_level.observe(memory.low, step)
+        reset |= self.low_level.ends_segment(step) & self._conditions("reset_when", step)
+        return memory._replace(low=low), reset
 
 
 def _standardized(stats: RunningStats, novelty: jax.Array) -> jax.Array:

@@ -1,14 +1,13 @@
 """HIRO's two replay buffers: transitions for the low level, and segments for the high level."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier.agents._common.bonus import EPISODIC_FACTOR
-from jaxrl_hier.agents._hiro.config import HierarchyConfig
-from jaxrl_hier.agents._off_policy.replay_steps import episodes_in_order
+from jaxrl_hier.agents._parts.episodes import episodes_in_order
+from jaxrl_hier.agents._parts.preprocessing import as_transitions, example_transition
 from jaxrl_hier.core import (
     EnvSpec,
     PyTree,
@@ -19,49 +18,85 @@ from jaxrl_hier.core import (
     index,
     merge_time,
 )
-from jaxrl_hier.hierarchy import SegmentEnd, SegmentStep, SubgoalTransition
+from jaxrl_hier.hierarchy import Context, SegmentEnd, SegmentStep, SubgoalTransition
 from jaxrl_hier.replay import ReplayBuffer, SegmentBuffer
 
 
-class HIROReplay(NamedTuple):
+class HIROReplayState(NamedTuple):
     transitions: ReplayBuffer
     last_step: tuple[SegmentStep, SegmentEnd]
     """Each environment's latest step waits here for the subgoal that follows it."""
     segments: SegmentBuffer
-    stores_last_step: jax.Array | None = None
-    """With `low.store_when`, this is its verdict on each waiting step."""
-    factors: SegmentBuffer | None = None
+    stores_last_step: jax.Array | None
+    """If some steps are left out, this is the verdict on each waiting one."""
+    factors: SegmentBuffer | None
     """With an episodic bonus, these are its factors for the steps of the same segments."""
 
-    @classmethod
-    def init(cls, step: SegmentStep, config: HierarchyConfig, num_envs: int) -> Self:
-        """Return empty buffers for steps like this example."""
-        no = jnp.array(False)
+    @property
+    def size(self) -> jax.Array:
+        return self.transitions.size
+
+    @property
+    def has_segments(self) -> jax.Array:
+        return self.segments.finished.size > 0
+
+    def sample_steps(self, key: jax.Array, count: int) -> Transition:
+        """Draw the environment's own transitions, without their subgoals."""
+        return _without_subgoals(self.transitions.sample(key, count))
+
+
+class HIROReplay:
+    """Stores so many `transitions`, and so many `segments` of up to `period` steps.
+
+    A step may be stored with a `context` like this example, or with the factor of a bonus.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        *,
+        transitions: int,
+        segments: int,
+        period: int,
+        goal_size: int,
+        context: Context = (),
+        skips_steps: bool = False,
+        keeps_factors: bool = False,
+    ) -> None:
+        obs, action, reward, _, _ = example_transition(spec)
+        self._step = SegmentStep(obs, jnp.zeros(goal_size), action, reward, context)
+        self._spec, self._capacity = spec, transitions
+        self._sizes = {"length": period, "num_envs": spec.num_envs, "capacity": segments}
+        self._skips_steps, self._keeps_factors = skips_steps, keeps_factors
+
+    def init(self) -> HIROReplayState:
+        step, no, num_envs = self._step, jnp.array(False), self._spec.num_envs
         end = SegmentEnd(step.obs, no)
         transition = SubgoalTransition(step, end, no, step.subgoal)
-        return cls(
-            stores_last_step=jnp.zeros(num_envs, bool) if config.low.store_when else None,
-            transitions=ReplayBuffer.init(transition, capacity=config.low.capacity),
+        factors = SegmentBuffer.init(0.0, (), **self._sizes) if self._keeps_factors else None
+        return HIROReplayState(
+            transitions=ReplayBuffer.init(transition, capacity=self._capacity),
             last_step=batched_zeros((step, end), num_envs),
-            segments=SegmentBuffer.init(
-                step, end, length=config.period, num_envs=num_envs, capacity=config.high.capacity
-            ),
+            segments=SegmentBuffer.init(step, end, **self._sizes),
+            stores_last_step=jnp.zeros(num_envs, bool) if self._skips_steps else None,
+            factors=factors,
         )
 
-    def add(
+    def record(
         self,
+        state: HIROReplayState,
         rollout: Step,
         *,
         stores_step: jax.Array,
         stores_segment: jax.Array,
         is_first_rollout: jax.Array,
-    ) -> "HIROReplay":
+        factors: jax.Array | None = None,
+    ) -> HIROReplayState:
         """Store the flagged steps of a `rollout [T, num_envs]`, and the flagged steps' segments."""
         subgoal, segment_step = rollout.extras["subgoal"], rollout.extras["slot"]
-        action = rollout.action.reshape(*rollout.reward.shape, -1)
-        context = rollout.extras.get("context", ())
-        steps = SegmentStep(rollout.obs, subgoal, action, rollout.reward, context)
-        ends = SegmentEnd(rollout.next_obs, rollout.terminated)
+        obs, action, reward, next_obs, _ = as_transitions(rollout)
+        steps = SegmentStep(obs, subgoal, action, reward, rollout.extras.get("context", ()))
+        ends = SegmentEnd(next_obs, rollout.terminated)
 
         def extended(segments: SegmentBuffer, steps: PyTree, ends: PyTree) -> SegmentBuffer:
             inputs = steps, ends, segment_step, stores_segment
@@ -69,38 +104,34 @@ class HIROReplay(NamedTuple):
 
         # Each step completes the transition of the one before it, by supplying its next subgoal.
         step, end = jax.tree.map(
-            lambda last, new: jnp.concatenate([last[None], new[:-1]]), self.last_step, (steps, ends)
+            lambda last, new: jnp.concatenate([last[None], new[:-1]]),
+            state.last_step,
+            (steps, ends),
         )
         subgoal_changed = (segment_step == 0) & ~rollout.first
         transitions = SubgoalTransition(step, end, subgoal_changed, subgoal)
-        stores_last = stores_step[0] if self.stores_last_step is None else self.stores_last_step
+        stores_last = stores_step[0] if state.stores_last_step is None else state.stores_last_step
         stored = jnp.roll(stores_step, 1, 0).at[0].set(stores_last & ~is_first_rollout)
-        return HIROReplay(
-            transitions=self.transitions.add(*merge_time((transitions, stored))),
+        return HIROReplayState(
+            transitions=state.transitions.add(*merge_time((transitions, stored))),
             last_step=index((steps, ends), -1),
-            segments=extended(self.segments, steps, ends),
-            factors=self.factors and extended(self.factors, rollout.info[EPISODIC_FACTOR], ()),
-            stores_last_step=None if self.stores_last_step is None else stores_step[-1],
+            segments=extended(state.segments, steps, ends),
+            stores_last_step=None if state.stores_last_step is None else stores_step[-1],
+            factors=extended(state.factors, factors, ()) if state.factors else None,
         )
 
-    def sample_steps(self, key: jax.Array, count: int) -> Transition:
-        """Draw the environment's own transitions, without their subgoals."""
-        return _without_subgoals(self.transitions.sample(key, count))
-
-    def episodes(self, spec: EnvSpec) -> Step:
+    def episodes(self, state: HIROReplayState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
-        return episodes_in_order(_without_subgoals(self.transitions.contents()), spec)
+        return episodes_in_order(_without_subgoals(state.transitions.contents()), self._spec)
 
-    def arrays(self) -> dict[str, PyTree]:
+    def arrays(self, state: HIROReplayState) -> dict[str, PyTree]:
         """Return the transitions `[N, ...]` and the "segments" `[M, T, ...]`, oldest first."""
-        step, end, _, _ = self.transitions.contents()
-        steps, mask, segment_end = self.segments.finished.contents()
-        segments = steps._asdict() | segment_end._asdict() | {"mask": mask}
-        continues = np.float32(~end.terminated)
+        step, end, _, _ = state.transitions.contents()
+        steps, mask, segment_end = state.segments.finished.contents()
         return step._asdict() | {
             "next_obs": end.next_obs,
-            "continues": continues,
-            "segments": segments,
+            "continues": np.float32(~end.terminated),
+            "segments": steps._asdict() | segment_end._asdict() | {"mask": mask},
         }
 
 

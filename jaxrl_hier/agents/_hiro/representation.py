@@ -1,26 +1,65 @@
 """The networks and the optimiser behind a learned goal space (Nachum et al. 2019)."""
 
+import dataclasses
 import functools
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier.agents._hiro.config import HierarchyConfig
-from jaxrl_hier.agents._off_policy.preprocessing import NormStats, Preprocessor
-from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
-from jaxrl_hier.core import Metrics, PyTree, Segment, gradient_step, make_optimizer, select
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import BatchSize, Checked, Fraction, Positive, Rate, Size, Widths
+from jaxrl_hier.agents._parts.checks import Unused, require_entries, unused
+from jaxrl_hier.agents._parts.descent import Descent
+from jaxrl_hier.agents._parts.pace import Pace
+from jaxrl_hier.agents._parts.preprocessing import NormStats, Preprocessor
+from jaxrl_hier.core import Metrics, OptimizerConfig, PyTree, Segment, select
 from jaxrl_hier.hierarchy import (
     EmbeddingBank,
     draw_offsets,
     embed_segments,
     representation_loss,
-    zero_entries,
 )
 from jaxrl_hier.networks import MLP
+from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.replay import SegmentBuffer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RepresentationConfig(Checked):
+    """Settings of a learned goal space. The defaults are the paper's."""
+
+    size: Size = 2
+    """The learned goal space has this many dimensions."""
+    hidden: Widths = (100, 100)
+    """The hidden layers of the state's embedding have these widths."""
+    action_hidden: Widths = (400, 300)
+    """The hidden layers of the actions' embedding have these widths."""
+    activation: Activation = "relu"
+    """The hidden layers of both embeddings have this activation."""
+    layer_norm: bool = False
+    """Normalise each hidden layer of both embeddings."""
+    frozen: bool = False
+    """Keep the embeddings as they start, or as `init_from` loads them."""
+    lr: Positive = 1e-4
+    """The embeddings are trained with this learning rate."""
+    optimizer: OptimizerConfig = OptimizerConfig()
+    """This optimiser trains the embeddings."""
+    batch_size: BatchSize = 100
+    """Each gradient step takes this many segments."""
+    updates_per_step: Rate = 1.0
+    """The embeddings take this many gradient steps for each environment step."""
+    bank: BatchSize = 1024
+    """Predictions are contrasted with this many recent embeddings."""
+    discount: Fraction = 0.99
+    """With this probability, the step to predict lies beyond any given step of a segment."""
+    masked_dims: tuple[int, ...] = ()
+    """Both embeddings see these entries of the state as 0, such as the time."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(2 <= self.batch_size <= self.bank, "batch_size must be between 2 and bank")
 
 
 class EmbeddingParams(NamedTuple):
@@ -35,32 +74,28 @@ class RepresentationState(NamedTuple):
 
 
 class Representation:
-    """Learns f from HIRO's segments. No reinforcement loss reaches it."""
+    """Learns f from segments of `period` steps. No reinforcement loss reaches it."""
 
     def __init__(
-        self, config: HierarchyConfig, preprocessor: Preprocessor, schedule: UpdateSchedule
+        self, config: RepresentationConfig, preprocessor: Preprocessor, pace: Pace, period: int
     ) -> None:
-        self._config = own = config.representation
-        preprocessor.require_entries("representation.masked_dims", own.masked_dims)
-        self._preprocessor, self._period = preprocessor, config.period
-        self._num_updates = schedule.num_updates(own.updates_per_step)
-        self._state_size = sum(map(math.prod, preprocessor.shapes.values()))
-        self._state_net = MLP(own.size, tuple(own.hidden), own.activation, own.layer_norm)
-        self._actions_net = MLP(own.size, tuple(own.action_hidden), own.activation, own.layer_norm)
-        self._optimizer = make_optimizer(
-            schedule.optimizer(own.optimizer, self._num_updates), own.lr
-        )
+        require_entries("representation.masked_dims", config.masked_dims, preprocessor.state_size)
+        self._config, self._preprocessor, self._period = config, preprocessor, period
+        self.size, options = config.size, (config.activation, config.layer_norm)
+        self._state_net = MLP(self.size, config.hidden, *options)
+        self._actions_net = MLP(self.size, config.action_hidden, *options)
+        self._descent = Descent.of(config.optimizer, config.lr, config.updates_per_step, pace)
 
     def init(self, key: jax.Array) -> RepresentationState:
         state_key, actions_key = jax.random.split(key)
-        state_size = self._state_size
+        state_size = self._preprocessor.flat_size
         plan_size = self._period * self._preprocessor.actions.size
         params = EmbeddingParams(
             self._state_net.init(state_key, jnp.zeros(state_size)),
             self._actions_net.init(actions_key, jnp.zeros(plan_size + state_size)),
         )
         bank = EmbeddingBank.init(self._config.bank, self._config.size)
-        return RepresentationState(params, self._optimizer.init(params), bank)
+        return RepresentationState(params, self._descent.optimizer.init(params), bank)
 
     def position(self, params: PyTree, stats: NormStats, obs: PyTree) -> PyTree:
         """Return f(obs), `[..., size]`, given the parameters of the state's embedding."""
@@ -70,27 +105,27 @@ class Representation:
         self, state: RepresentationState, replay: SegmentBuffer, stats: NormStats, key: jax.Array
     ) -> tuple[RepresentationState, Metrics]:
         """Take one rollout's gradient steps on `representation_loss`."""
+        if self._config.frozen:
+            return state, {}
 
-        def step(state: RepresentationState, keys: jax.Array) -> tuple[PyTree, Metrics]:
-            segments = replay.sample(keys[0], self._config.batch_size)
-            offsets = draw_offsets(keys[1], segments.mask, discount=self._config.discount)
-            states, actions = self._states_and_actions(stats, segments)
+        def draw(segment_key: jax.Array, offset_key: jax.Array) -> PyTree:
+            segments = replay.sample(segment_key, self._config.batch_size)
+            offsets = draw_offsets(offset_key, segments.mask, discount=self._config.discount)
+            return *self._states_and_actions(stats, segments), offsets
 
-            def loss_fn(params: EmbeddingParams) -> tuple[jax.Array, PyTree]:
-                f: PyTree = functools.partial(self._state_net.apply, params.state)
-                psi: PyTree = functools.partial(self._actions_net.apply, params.actions)
-                predicted, reached = embed_segments(f, psi, states, actions, offsets)
-                loss, (bank, metrics) = representation_loss(predicted, reached, state.bank)
-                return loss, metrics | {"bank": bank}
+        def loss(params: EmbeddingParams, bank: EmbeddingBank, batch: PyTree) -> PyTree:
+            f: PyTree = functools.partial(self._state_net.apply, params.state)
+            psi: PyTree = functools.partial(self._actions_net.apply, params.actions)
+            total, (bank, metrics) = representation_loss(*embed_segments(f, psi, *batch), bank)
+            return total, bank, metrics
 
-            params, opt_state, metrics = gradient_step(
-                loss_fn, state.params, state.optimizer, self._optimizer
-            )
-            bank: PyTree = metrics.pop("bank")
-            return RepresentationState(params, opt_state, bank), metrics
+        params, opt_state, bank, metrics = self._descent.run(loss, *state, draw, key, num_keys=2)
+        updated = RepresentationState(params, opt_state, bank)
+        return select(replay.finished.size > 0, updated, state), metrics  # It may be empty still.
 
-        state, metrics = jax.lax.scan(step, state, jax.random.split(key, (self._num_updates, 2)))
-        return state, jax.tree.map(jnp.mean, metrics)
+    def unused(self) -> Unused:
+        of_training = "lr", "optimizer", "batch_size", "updates_per_step", "discount"
+        return unused(*of_training, unless=not self._config.frozen, needs="frozen set to false")
 
     def _states_and_actions(
         self, stats: NormStats, segments: Segment
@@ -105,6 +140,4 @@ class Representation:
         return states, mask[..., None] * actions
 
     def _state(self, stats: NormStats, obs: PyTree) -> jax.Array:
-        state, _, _, images = self._preprocessor.inputs(stats, obs)
-        pixels = (jax.lax.collapse(image, -3) for image in (images or {}).values())
-        return jnp.concatenate([zero_entries(state, self._config.masked_dims), *pixels], -1)
+        return self._preprocessor.inputs(stats, obs).flattened(self._config.masked_dims)

@@ -1,5 +1,6 @@
 """An ensemble that predicts what a whole segment under one subgoal leads to."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,22 +8,32 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier.agents._hiro.config import HIROPlanConfig
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
-from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
-from jaxrl_hier.core import (
-    Metrics,
-    PyTree,
-    RunningStats,
-    Transition,
-    gradient_step,
-    index,
-    make_optimizer,
-)
-from jaxrl_hier.core._batches import scan_prefetched
+from jaxrl_hier._settings.bounds import BatchSize, Checked, Few, Positive, Rate, Widths
+from jaxrl_hier.agents._parts.descent import Descent
+from jaxrl_hier.agents._parts.pace import Pace
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs
+from jaxrl_hier.core import Metrics, OptimizerConfig, PyTree, RunningStats, Transition, index
 from jaxrl_hier.hierarchy import Context
-from jaxrl_hier.networks import VectorEncoder, fourier_features, fourier_frequencies
+from jaxrl_hier.networks import VectorEncoder, fourier_features
 from jaxrl_hier.planning import Prediction
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SegmentModelConfig(Checked):
+    """Settings of the model of whole segments."""
+
+    members: Few = 3
+    """This many networks predict where a segment ends, each from minibatches of its own."""
+    hidden: Widths = (64, 64)
+    """The hidden layers of the members and of the reward's network have these widths."""
+    batch_size: BatchSize = 128
+    """Each member takes this many segments in a gradient step."""
+    lr: Positive = 2e-3
+    """The model is trained with this learning rate."""
+    optimizer: OptimizerConfig = OptimizerConfig()
+    """This optimiser trains the model."""
+    updates_per_step: Rate = 0.2
+    """The model takes this many gradient steps for each environment step."""
 
 
 class HighLevelObs(NamedTuple):
@@ -46,6 +57,11 @@ class SegmentModelParams(NamedTuple):
     """These give the position's Fourier features, and are not trained."""
 
 
+class SegmentModelState(NamedTuple):
+    params: SegmentModelParams
+    optimizer: optax.OptState
+
+
 class SegmentModel:
     """Members map (s, g) to s' - s and the chance to go on. One network maps (s, s', goal) to r.
 
@@ -53,32 +69,22 @@ class SegmentModel:
     """
 
     def __init__(
-        self,
-        config: HIROPlanConfig,
-        example: HighLevelObs,
-        goal_size: int,
-        schedule: UpdateSchedule,
+        self, config: SegmentModelConfig, example: HighLevelObs, goal_size: int, pace: Pace
     ) -> None:
         self._config, self._example, self._goal_size = config, example, goal_size
-        hidden = tuple(config.model.hidden)
-        self._member = VectorEncoder(hidden, example.state.size + 1)
-        self._reward = VectorEncoder(hidden, 1)
-        self._num_updates = schedule.num_updates(config.model.updates_per_step)
-        optimizer = schedule.optimizer(config.model.optimizer, self._num_updates)
-        self.optimizer = make_optimizer(optimizer, config.model.lr)
+        self._member = VectorEncoder(config.hidden, example.state.size + 1)
+        self._reward = VectorEncoder(config.hidden, 1)
+        self._descent = Descent.of(config.optimizer, config.lr, config.updates_per_step, pace)
 
-    def init(self, key: jax.Array) -> SegmentModelParams:
-        config, obs = self._config, self._example
-        keys = jax.random.split(key, 1 + config.model.members)
-        frequencies = fourier_frequencies(
-            self._goal_size, config.fourier_features, scale=config.fourier_scale, seed=0
-        )
+    def init(self, key: jax.Array, frequencies: jax.Array) -> SegmentModelState:
+        keys, obs = jax.random.split(key, 1 + self._config.members), self._example
         x = self._member_input(frequencies, obs, jnp.zeros(self._goal_size))
         networks = SegmentNetworks(
             members=jax.vmap(self._member.init, (0, None))(keys[1:], x),
             reward=self._reward.init(keys[0], self._reward_input(obs, obs)),
         )
-        return SegmentModelParams(networks, RunningStats.init(obs.state.shape), frequencies)
+        params = SegmentModelParams(networks, RunningStats.init(obs.state.shape), frequencies)
+        return SegmentModelState(params, self._descent.optimizer.init(networks))
 
     def position(self, obs: HighLevelObs) -> jax.Array:
         return obs.state[..., -self._goal_size :]
@@ -130,33 +136,32 @@ class SegmentModel:
 
     def update(
         self,
-        params: SegmentModelParams,
-        opt_state: optax.OptState,
+        state: SegmentModelState,
         sample: Callable[[jax.Array, int], Transition],
         key: jax.Array,
-    ) -> tuple[SegmentModelParams, optax.OptState, Metrics]:
+    ) -> tuple[SegmentModelState, Metrics]:
         """Take one rollout's gradient steps, on segments from `sample(key, count)`."""
-        shape = self._config.model.members, self._config.model.batch_size
+        shape = self._config.members, self._config.batch_size
+        networks, displacement, frequencies = state.params
+
+        def loss(
+            networks: SegmentNetworks, displacement: RunningStats, batch: Transition
+        ) -> PyTree:
+            displacement = displacement.recent(batch.next_obs.state - batch.obs.state, batches=100)
+            batch = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), batch)
+            total, metrics = self.loss(
+                SegmentModelParams(networks, displacement, frequencies), batch
+            )
+            return total, displacement, metrics
 
         def draw(key: jax.Array) -> Transition:
             return sample(key, shape[0] * shape[1])
 
-        def step(carry: PyTree, batch: Transition) -> tuple[PyTree, Metrics]:
-            params, opt_state = carry
-            change = batch.next_obs.state - batch.obs.state
-            params = params._replace(displacement=params.displacement.recent(change, batches=100))
-            batch = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), batch)
-            networks, opt_state, metrics = gradient_step(
-                lambda networks: self.loss(params._replace(networks=networks), batch),
-                params.networks,
-                opt_state,
-                self.optimizer,
-            )
-            return (params._replace(networks=networks), opt_state), metrics
-
-        keys = jax.random.split(key, self._num_updates)
-        (params, opt_state), metrics = scan_prefetched(step, (params, opt_state), draw, keys, 10)
-        return params, opt_state, metrics
+        networks, opt_state, displacement, metrics = self._descent.run(
+            loss, networks, state.optimizer, displacement, draw, key, ahead=10
+        )
+        params = SegmentModelParams(networks, displacement, frequencies)
+        return SegmentModelState(params, opt_state), metrics
 
     def _member_input(
         self, frequencies: jax.Array, obs: HighLevelObs, subgoal: jax.Array

@@ -1,62 +1,47 @@
-"""The three kinds of state of a two-level agent. Each agent fills `high` in its own way."""
+"""The three kinds of state of a two-level agent. Each agent has its own kind of high level."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-import jax
+from jaxrl_hier.agents._hiro.low_level import LowLevelMemory, LowLevelPolicy, LowLevelState
+from jaxrl_hier.agents._hiro.replay import HIROReplayState
+from jaxrl_hier.agents._parts.actor_critic import network_part
+from jaxrl_hier.agents._parts.preprocessing import NormStats
+from jaxrl_hier.core import Part
 
-from jaxrl_hier.agents._hiro.replay import HIROReplay
-from jaxrl_hier.agents._hiro.representation import RepresentationState
-from jaxrl_hier.agents._off_policy.learner import network_part
-from jaxrl_hier.agents._off_policy.preprocessing import NormStats
-from jaxrl_hier.core import Bounds, Part, PyTree, RunningStats
-from jaxrl_hier.hierarchy import GoalSpaceStats
+High = TypeVar("High")
 
 
-class HIROState(NamedTuple):
-    low: PyTree
-    high: PyTree
+class HIROState(NamedTuple, Generic[High]):
+    low: LowLevelState
+    high: High
     stats: NormStats
-    goal_space_stats: GoalSpaceStats
-    """These are measured during the warm-up."""
-    ongoing_reward: RunningStats
-    """These are the statistics of the task's rewards on steps that did not end the task."""
-    replay: HIROReplay
-    representation: RepresentationState | None
+    replay: HIROReplayState
 
 
-class HIROPolicyParams(NamedTuple):
-    low: PyTree
-    high: PyTree
-    stats: NormStats
-    subgoal_bounds: Bounds
-    embedding: PyTree
-    """These are the parameters of a learned goal space, or None."""
-    context_stats: tuple[RunningStats, ...] = ()
+class HIROPolicy(NamedTuple, Generic[High]):
+    low: LowLevelPolicy
+    high: High
 
 
-class HIROCarry(NamedTuple):
-    """The last step's observation and subgoal, and the next step's index in its segment."""
-
-    obs: PyTree
-    subgoal: jax.Array
-    segment_step: jax.Array
-    high: PyTree = ()
+class HIROMemory(NamedTuple, Generic[High]):
+    low: LowLevelMemory
+    high: High
 
 
 def level_part(field: str, prefix: str) -> Part:
     """Return a level's networks, with all that gives their inputs and their subgoals a meaning."""
     return network_part(field, ["actor", "critics"], prefix).plus(
-        "goal_space_stats",
-        *GOAL_SPACE.fields,
-        settings=SUBGOAL_SETTINGS,
+        "low.goal_space_stats", *GOAL_SPACE.fields, settings=SUBGOAL_SETTINGS
     )
 
 
 SUBGOAL_SETTINGS = ("goal_space", "relative_goals", "subgoal_range", "subgoal_center")
-GOAL_SPACE = Part(("representation.params", "representation.bank"), ("representation.activation",))
+GOAL_SPACE = Part(
+    ("low.representation.params", "low.representation.bank"), ("representation.activation",)
+)
 SHARED_PARTS = {
-    "low": level_part("low", "low."),
+    "low": level_part("low.actor_critic", "low."),
     "goal_space": GOAL_SPACE.plus("stats.state"),
-    "statistics": Part(("stats.state", "stats.goal", "stats.reward", "ongoing_reward")),
+    "statistics": Part(("stats.state", "stats.goal", "stats.reward", "low.ongoing_reward")),
     "replay": Part(("replay",)),
 }

@@ -16,11 +16,19 @@ import optax
 
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.actor_critic import SACState
-from jaxrl_hier.agents._common.actions import DiscreteActions, plannable_actions
-from jaxrl_hier.agents._common.planner import Planner
+from jaxrl_hier.agents._parts.actions import DiscreteActions, plannable_actions
+from jaxrl_hier.agents._parts.actor_critic import unused_by_losses
+from jaxrl_hier.agents._parts.checks import Unused, unused, within
+from jaxrl_hier.agents._parts.pace import Pace
+from jaxrl_hier.agents._parts.planner import Planner
 from jaxrl_hier.agents._planet import diagnostics
 from jaxrl_hier.agents._planet.config import PlaNetConfig
-from jaxrl_hier.agents._planet.model import build_optimizer, build_world_model, is_trained
+from jaxrl_hier.agents._planet.model import (
+    build_descent,
+    build_world_model,
+    is_trained,
+    unused_by_model,
+)
 from jaxrl_hier.agents._planet.objectives import PLAN_OBJECTIVES, active, needing
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor, SequenceStats
 from jaxrl_hier.agents._planet.prior import Prior, acting_part
@@ -33,7 +41,6 @@ from jaxrl_hier.core import (
     PyTree,
     Schedule,
     Step,
-    gradient_step,
     index,
     key_for,
     prefixed,
@@ -95,7 +102,7 @@ class PlaNet(Agent):
         self._exploration = config.epsilon if discrete else config.noise
         self.preprocessor = SequencePreprocessor(spec, self.actions, config)
         self.model = build_world_model(config, self.preprocessor, discrete=discrete)
-        self.planner = Planner(config.planner, self.actions.domain)
+        self.planner = Planner(config.planner, self.actions.domain, config.discount)
         self.plan_objectives = PLAN_OBJECTIVES.make_all(config.plan_objectives)
         for name in needing("continuous actions", self.plan_objectives):
             require(not discrete, f"plan_objectives.{name} needs a Box, not discrete actions.")
@@ -105,13 +112,12 @@ class PlaNet(Agent):
         self._random_steps = max(math.ceil(config.warmup_steps / repeats), 1)
         # The last random rollout ends with an update, so that no plan uses an untrained model.
         self.schedule = Schedule(rollout_steps=rollout_steps, warmup_steps=self._random_steps - 1)
-        num_updates = config.updates_per_step * repeats * rollout_steps * spec.num_envs
-        self.num_updates = max(round(num_updates), 1)
+        pace = Pace(self.schedule, spec)
+        self.num_updates = pace.count(config.updates_per_step * repeats)
         least = spec.num_envs * max(2 * rollout_steps, config.chunk_length)
         require(config.capacity >= least, f"capacity must be {least} or more for these settings.")
 
-        rate = self.num_updates / (rollout_steps * spec.num_envs * spec.action_repeat)
-        self.optimizer = build_optimizer(config, self.model, rate, spec.frozen)
+        self.descent = build_descent(config, self.model, pace, self.num_updates, spec.frozen)
         if "world_model" in spec.loaded or {"encoder", "dynamics", "heads"} <= set(spec.loaded):
             self._random_steps = 0
 
@@ -119,9 +125,9 @@ class PlaNet(Agent):
         self.prior = config.prior and Prior(
             config.prior,
             self.actions.size,
-            discount=config.planner.discount,
+            pace,
+            discount=config.discount,
             model_updates=self.num_updates,
-            simulator_steps=rollout_steps * spec.num_envs * spec.action_repeat,
         )
 
     def init(self, key: jax.Array) -> PlaNetState:
@@ -133,7 +139,7 @@ class PlaNet(Agent):
         )
         prior = self.prior.init(key_for(key, "prior"), self.model.start()) if self.prior else None
         stats = preprocessor.init_stats()
-        return PlaNetState(params, self.optimizer.init(params), stats, replay, prior)
+        return PlaNetState(params, self.descent.optimizer.init(params), stats, replay, prior)
 
     def policy(self, learner: PlaNetState) -> PlaNetPolicyParams:
         return PlaNetPolicyParams(learner.params, learner.stats, acting_part(learner.prior))
@@ -189,11 +195,8 @@ class PlaNet(Agent):
 
         def filtered(key: jax.Array, count: int) -> tuple[Batch, Latent]:
             sample_key, batch_key, member_key, filter_key = jax.random.split(key, 4)
-            chunk, model, params = (
-                self.sample(learner, sample_key, count, data),
-                self.model,
-                learner.params,
-            )
+            chunk = self.sample(learner, sample_key, count, data)
+            model, params = self.model, learner.params
             batch = self.preprocessor.batch(batch_key, learner.stats, chunk, training=False)
             member = index(params.dynamics, jax.random.randint(member_key, (), 0, model.members))
             embeddings = model.embed(params, batch.inputs)
@@ -213,24 +216,20 @@ class PlaNet(Agent):
         config = self.config
         views = config.augment.views if config.augment else 1
 
-        def step(carry: PyTree, keys: jax.Array) -> tuple[PyTree, Metrics]:
-            params, opt_state = carry
-            sample_key, augment_key, loss_key = keys
-            chunk = shard_batch(
-                self.sample(learner, sample_key, config.batch_size // views, data), 1
-            )
-            batch = self.preprocessor.batch(augment_key, learner.stats, chunk)
+        def draw(sample_key: jax.Array, augment_key: jax.Array, loss_key: jax.Array) -> PyTree:
+            chunk = self.sample(learner, sample_key, config.batch_size // views, data)
+            return self.preprocessor.batch(
+                augment_key, learner.stats, shard_batch(chunk, 1)
+            ), loss_key
 
-            def loss(params: WorldModelParams) -> tuple[jax.Array, Metrics]:
-                return world_model_loss(params, batch, loss_key, self.model, views=views)
+        def loss(params: WorldModelParams, carry: None, drawn: PyTree) -> PyTree:
+            total, metrics = world_model_loss(params, drawn[0], drawn[1], self.model, views=views)
+            return total, None, metrics
 
-            params, opt_state, metrics = gradient_step(loss, params, opt_state, self.optimizer)
-            return (params, opt_state), metrics
-
-        keys = jax.random.split(key, (self.num_updates, 3))
-        (params, opt_state), metrics = jax.lax.scan(step, (learner.params, learner.optimizer), keys)
-        metrics = prefixed("model", jax.tree.map(jnp.mean, metrics))
-        return learner._replace(params=params, optimizer=opt_state), metrics
+        params, opt_state, _, metrics = self.descent.run(
+            loss, learner.params, learner.optimizer, None, draw, key, num_keys=3
+        )
+        return learner._replace(params=params, optimizer=opt_state), prefixed("model", metrics)
 
     def sample(
         self, learner: PlaNetState, key: jax.Array, count: int, data: SequenceBuffer | None = None
@@ -250,6 +249,16 @@ class PlaNet(Agent):
         """Merge a dataset into the statistics. Its steps do not count toward the warm-up."""
         stats = self.preprocessor.update_stats(learner.stats, steps)
         return learner._replace(stats=stats._replace(steps=learner.stats.steps))
+
+    def unused_settings(self) -> Unused:
+        config, is_discrete = self.config, isinstance(self.actions, DiscreteActions)
+        return {
+            **unused_by_model(config, self.preprocessor.normalizer.shapes),
+            **self.planner.unused(),
+            **within("prior", unused_by_losses(config.prior) if config.prior else {}),
+            **unused("noise", unless=not is_discrete, needs="continuous actions"),
+            **unused("epsilon", unless=is_discrete, needs="discrete actions"),
+        }
 
     def posterior(
         self, policy: PlaNetPolicyParams, memory: PlaNetCarry, obs: PyTree, key: jax.Array
@@ -297,13 +306,15 @@ class PlaNet(Agent):
             f"A bias must be {shape}, like an action, but is {[*map(jnp.shape, biases)]}.",
         )
         mean = self.planner.biased_mean(jnp.array(biases).sum(0)) if biases else None
-        more: dict[str, PyTree] = {"initial_mean": mean, "trace": trace}
+        proposed = None
         if self.prior and policy.prior:
             transition, _ = self.model.ensemble_steps(policy.params)
-            more["extra_candidates"] = self.prior.rollouts(
+            proposed = self.prior.rollouts(
                 policy.prior, transition, start, self.planner.horizon, key_for(key, "prior")
             )
-        return self.planner(key, _for_each_plan(score), last_plan, **more)
+        return self.planner(
+            key, _for_each_plan(score), last_plan, initial_mean=mean, proposed=proposed, trace=trace
+        )
 
     def imagine_plan(
         self,
@@ -314,7 +325,7 @@ class PlaNet(Agent):
         key: jax.Array,
     ) -> Imagined:
         """Unroll one plan `[H, A]` in every member, as a plan objective reads it."""
-        config, model, discount = self.config, self.model, self.config.planner.discount
+        config, model, discount = self.config, self.model, self.config.discount
         transition, _ = model.ensemble_steps(policy.params)
         states = imagine(key, transition, start, actions, sample=config.sample_states)
 
@@ -440,7 +451,7 @@ class PlaNet(Agent):
             policy.stats, "reward" if name == "value" else name
         )
         output = mean + std * x
-        return output / (1 - self.config.planner.discount) if name == "value" else output
+        return output / (1 - self.config.discount) if name == "value" else output
 
 
 def _for_each_plan(score_one: ScoreFn) -> ScoreFn:

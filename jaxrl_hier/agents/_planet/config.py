@@ -1,23 +1,34 @@
 """Settings of PlaNet. The defaults are those of the `planet` preset."""
 
 import dataclasses
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import jax
 
-from jaxrl_hier._errors import (
-    UsageError,
-    require,
-    require_fraction,
-    require_non_negative,
-    require_positive,
+from jaxrl_hier._errors import UsageError, require, require_at_most
+from jaxrl_hier._settings.bounds import (
+    BatchSize,
+    Bound,
+    Checked,
+    Few,
+    Fraction,
+    Interval,
+    NonNegative,
+    Positive,
+    Rate,
+    Size,
+    Steps,
+    StepsOrZero,
+    Widths,
 )
 from jaxrl_hier._settings.references import is_reference
-from jaxrl_hier.agents._common.planner import PlannerConfig
+from jaxrl_hier.agents._parts.pace import MOST_AT_ONCE
+from jaxrl_hier.agents._parts.planner import PlannerConfig
 from jaxrl_hier.agents._planet.objectives import OBJECTIVES, PLAN_OBJECTIVES, active, needing
 from jaxrl_hier.agents._planet.prior import PriorConfig
 from jaxrl_hier.core import OptimizerConfig, Reference
 from jaxrl_hier.networks._head import WITH_DEVIATION, Output
+from jaxrl_hier.networks._image_layers import ImageLayers
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.world_model._augmentation import AugmentKind
 from jaxrl_hier.world_model._rssm import DynamicsKind
@@ -26,7 +37,7 @@ _BOUNDED = ("truncated_gaussian", "squashed_gaussian", "bernoulli")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WorldModelConfig:
+class WorldModelConfig(Checked):
     """The encoder and the latent dynamics."""
 
     encoder: Reference | None = None
@@ -34,37 +45,37 @@ class WorldModelConfig:
     dynamics: DynamicsKind | Reference = "rssm"
     """The dynamics are `rssm`, its ablation `stochastic` with no belief, its ablation
     `deterministic`, which is trained by matching means, or a Flax module with an RSSM's methods."""
-    members: int = 1
+    members: Few = 1
     """A bootstrap ensemble has this many dynamics, which share the encoder and the heads."""
-    stochastic: int = 16
+    stochastic: Size = 16
     """The stochastic state has this many dimensions."""
-    belief: int = 64
+    belief: Size = 64
     """The deterministic state has this many dimensions."""
-    hidden: tuple[int, ...] = (64,)
+    hidden: Widths = (64,)
     """The layers before the GRU, the prior and the posterior have these widths."""
-    min_std: float = 0.1
+    min_std: Positive = 0.1
     """The stochastic state's standard deviation is at least this."""
     activation: Activation = "silu"
     """All hidden layers but convolutions have this activation."""
     layer_norm: bool = False
     """Normalise each hidden layer of the vector's encoder and of the heads."""
-    embedding: int = 64
+    embedding: Size = 64
     """Each image, and the vector, is embedded in this many features."""
-    vector_hidden: tuple[int, ...] = (64,)
+    vector_hidden: Widths = (64,)
     """The vector encoder's hidden layers have these widths."""
-    image_side: int | None = None
+    image_side: Annotated[int, Bound(16, 4_096)] | None = None
     """Larger frames are averaged down to this side, which must divide theirs, and stored so."""
-    image_hidden: tuple[int, ...] | None = None
+    image_hidden: Widths | None = None
     """Dense layers of these widths read and predict the flattened frame. None uses convolutions."""
-    image_layers: Literal["standard", "patches", "points"] = "standard"
+    image_layers: ImageLayers = "standard"
     """The convolutions are the paper's `standard` ones, or those on `patches`, which are far
     cheaper and take images of any size. `points` are cheaper still, and encode and draw an image by
     points in it. `image_hidden` takes the place of any of them."""
-    width: float = 0.25
+    width: Positive = 0.25
     """The channels of every convolution are multiplied by this factor."""
-    bits: int = 5
+    bits: Annotated[int, Bound(1, 8)] = 5
     """Pixels that are not normalised are reduced to this many bits."""
-    frame_channels: int | None = None
+    frame_channels: Size | None = None
     """If frames are stacked along the channels, each has this many. Only the newest is
     predicted."""
     compute: Literal["float32", "bfloat16"] = "float32"
@@ -72,26 +83,22 @@ class WorldModelConfig:
     float32. bfloat16 pays only where the hardware has it."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "stochastic", "belief", "hidden", "min_std", "embedding")
-        require_positive(self, "vector_hidden", "width", "frame_channels", "members")
-        require_positive(self, "image_hidden")
+        super().__post_init__()
         require(
             self.dynamics in get_args(DynamicsKind)
             or callable(self.dynamics)
             or is_reference(self.dynamics),
             f"dynamics must be in {get_args(DynamicsKind)} or file.py:name, not {self.dynamics!r}",
         )
-        require(self.image_side is None or self.image_side >= 16, "image_side must be 16 or more")
-        require(1 <= self.bits <= 8, f"bits must be from 1 to 8, got {self.bits}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HeadConfig:
+class HeadConfig(Checked):
     """One head."""
 
-    scale: float = 1.0
+    scale: NonNegative = 1.0
     """The head's negative log-likelihood has this weight in the loss."""
-    hidden: tuple[int, ...] = (64,)
+    hidden: Widths = (64,)
     """The head's hidden layers have these widths. An image's decoder ignores them."""
     activation: Activation | None = None
     """The head's hidden layers have this activation. None takes `model.activation`.
@@ -101,7 +108,7 @@ class HeadConfig:
     softplus, or your own. As with a bounded output, the target is then not standardised."""
     output: Output = "gaussian"
     """The head predicts a distribution of this family."""
-    std: float | None = 1.0
+    std: Positive | None = 1.0
     """A Gaussian output has this standard deviation. None learns it."""
     bounds: tuple[float, float] = (-1.0, 1.0)
     """A truncated or squashed output lies within these bounds."""
@@ -111,7 +118,7 @@ class HeadConfig:
     """A head of your own predicts this function `world_model.Batch -> [T, B, ...]`."""
 
     def __post_init__(self) -> None:
-        require_non_negative(self, "scale")
+        super().__post_init__()
         name = self.mean_activation
         require(
             not isinstance(name, str)
@@ -119,7 +126,6 @@ class HeadConfig:
             or callable(getattr(jax.nn, name, None)),
             f"mean_activation must be a function of jax.nn or file.py:name, got {name!r}",
         )
-        require_positive(self, "hidden", "std")
         require(self.bounds[0] < self.bounds[1], f"bounds must be low and high, got {self.bounds}")
         require(self.std == 1 or self.output in WITH_DEVIATION, f"{self.output} has no std")
         require(
@@ -135,22 +141,18 @@ def is_bounded(head: HeadConfig) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AugmentConfig:
+class AugmentConfig(Checked):
     """The augmentation of frames."""
 
     kind: AugmentKind = "shift"
     """`translate` pastes a frame's middle on black. `shift` fills the gap with the frame's mirror
     image, and `edge` with its outermost pixels."""
-    pad: int = 3
+    pad: Size = 3
     """A frame moves by at most this many pixels."""
     per_frame: bool = True
     """Draw an offset for each frame, and tell the decoder of it. Otherwise each chunk has one."""
-    views: int = 1
+    views: Annotated[int, Bound(1, 2)] = 1
     """With 2, a batch is half as many chunks, each augmented twice."""
-
-    def __post_init__(self) -> None:
-        require_positive(self, "pad")
-        require(self.views in (1, 2), f"views must be 1 or 2, got {self.views}")
 
 
 HEADS = {
@@ -163,42 +165,42 @@ HEADS = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PlaNetConfig:
+class PlaNetConfig(Checked):
     """Settings of PlaNet."""
 
-    warmup_steps: int = 250
+    warmup_steps: StepsOrZero = 250
     """This many random decisions precede the first update."""
-    update_every: int = 50
+    update_every: Interval = 50
     """A rollout has this many decisions over all environments, and then the updates follow."""
-    updates_per_step: float = 1.0
+    updates_per_step: Rate = 1.0
     """The model takes this many gradient steps for each decision."""
     count_repeats: bool = False
     """`warmup_steps`, `update_every` and `updates_per_step` count simulator steps, not
     decisions."""
-    noise: float = 0.15
+    noise: NonNegative = 0.15
     """The exploration noise has this standard deviation, in half-widths of the action box."""
-    epsilon: float = 0.2
+    epsilon: Fraction = 0.2
     """With discrete actions, the agent explores by a random action with this probability."""
-    random_share: float = 0.0
+    random_share: Fraction = 0.0
     """After the warm-up, a decision is still random with this probability."""
-    random_hold: float = 0.0
+    random_hold: Fraction = 0.0
     """A random action is held for one more decision with this probability, again and again. Held
     actions go where the model is too wary to plan."""
-    capacity: int = 200_000
+    capacity: Steps = 200_000
     """The replay buffer holds this many observations."""
-    data_fraction: float = 0.5
+    data_fraction: Fraction = 0.5
     """With `--data`, this fraction of each batch comes from the dataset."""
-    batch_size: int = 32
+    batch_size: BatchSize = 32
     """Each gradient step takes this many chunks."""
-    chunk_length: int = 16
+    chunk_length: Annotated[int, Bound(2, 10_000)] = 16
     """A chunk has this many consecutive observations."""
-    lr: float = 1e-3
+    lr: Positive = 1e-3
     """The model is trained with this learning rate."""
     optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the model."""
-    adam_epsilon: float = 1e-4
+    adam_epsilon: Positive = 1e-4
     """This is added to Adam's denominator."""
-    max_gradient_norm: float = 1000.0
+    max_gradient_norm: Positive = 1000.0
     """Larger gradients are scaled down to this norm."""
     normalize: bool = True
     """Standardise the vector. From an image, take the mean image and divide by one number."""
@@ -230,11 +232,9 @@ class PlaNetConfig:
     place of the value head. Giving any of its settings, such as prior.candidates, turns it on."""
 
     def __post_init__(self) -> None:
-        require_non_negative(self, "warmup_steps", "noise")
-        require_positive(self, "update_every", "updates_per_step", "capacity", "batch_size", "lr")
-        require_fraction(self, "epsilon", "random_share", "random_hold", "data_fraction")
-        require_positive(self, "adam_epsilon", "max_gradient_norm")
-        require(self.chunk_length >= 2, f"chunk_length must be 2 or more, got {self.chunk_length}")
+        super().__post_init__()
+        rows = self.batch_size * self.chunk_length
+        require_at_most("batch_size times chunk_length", rows, MOST_AT_ONCE)
         require(self.batch_size % self._views == 0, "two augment.views need an even batch_size")
         require(
             not self.prior or self.prior.burn_in < self.chunk_length - 1,
@@ -245,6 +245,12 @@ class PlaNetConfig:
         object.__setattr__(self, "heads", HEADS | self.heads)
         self._check_heads()
         self._check_objectives()
+
+    @property
+    def discount(self) -> float:
+        """Plans and the value head discount rewards by this factor."""
+        of_critics = self.prior.discount if self.prior else None
+        return next(x for x in (self.planner.discount, of_critics, 1.0) if x is not None)
 
     @property
     def _views(self) -> int:
@@ -264,7 +270,7 @@ class PlaNetConfig:
                 f"heads.{name} has a bounded output, so set {setting} to false",
             )
         require(
-            self.planner.discount < 1 or not self.heads["value"].scale,
+            self.discount < 1 or not self.heads["value"].scale,
             "a value needs a planner.discount below 1. Lower that, or set heads.value.scale to 0",
         )
 

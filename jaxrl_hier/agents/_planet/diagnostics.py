@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.plots import draw_predictions, open_loop_windows
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor, SequenceStats
 from jaxrl_hier.core import PyTree, Step, index
 from jaxrl_hier.replay import Chunk
@@ -77,6 +76,8 @@ def open_loop_pictures(
     horizon: int,
 ) -> dict[str, np.ndarray]:
     """In windows across an episode, filter a few steps and imagine `horizon` more."""
+    from jaxrl_hier.agents._plots.predictions import draw_predictions, open_loop_windows
+
     rows, first_rows = preprocessor.rows(episode)
     rows = jax.tree.map(lambda a, b: np.concatenate([a[:1], b]), first_rows, rows)
     times, context = open_loop_windows(len(rows.reward), horizon)

@@ -12,7 +12,8 @@ from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
 from jaxrl_hier.core import resolve
 from jaxrl_hier.core._images import frames_shape, is_image
 from jaxrl_hier.core._spaces import leaf_spaces
-from jaxrl_hier.networks import Head, ImageDecoder, PatchDecoder, PointDecoder
+from jaxrl_hier.networks import Head
+from jaxrl_hier.networks._image_layers import IMAGE_LAYERS
 from jaxrl_hier.networks._images import DenseImageDecoder
 from jaxrl_hier.networks._precision import computing_in
 from jaxrl_hier.world_model import Likelihood
@@ -102,11 +103,7 @@ def _decoder(config: PlaNetConfig, shape: tuple[int, int, int]) -> nn.Module:
         return DenseImageDecoder(
             model.image_hidden, shape, config.heads["image"].activation or model.activation
         )
-    if model.image_layers == "patches":
-        return PatchDecoder(shape, model.width)
-    if model.image_layers == "points":
-        return PointDecoder(shape, model.width)
-    return ImageDecoder(shape[0], shape[-1], model.width)
+    return IMAGE_LAYERS[model.image_layers].decoder(shape, model.width)
 
 
 def _check_names(config: PlaNetConfig, signals: tuple[str, ...]) -> None:

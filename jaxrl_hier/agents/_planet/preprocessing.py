@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.agents._common.actions import BoxActions, DiscreteActions
-from jaxrl_hier.agents._common.inspection import as_arrays
+from jaxrl_hier.agents._parts.actions import BoxActions, DiscreteActions
+from jaxrl_hier.agents._parts.inspection import as_arrays
 from jaxrl_hier.agents._planet.config import PlaNetConfig, is_bounded
 from jaxrl_hier.core import (
     EnvSpec,

@@ -7,7 +7,16 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._errors import require, require_non_negative, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    BatchSize,
+    Count,
+    Fraction,
+    Positive,
+    Rate,
+    Size,
+    Widths,
+)
 from jaxrl_hier.actor_critic import (
     SACModel,
     SACState,
@@ -18,8 +27,10 @@ from jaxrl_hier.actor_critic import (
     squashed_policy,
 )
 from jaxrl_hier.actor_critic._off_policy import Reduction
+from jaxrl_hier.agents._parts.actor_critic import with_paced_optimizers
+from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.core import Bounds, Metrics, PyTree, Transition, index, merge_time
-from jaxrl_hier.core._optimizers import in_gradient_steps
+from jaxrl_hier.core._batches import scan_prefetched
 from jaxrl_hier.networks import MLP
 from jaxrl_hier.world_model import Batch, Latent, LatentStep, imagine_policy
 
@@ -28,39 +39,30 @@ from jaxrl_hier.world_model import Batch, Latent, LatentStep, imagine_policy
 class PriorConfig(SACUpdateConfig):
     """Settings of the actor and the critics, which SAC trains on the replay's latent states."""
 
-    candidates: int = 16
+    candidates: BatchSize = 16
     """This many of the actor's rollouts join the candidates of each iteration."""
-    hidden: tuple[int, ...] = (128, 128)
+    hidden: Widths = (128, 128)
     """The hidden layers of the actor have these widths."""
-    critic_width: int = 128
+    critic_width: Size = 128
     """Each critic has a hidden layer and a residual block of this width."""
-    batch_size: int = 128
+    batch_size: BatchSize = 128
     """Each gradient step takes this many transitions."""
-    updates_per_step: float = 1.0
+    updates_per_step: Rate = 1.0
     """The critics take this many gradient steps for each one of the model."""
-    burn_in: int = 3
+    burn_in: Count = 3
     """A chunk's first states are left out, as they have seen too little, unless they begin an
     episode."""
-    discount: float | None = None  # type: ignore[assignment]
+    discount: Fraction | None = None  # type: ignore[assignment]
     """The critics discount rewards by this factor for each decision. None takes the planner's."""
-    actor_lr: float = 3e-4
-    """The actor is trained with this learning rate."""
-    critic_lr: float = 5e-4
-    """The critics are trained with this learning rate."""
+    actor_lr: Positive = 3e-4
+    critic_lr: Positive = 5e-4
     tau: float = 0.03
-    """The target networks move this fraction of the way after each actor update."""
     critic_reduction: Reduction = "auto"
-    """Take the minimum or the mean of the critics' values. `auto` takes the mean until an episode
-    has terminated."""
-    huber_delta: float | None = None
-    """The critic's loss turns from square to linear at this error. None keeps it square."""
+    huber_delta: Positive | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.hidden, "hidden needs at least one width")
-        require_positive(self, "candidates", "hidden", "critic_width", "batch_size")
-        require_positive(self, "updates_per_step")
-        require_non_negative(self, "burn_in")
 
 
 class Prior:
@@ -73,22 +75,17 @@ class Prior:
         self,
         config: PriorConfig,
         action_size: int,
+        pace: Pace,
         *,
         discount: float,
         model_updates: int,
-        simulator_steps: int,
     ) -> None:
-        """A rollout has so many `simulator_steps`, and is followed by so many `model_updates`."""
+        """Each rollout is followed by so many `model_updates`."""
         discount = discount if config.discount is None else config.discount
         require(discount < 1, "A prior needs a discount below 1. Set prior.discount.")
         self._num_updates = max(round(config.updates_per_step * model_updates / config.delay), 1)
-        rate = self._num_updates / simulator_steps
-        self._config = dataclasses.replace(
-            config.with_built_terms(),
-            discount=discount,
-            actor_optimizer=in_gradient_steps(config.actor_optimizer, rate),
-            critic_optimizer=in_gradient_steps(config.critic_optimizer, rate * config.delay),
-        )
+        config = dataclasses.replace(config, discount=discount)
+        self._config = with_paced_optimizers(config, pace, self._num_updates)
         self._actor = MLP(2 * action_size, config.hidden, layer_norm=True)
         self._critic = MLP(1, (config.critic_width,), layer_norm=True, blocks=1)
         self._model = SACModel(
@@ -115,13 +112,15 @@ class Prior:
         shape = (config.critic_steps, config.batch_size)
         chunks = math.ceil(math.prod(shape) / (chunk_length - 1 - config.burn_in))
 
-        def step(state: SACState, keys: jax.Array) -> tuple[SACState, Metrics]:
-            transitions, usable = latent_transitions(*filtered(keys[0], chunks), config.burn_in)
-            rows = jax.random.choice(keys[1], len(usable), shape, p=usable / usable.sum())
-            return sac_update(state, index(transitions, rows), keys[2], self._model, config)
+        def draw(chunk_key: jax.Array, row_key: jax.Array, update_key: jax.Array) -> PyTree:
+            transitions, usable = latent_transitions(*filtered(chunk_key, chunks), config.burn_in)
+            rows = jax.random.choice(row_key, len(usable), shape, p=usable / usable.sum())
+            return index(transitions, rows), update_key
 
-        state, metrics = jax.lax.scan(step, state, jax.random.split(key, (self._num_updates, 3)))
-        return state, jax.tree.map(jnp.mean, metrics)
+        def step(state: SACState, drawn: PyTree) -> tuple[SACState, Metrics]:
+            return sac_update(state, drawn[0], drawn[1], self._model, config)
+
+        return scan_prefetched(step, state, draw, jax.random.split(key, (self._num_updates, 3)))
 
     def value(self, state: SACState, latent: Latent) -> jax.Array:
         """Return Q(s, π(s)) `[...]` for states `[...]`."""

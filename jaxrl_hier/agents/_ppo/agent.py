@@ -19,9 +19,10 @@ from jaxrl_hier.actor_critic import (
     stream_advantages,
     stream_rewards,
 )
-from jaxrl_hier.agents._common.bonus import Bonus, BonusState, curiosity_part, inspect_bonus
-from jaxrl_hier.agents._common.inspection import as_arrays
-from jaxrl_hier.agents._common.plots import draw_next_frames
+from jaxrl_hier.agents._parts.bonus import BonusState, IntrinsicReward, curiosity_part
+from jaxrl_hier.agents._parts.checks import Unused, unused
+from jaxrl_hier.agents._parts.inspection import as_arrays
+from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._ppo.config import PPOConfig, reward_streams
 from jaxrl_hier.agents._ppo.policy import (
     PolicyNetwork,
@@ -41,7 +42,6 @@ from jaxrl_hier.core import (
     ReturnScale,
     Schedule,
     Step,
-    Transition,
     batched_zeros,
     index,
     merge_time,
@@ -52,7 +52,6 @@ from jaxrl_hier.core import (
 from jaxrl_hier.core._batches import for_device, map_chunks
 from jaxrl_hier.core._descent import minibatches_per_epoch
 from jaxrl_hier.core._observations import Moments
-from jaxrl_hier.core._optimizers import in_gradient_steps
 from jaxrl_hier.curiosity import CuriosityState
 from jaxrl_hier.distributions import for_space
 
@@ -103,28 +102,15 @@ class PPO(Agent):
         shapes = self.normalizer.shapes
         self.network = make_module(config, spec, shapes, self.actions, len(self.streams))
         steps_per_rollout = config.rollout_steps * spec.num_envs
-        simulator_steps = steps_per_rollout * spec.action_repeat
-        self._length = min(config.sequence_length, config.rollout_steps) if config.memory else 1
-        self._update_config = _update_config(config.with_built_terms(), self._length, spec)
-
-        self.bonus = None
-        if config.curiosity and config.curiosity.weight:
-            spaces = spec.observation_space, spec.action_space
-            self.bonus = Bonus(
-                config.curiosity,
-                *spaces,
-                num_envs=spec.num_envs,
-                samples=steps_per_rollout,
-                simulator_steps=simulator_steps,
-                frozen="curiosity" in spec.frozen,
-                normalize=False,
-            )
-            if getattr(self.bonus.curiosity, "predicts_images", False):
-                self.pictures = self._pictures
-
         self._warmup_rollouts = math.ceil(config.warmup_steps / steps_per_rollout)
         warmup_steps = self._warmup_rollouts * steps_per_rollout
         self.schedule = Schedule(rollout_steps=config.rollout_steps, warmup_steps=warmup_steps)
+        pace = Pace(self.schedule, spec)
+        self._length = min(config.sequence_length, config.rollout_steps) if config.memory else 1
+        self._update_config = _update_config(config.with_built_terms(), self._length, pace)
+        self.bonus = IntrinsicReward(config.curiosity, spec, pace)
+        if getattr(self.bonus.method, "predicts_images", False):
+            self.pictures = self._pictures
 
     def init(self, key: jax.Array) -> PPOAgentState:
         network_key, bonus_key = jax.random.split(key)
@@ -136,8 +122,8 @@ class PPO(Agent):
             rollouts=jnp.zeros((), jnp.int32),
             scales={name: ReturnScale.init(self.spec.num_envs) for name in self.streams},
             reset_obs=batched_zeros(obs, self.spec.num_envs),
-            bonus=self.bonus.init(bonus_key) if self.bonus else None,
-            factors=jnp.zeros(rollout) if self.bonus and self.bonus.is_episodic else None,
+            bonus=self.bonus.init(bonus_key),
+            factors=jnp.zeros(rollout) if self.bonus.is_episodic else None,
         )
 
     def policy(self, learner: PPOAgentState) -> PPOPolicyParams:
@@ -174,19 +160,13 @@ class PPO(Agent):
             lambda: self.normalizer.update_in_pieces(learner.moments, obs),
             lambda: learner.moments,
         )
-        bonus = learner.bonus
-        if self.bonus and bonus:
-            observed = self.bonus.curiosity.observe(bonus.curiosity, obs)
-            bonus = bonus._replace(curiosity=select(warming_up, observed, bonus.curiosity))
-            if self.bonus.is_episodic:
-                bonus, factors = self.bonus.visit(bonus, _transitions(steps), steps.first)
-                learner = learner._replace(factors=factors)
-
+        bonus, factors = self.bonus.record(learner.bonus, steps, measures=warming_up)
         last_reset = len(steps.first) - 1 - steps.first[::-1].argmax(0)
         reset_obs = index(steps.obs, (last_reset, jnp.arange(self.spec.num_envs)))
         reset_obs = select(steps.first.any(0), reset_obs, learner.reset_obs)
+        rollouts = learner.rollouts + 1
         return learner._replace(
-            moments=moments, rollouts=learner.rollouts + 1, reset_obs=reset_obs, bonus=bonus
+            moments=moments, rollouts=rollouts, reset_obs=reset_obs, bonus=bonus, factors=factors
         ), {}
 
     def update(
@@ -195,9 +175,14 @@ class PPO(Agent):
         config = self.config
         ppo_key, bonus_key = jax.random.split(key)
         sources = {"task": steps.reward.clip(-1, 1) if config.clip_rewards else steps.reward}
-        metrics: Metrics = {}
-        if self.bonus:
-            learner, sources["bonus"], metrics = self._update_bonus(learner, steps, bonus_key)
+        outcomes = steps
+        if config.surprised_by_resets:
+            next_obs = across_resets(steps.done, steps.obs, steps.next_obs, learner.reset_obs)
+            outcomes = steps._replace(next_obs=next_obs)
+        bonus, metrics = self.bonus.update(learner.bonus, outcomes, bonus_key)
+        if learner.bonus:  # The rollout is scored by the bonus from before it learned.
+            sources["bonus"] = self.bonus.reward(learner.bonus, outcomes, learner.factors)
+            metrics["curiosity/bonus"] = sources["bonus"].mean()
 
         rewards, scales = stream_rewards(
             self.streams,
@@ -243,7 +228,8 @@ class PPO(Agent):
             to_policy=self._network.distribution,
         )
         losses |= {f"{name}_value": target[..., i].mean() for i, name in enumerate(self.streams)}
-        return learner._replace(ppo=ppo, scales=scales), metrics | prefixed("ppo", losses)
+        learner = learner._replace(ppo=ppo, scales=scales, bonus=bonus)
+        return learner, metrics | prefixed("ppo", losses)
 
     def model(
         self, moments: Moments, params: PPOParams, obs: PyTree
@@ -280,23 +266,20 @@ class PPO(Agent):
         self, learner: PPOAgentState, obs: PyTree, action: PyTree, next_obs: PyTree
     ) -> jax.Array:
         """Return the raw bonus `[...]` of transitions, without any episodic factor."""
-        return inspect_bonus(self.bonus, learner.bonus, self.spec, obs, action, next_obs)
+        return self.bonus.inspect(learner.bonus, obs, action, next_obs)
 
-    def _update_bonus(
-        self, learner: PPOAgentState, steps: Step, key: jax.Array
-    ) -> tuple[PPOAgentState, jax.Array, Metrics]:
-        """Score a rollout with the curiosity as it stands, and then train on it."""
-        assert self.bonus and learner.bonus
-        transitions = _transitions(steps)
-        if self.config.surprised_by_resets:
-            next_obs = across_resets(steps.done, steps.obs, steps.next_obs, learner.reset_obs)
-            transitions = transitions._replace(next_obs=next_obs)
-        observed = self.bonus.curiosity.observe(learner.bonus.curiosity, steps.obs)
-        reward = self.bonus.reward(BonusState(observed, None), transitions)
-        if learner.factors is not None:
-            reward *= learner.factors
-        bonus, metrics = self.bonus.update(learner.bonus, transitions, key)
-        return learner._replace(bonus=bonus), reward, metrics | {"curiosity/bonus": reward.mean()}
+    def unused_settings(self) -> Unused:
+        config, of_bonus = self.config, ("episodic_bonus", "surprised_by_resets")
+        return {
+            **self._network.unused(),
+            **self.bonus.unused(),
+            **unused(*of_bonus, unless=config.curiosity, needs="curiosity"),
+            **unused("clip_rewards", unless=config.task_weight, needs="a task_weight"),
+            **unused(
+                "episodic", unless=config.task_weight or config.mix_rewards, needs="a task_weight"
+            ),
+            **unused("adam_epsilon", unless=not getattr(config.optimizer, "id", 1), needs="Adam"),
+        }
 
     def _values(self, learner: PPOAgentState, obs: PyTree, memory: PyTree) -> jax.Array:
         model = functools.partial(self._model_after, learner)
@@ -316,10 +299,11 @@ class PPO(Agent):
 
     def _pictures(self, policy: PPOPolicyParams, episode: Step) -> dict[str, np.ndarray]:
         """Show the forward model's predictions at a few steps of the episode."""
-        assert self.bonus and policy.curiosity
+        from jaxrl_hier.agents._plots.predictions import draw_next_frames
+
         times = np.unique(np.linspace(0, len(episode.reward) - 1, 8).astype(int))
         steps = index(episode, times)
-        predict = jax.jit(self.bonus.curiosity.predict)
+        predict = jax.jit(self.bonus.method.predict)
         frames = {
             "seen": self.normalizer.split(steps.obs)["image"],
             "next": self.normalizer.split(steps.next_obs)["image"],
@@ -329,16 +313,11 @@ class PPO(Agent):
         return {"predictions": draw_next_frames(frames, times)}
 
 
-def _transitions(steps: Step) -> Transition:
-    return Transition(steps.obs, steps.action, steps.reward, steps.next_obs, 1.0 - steps.terminated)
-
-
-def _update_config(config: PPOConfig, length: int, spec: EnvSpec) -> PPOConfig:
+def _update_config(config: PPOConfig, length: int, pace: Pace) -> PPOConfig:
     """Return the settings with sizes in sequences of a `length`, and decays in gradient steps."""
-    steps = config.rollout_steps * spec.num_envs
-    sizes = {name: max(getattr(config, name) // length, 1) for name in ("batch_size", "chunk_size")}
-    updates = config.epochs * minibatches_per_epoch(steps // length, sizes["batch_size"])
-    optimizer = in_gradient_steps(config.optimizer, updates / (steps * spec.action_repeat))
-    if length == 1 and optimizer is config.optimizer:
-        return config
-    return dataclasses.replace(config, optimizer=optimizer, **sizes)  # type: ignore[arg-type]
+    batch_size, chunk_size = (max(x // length, 1) for x in (config.batch_size, config.chunk_size))
+    count = config.epochs * minibatches_per_epoch(pace.steps_per_rollout // length, batch_size)
+    optimizer = pace.in_gradient_steps(config.optimizer, count)
+    return dataclasses.replace(
+        config, optimizer=optimizer, batch_size=batch_size, chunk_size=chunk_size
+    )

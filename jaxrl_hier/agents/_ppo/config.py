@@ -1,34 +1,46 @@
-"""Settings of the PPO agent. Preset `ppo` has these defaults, but for `kl_weight`."""
+"""Settings of the PPO agent."""
 
 import dataclasses
 
-from jaxrl_hier._errors import require, require_fraction, require_non_negative, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    Count,
+    Fraction,
+    Interval,
+    NonNegative,
+    Positive,
+    Size,
+    StepsOrZero,
+    Widths,
+)
 from jaxrl_hier.actor_critic import PPOUpdateConfig, RewardStream
-from jaxrl_hier.agents._common.bonus import BonusConfig
+from jaxrl_hier.agents._parts.bonus import BonusConfig
 from jaxrl_hier.core import Reference
+from jaxrl_hier.networks._image_layers import ImageLayers
 from jaxrl_hier.networks._mlp import Activation
-from jaxrl_hier.networks._patches import ImageLayers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPOConfig(PPOUpdateConfig):
-    """Settings of the PPO agent."""
+    """Settings of PPO. The defaults are those of preset `ppo`."""
 
-    rollout_steps: int = 128
+    # With the clip alone, a policy that has learned its task still collapses now and then.
+    kl_weight: NonNegative = 1.0
+    rollout_steps: Interval = 128
     """Each environment takes this many steps between two updates."""
-    discount: float = 0.99
+    discount: Fraction = 0.99
     """Future rewards are discounted by this factor for each step."""
-    lam: float = 0.9
+    lam: Fraction = 0.9
     """This is the λ of generalised advantage estimation (GAE)."""
-    hidden: tuple[int, ...] = (64, 64)
+    hidden: Widths = (64, 64)
     """The hidden layers of the actor and the critic have these widths."""
     activation: Activation = "tanh"
     """The hidden layers of the actor and the critic have this activation."""
     layer_norm: bool = False
     """Normalise each hidden layer of the actor and the critic."""
-    memory: int = 0
+    memory: Count = 0
     """A GRU of this size, before the hidden layers, remembers the episode so far. 0 has none."""
-    sequence_length: int = 64
+    sequence_length: Size = 64
     """With `memory`, gradients flow back through sequences of this many steps. It should outlast
     what must be remembered, and divide `rollout_steps`."""
     encoder: Reference | None = None
@@ -39,23 +51,24 @@ class PPOConfig(PPOUpdateConfig):
     """This Flax module `features -> [..., outputs]` gives a value for each stream of rewards."""
     shared: bool = False
     """The actor and the critic use the same hidden layers. They always share convolutions."""
-    embedding: int = 128
+    embedding: Size = 128
     """Images are embedded in this many features."""
-    width: float = 0.5
+    width: Positive = 0.5
     """The channels of every convolution are multiplied by this factor."""
     image_layers: ImageLayers = "standard"
-    """Images pass DQN's `standard` convolutions, or the cheaper ones that start with `patches`."""
-    policy_init_scale: float = 0.01
+    """Images pass DQN's `standard` convolutions, cheaper ones that start with `patches`, or the
+    cheapest, which find `points`."""
+    policy_init_scale: Positive = 0.01
     """The weights of each policy output start with this norm. A small one starts near uniform."""
-    initial_std: float = 0.6
+    initial_std: Positive = 0.6
     """Continuous actions start with this standard deviation, in half-widths of the action box."""
     state_dependent_std: bool = False
     """The actor gives the standard deviation of continuous actions for each state."""
-    temperature: float = 1.0
+    temperature: Positive = 1.0
     """The logits of discrete actions are divided by this, in acting and in learning."""
     squash: bool = False
     """Squash continuous actions with tanh. Otherwise the environment gets them clipped."""
-    warmup_steps: int = 0
+    warmup_steps: StepsOrZero = 0
     """This many steps, rounded up to rollouts, are random and only measure the observations."""
     freeze_moments: bool = False
     """Keep the observations' normalisation as the warm-up leaves it."""
@@ -63,7 +76,7 @@ class PPOConfig(PPOUpdateConfig):
     """Divide each stream of rewards by the standard deviation of its running discounted sum."""
     clip_rewards: bool = False
     """Clip the task's rewards to ±1."""
-    task_weight: float = 1.0
+    task_weight: NonNegative = 1.0
     """The task's reward has this weight. With 0, the agent learns from curiosity alone."""
     episodic: bool = True
     """The task's returns stop where an episode ends. Otherwise they run on through the reset."""
@@ -79,21 +92,16 @@ class PPOConfig(PPOUpdateConfig):
     curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
 
     def __post_init__(self) -> None:
-        PPOUpdateConfig.__post_init__(self)
-        require_positive(self, "rollout_steps", "hidden", "embedding", "width")
-        require_positive(self, "policy_init_scale", "initial_std", "temperature")
+        super().__post_init__()
         require(
             not (self.shared and (self.actor or self.critic)),
             "your own actor and critic share only an encoder, so set shared to false",
         )
-        require_non_negative(self, "warmup_steps", "task_weight", "memory")
-        require_positive(self, "sequence_length")
         require(
             not self.memory
             or self.rollout_steps % min(self.sequence_length, self.rollout_steps) == 0,
             f"sequence_length must divide rollout_steps, which is {self.rollout_steps}",
         )
-        require_fraction(self, "discount", "lam")
         streams = reward_streams(self).values()
         require(
             any(stream.sources for stream in streams),

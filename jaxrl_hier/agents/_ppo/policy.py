@@ -1,6 +1,6 @@
 """PPO's network, with or without a memory, as a distribution and values of raw observations."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import distrax
 import jax
@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, Space
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.networks import example_parts, own_network
+from jaxrl_hier.agents._parts.checks import Unused, unused
+from jaxrl_hier.agents._parts.networks import Shapes, example_parts, own_network
 from jaxrl_hier.agents._ppo.config import PPOConfig
 from jaxrl_hier.core import EnvSpec, Normalizer, PyTree, index, zeros
 from jaxrl_hier.core._observations import Moments
@@ -17,8 +18,6 @@ from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.curiosity import action_code
 from jaxrl_hier.distributions import DistributionSpec
 from jaxrl_hier.networks import ActorCritic
-
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 class PPOParams(NamedTuple):
@@ -137,6 +136,22 @@ class PolicyNetwork(NamedTuple):
 
     def distribution(self, outputs: jax.Array) -> distrax.Distribution:
         return self.actions(outputs, temperature=self.config.temperature)
+
+    def unused(self) -> Unused:
+        config, is_continuous = self.config, np.any(self.actions.is_log_std)
+        has_layers = not (config.actor and config.critic)
+        has_convolutions = self.normalizer.shapes.keys() - {"vector"} and not config.encoder
+        of_images = "embedding", "width", "image_layers"
+        return {
+            **unused("sequence_length", unless=config.memory, needs="memory"),
+            **unused("initial_std", "squash", unless=is_continuous, needs="continuous actions"),
+            **unused("hidden", "layer_norm", unless=has_layers, needs="a built-in network"),
+            **unused("activation", unless=has_layers or config.memory, needs="a built-in network"),
+            **unused("policy_init_scale", unless=not config.actor, needs="the built-in actor"),
+            **unused(
+                *of_images, unless=has_convolutions, needs="an image for the built-in convolutions"
+            ),
+        }
 
     def _with_std(self, params: PPOParams, outputs: jax.Array) -> jax.Array:
         log_std = params.log_std + outputs if self.config.state_dependent_std else params.log_std

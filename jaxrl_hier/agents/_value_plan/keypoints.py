@@ -4,30 +4,75 @@ An autoencoder on single frames finds the points. The features of a stack are th
 points, and their movements from each frame to the next (Boney et al. 2021, arXiv:2106.07995).
 """
 
+import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from jaxrl_hier.agents._off_policy.preprocessing import NormStats, Preprocessor
-from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
-from jaxrl_hier.agents._value_plan.config import KeypointConfig
-from jaxrl_hier.core import Metrics, PyTree, RunningStats, gradient_step, key_for, make_optimizer
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import BatchSize, Bound, Checked, NonNegative, Positive, Rate, Size
+from jaxrl_hier.agents._parts.descent import Descent
+from jaxrl_hier.agents._parts.encoders import Encoder, Seen
+from jaxrl_hier.agents._parts.pace import Pace
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats, Preprocessor
+from jaxrl_hier.agents._parts.replay import ReplayState, Window
+from jaxrl_hier.core import (
+    Metrics,
+    OptimizerConfig,
+    PyTree,
+    RunningStats,
+    Transition,
+    index,
+    key_for,
+    prefixed,
+)
 from jaxrl_hier.core._batches import for_device, map_chunks
 from jaxrl_hier.core._images import frames_shape, is_image
-from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
+from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
 from jaxrl_hier.networks import KeypointDecoder, KeypointEncoder, concentration, spatial_softmax
-from jaxrl_hier.replay import FrameBuffer
+from jaxrl_hier.replay import FrameBuffer, ReplayBuffer
 
-_FRAMES_AT_ONCE = 8
+_FRAMES_AT_ONCE, _FRAMES_SHOWN = 8, 6
 _PIXEL = 1 / 32
 """This is the side of a pixel in a frame of 64, in the points' coordinates."""
 _LEAST_STD = 0.005
 """Points that move by less than this, a sixth of a pixel in 64, show mostly noise."""
 _MEASURED_ROWS, _RECENT_BATCHES = 256, 10
+
+Points = dict[str, jax.Array]
+"""`[..., K, count, 2]`: the points of each image's K frames."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KeypointConfig(Checked):
+    """Settings of the autoencoder that finds keypoints in each frame."""
+
+    count: Size = 16
+    """A frame has this many points."""
+    channels: Size = 16
+    """The encoder's and the decoder's layers have this many channels."""
+    concentration_weight: NonNegative = 0.3
+    """This weighs the penalty on maps that rest on few cells, whose points move in jumps."""
+    batch_size: BatchSize = 16
+    """Each gradient step takes this many frames."""
+    updates_per_step: Rate = 0.25
+    """The autoencoder takes this many gradient steps for each decision."""
+    lr: Positive = 2e-3
+    """The autoencoder is trained with this learning rate."""
+    optimizer: OptimizerConfig = OptimizerConfig()
+    """This optimiser trains the autoencoder."""
+    tau: Annotated[float, Bound(0, 1, above=True)] = 0.01
+    """Points are found by an average of the encoder, which moves this far toward it at each
+    gradient step."""
+    refreshed_per_step: Positive = 12.0
+    """The points of the replay's frames are stored. For each decision, this many of the frames are
+    encoded again, in turn."""
 
 
 class KeypointParams(NamedTuple):
@@ -48,13 +93,32 @@ class StoredPoints(NamedTuple):
     """These frames are the next to be encoded again."""
 
 
-class Keypoints:
-    """Finds the points of each image in the state, and keeps those of a replay up to date."""
+class KeypointState(NamedTuple):
+    params: KeypointParams
+    optimizer: optax.OptState
+    stored: StoredPoints
+
+
+class Keypoints(Encoder):
+    """Finds the points of each image in the state, and keeps those of a replay up to date.
+
+    The features of the points join the context. If it is `frozen`, the autoencoder does not learn.
+    """
 
     def __init__(
-        self, config: KeypointConfig, preprocessor: Preprocessor, schedule: UpdateSchedule
+        self,
+        config: KeypointConfig,
+        preprocessor: Preprocessor,
+        pace: Pace,
+        masked_dims: Sequence[int] = (),
+        frozen: bool = False,
     ) -> None:
-        self._config, self._preprocessor = config, preprocessor
+        require(
+            preprocessor.has_images,
+            "keypoints needs convolutions, and a uint8 image of 16 pixels or more in the state. "
+            "Try --env.pixels.",
+        )
+        self._config, self._preprocessor, self._frozen = config, preprocessor, frozen
         names = [name for name in preprocessor.shapes if name != "vector"]
         parts = filter(is_image, leaf_spaces(preprocessor.state_space))
         self._spaces = dict(zip(names, parts, strict=True))
@@ -64,29 +128,95 @@ class Keypoints:
             name: KeypointDecoder((height, width, colours), config.channels)
             for name, (_, height, width, colours) in self._shapes.items()
         }
-        self.size = sum(2 * config.count * shape[0] for shape in self._shapes.values())
-        self._num_updates = schedule.num_updates(config.updates_per_step)
-        self._num_refreshed = schedule.num_updates(config.refreshed_per_step)
-        optimizer = schedule.optimizer(config.optimizer, self._num_updates)
-        self._optimizer = make_optimizer(optimizer, config.lr)
+        self._descent = Descent.of(config.optimizer, config.lr, config.updates_per_step, pace)
+        self._num_refreshed = pace.count(config.refreshed_per_step)
+        self._num_features = sum(2 * config.count * shape[0] for shape in self._shapes.values())
+        size = preprocessor.state_size + self._num_features
+        super().__init__(preprocessor.shapes, None, size, masked_dims)
 
-    def init(self, learner: PyTree, key: jax.Array) -> PyTree:
-        """Fill in a new learner's `keypoints`, `keypoint_optimizer` and `stored_points`."""
+    def init(self, key: jax.Array, replay: ReplayState) -> KeypointState:
         encoders, decoders, point = {}, {}, jnp.zeros((self._config.count, 2))
         for name, shape in self._shapes.items():
             encoder_key, decoder_key = jax.random.split(key_for(key, name))
             encoders[name] = self._encoder.init(encoder_key, jnp.zeros(shape[1:]))
             decoders[name] = self._decoders[name].init(decoder_key, point)
-        buffers = self._images(learner.replay.frames)
+        buffers = self._buffers(replay)
         stored = StoredPoints(
             {name: jnp.zeros((x.capacity, *point.shape)) for name, x in buffers.items()},
             {name: jnp.zeros((), jnp.int32) for name in buffers},
         )
-        params = KeypointParams(encoders, decoders, encoders, RunningStats.init((self.size,)))
-        opt_state = self._optimizer.init((encoders, decoders))
-        return learner._replace(
-            keypoints=params, keypoint_optimizer=opt_state, stored_points=stored
+        moments = RunningStats.init((self._num_features,))
+        params = KeypointParams(encoders, decoders, encoders, moments)
+        return KeypointState(params, self._descent.optimizer.init((encoders, decoders)), stored)
+
+    def params(self, state: KeypointState) -> KeypointParams:
+        return state.params
+
+    def record(
+        self, state: KeypointState, replay: ReplayState, stats: NormStats, count: int
+    ) -> KeypointState:
+        transitions = _frame_buffer(replay).transitions
+        newest = (transitions.position - 1 - jnp.arange(count)) % transitions.capacity
+        before, after = self._frame_positions(replay, newest)
+        positions = {name: jnp.append(before[name], after[name]) for name in before}
+        return self._store(state, replay, stats, positions)
+
+    def update(
+        self, state: KeypointState, replay: ReplayState, stats: NormStats, key: jax.Array
+    ) -> tuple[KeypointState, Metrics]:
+        """Take one rollout's gradient steps on the `loss`, and measure the features anew."""
+        if self._frozen:
+            return self._refresh(state, replay, stats), {}
+        config, buffers, params = self._config, self._buffers(replay), state.params
+
+        def loss(networks: PyTree, averaged: PyTree, frames: dict[str, jax.Array]) -> PyTree:
+            total, metrics = self.loss(networks[0], networks[1], stats, frames)
+            return total, averaged, metrics
+
+        networks, opt_state, averaged, metrics = self._descent.run(
+            loss,
+            (params.encoders, params.decoders),
+            state.optimizer,
+            params.averaged_encoders,
+            lambda key: {name: x.sample(key, config.batch_size) for name, x in buffers.items()},
+            key,
+            follow=lambda new, averaged: optax.incremental_update(new[0], averaged, config.tau),
         )
+        params = KeypointParams(*networks, averaged, params.moments)
+        state = self._refresh(KeypointState(params, opt_state, state.stored), replay, stats)
+
+        rows = replay.buffer.sample_positions(key_for(key, "moments"), _MEASURED_ROWS)
+        points = self._stored_points(state, self._frame_positions(replay, rows)[0])
+        moments = params.moments.recent(_joined(points), batches=_RECENT_BATCHES)
+        state = state._replace(params=params._replace(moments=moments))
+        return state, prefixed("keypoints", metrics)
+
+    def reads_pixels(self, *, with_data: bool) -> bool:
+        return with_data  # A dataset has no stored points.
+
+    def look_up(self, state: KeypointState, replay: ReplayState, window: Window) -> Transition:
+        """Add the stored points. Pixels that nothing then reads are compiled away."""
+        if window.positions is None:
+            return window.steps.map_obs(Seen)
+        frames, steps = self._frame_positions(replay, window.positions), window.steps
+        before, after = (self._stored_points(state, positions) for positions in frames)
+        return steps._replace(obs=Seen(steps.obs, before), next_obs=Seen(steps.next_obs, after))
+
+    def read(
+        self, params: KeypointParams, stats: NormStats, seen: Seen, inputs: NetworkInputs
+    ) -> NetworkInputs:
+        features = self.features(params, seen.code or self.find(params, stats, seen.obs))
+        return NetworkInputs(inputs.state, (*inputs.context, features))
+
+    def pictures(
+        self, params: KeypointParams, stats: NormStats, obs: PyTree
+    ) -> dict[str, np.ndarray]:
+        from jaxrl_hier.agents._plots.value_plan import draw_keypoints
+
+        length = len(jax.tree.leaves(obs)[0])
+        obs = index(obs, np.linspace(0, length - 1, _FRAMES_SHOWN).astype(int))
+        stacks = self.frames(obs), self.find(params, stats, obs)
+        return {"keypoints": draw_keypoints(*index(stacks, np.s_[:, -1]))}
 
     def frames(self, obs: PyTree) -> dict[str, jax.Array]:
         """Return each image of observations as a stack `[..., K, H, W, C]`."""
@@ -95,21 +225,11 @@ class Keypoints:
             for name, x in self._images(obs).items()
         }
 
-    def find(self, params: KeypointParams, stats: NormStats, obs: PyTree) -> dict[str, jax.Array]:
-        """Return the points `[..., K, count, 2]` of each image's K frames."""
+    def find(self, params: KeypointParams, stats: NormStats, obs: PyTree) -> Points:
         return {name: self._encode(params, stats, name, x) for name, x in self.frames(obs).items()}
 
-    def look_up(self, learner: PyTree, positions: PyTree) -> dict[str, jax.Array]:
-        """Return the same for observations that hold their frames' `positions` in the replay."""
-        return {
-            name: learner.stored_points.points[name][
-                x if self._shapes[name][0] > 1 else x[..., None]
-            ]
-            for name, x in self._images(positions).items()
-        }
-
-    def features(self, params: KeypointParams, points: dict[str, jax.Array]) -> jax.Array:
-        """Return the standardised features `[..., size]`.
+    def features(self, params: KeypointParams, points: Points) -> jax.Array:
+        """Return the standardised features of the points.
 
         A frame's points share one scale, so that an idle point's noise is not magnified.
         """
@@ -117,62 +237,8 @@ class Keypoints:
         scale = jnp.sqrt(by_frame.mean(1) + _LEAST_STD**2).repeat(by_frame.shape[1])
         return (_joined(points) - params.moments.mean) / scale
 
-    def without_pixels(self, learner: PyTree) -> FrameBuffer:
-        """Return a view of the replay whose observations hold their frames' positions."""
-        space = self._preprocessor.space
-        return learner.replay._replace(frames=nest(space, [None for _ in leaf_spaces(space)]))
-
-    def record(self, learner: PyTree, count: int) -> PyTree:
-        """Encode the frames of the replay's newest `count` transitions."""
-        transitions = learner.replay.transitions
-        newest = transitions.take(
-            (transitions.position - 1 - jnp.arange(count)) % transitions.capacity
-        )
-        before, after = self._images(newest.obs), self._images(newest.next_obs)
-        return self._refresh(learner, {k: jnp.append(before[k], after[k]) for k in before})
-
-    def update(self, learner: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
-        """Take one rollout's gradient steps on the `loss`, and measure the features anew."""
-        config, buffers = self._config, self._images(learner.replay.frames)
-
-        def step(carry: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
-            params, opt_state = carry
-            frames = {k: x.sample(key, config.batch_size) for k, x in buffers.items()}
-
-            def loss(networks: tuple[PyTree, PyTree]) -> tuple[jax.Array, Metrics]:
-                trained = KeypointParams(*networks, params.averaged_encoders, params.moments)
-                return self.loss(trained, learner.stats, frames)
-
-            (encoders, decoders), opt_state, metrics = gradient_step(
-                loss, (params.encoders, params.decoders), opt_state, self._optimizer
-            )
-            averaged = optax.incremental_update(encoders, params.averaged_encoders, config.tau)
-            params = KeypointParams(encoders, decoders, averaged, params.moments)
-            return (params, opt_state), metrics
-
-        carry = learner.keypoints, learner.keypoint_optimizer
-        keys = jax.random.split(key, self._num_updates)
-        (params, opt_state), metrics = jax.lax.scan(step, carry, keys)
-        learner = self.refresh(learner._replace(keypoints=params, keypoint_optimizer=opt_state))
-
-        rows = self.without_pixels(learner).sample(key_for(key, "moments"), _MEASURED_ROWS)
-        features = _joined(self.look_up(learner, rows.obs))
-        params = params._replace(moments=params.moments.recent(features, batches=_RECENT_BATCHES))
-        return learner._replace(keypoints=params), jax.tree.map(jnp.mean, metrics)
-
-    def refresh(self, learner: PyTree) -> PyTree:
-        """Encode one rollout's share of the replay's frames again, in turn."""
-        buffers, stored = self._images(learner.replay.frames), learner.stored_points
-        due = {
-            name: (turn + jnp.arange(self._num_refreshed + 1)) % jnp.maximum(buffers[name].size, 1)
-            for name, turn in stored.turns.items()
-        }
-        stored = stored._replace(turns={name: x[-1] for name, x in due.items()})
-        learner = learner._replace(stored_points=stored)
-        return self._refresh(learner, {name: x[:-1] for name, x in due.items()})
-
     def loss(
-        self, params: KeypointParams, stats: NormStats, frames: dict[str, jax.Array]
+        self, encoders: PyTree, decoders: PyTree, stats: NormStats, frames: dict[str, jax.Array]
     ) -> tuple[jax.Array, Metrics]:
         """Return the mean squared error of redrawing each image's `frames [B, ...]`.
 
@@ -180,13 +246,63 @@ class Keypoints:
         """
         total, metrics = jnp.zeros(()), {}
         for name, pixels in frames.items():
-            x = self._normalized(stats, name, pixels.reshape(-1, *self._shapes[name][1:]))
-            logits: PyTree = self._encoder.apply(params.encoders[name], x, method="logits")
-            drawn = self._decoders[name].apply(params.decoders[name], spatial_softmax(logits))
+            x = _normalized(stats.state[name], pixels.reshape(-1, *self._shapes[name][1:]))
+            logits: PyTree = self._encoder.apply(encoders[name], x, method="logits")
+            drawn = self._decoders[name].apply(decoders[name], spatial_softmax(logits))
             error = metrics[name] = jnp.mean((drawn - nn.avg_pool(x, (2, 2), (2, 2))) ** 2)
             penalty = metrics[f"{name}_concentration"] = concentration(logits).mean()
             total += error + self._config.concentration_weight * penalty
         return total, metrics
+
+    def _encode(
+        self, params: KeypointParams, stats: NormStats, name: str, frames: jax.Array
+    ) -> jax.Array:
+        def encode(frames: jax.Array) -> PyTree:
+            x = _normalized(stats.state[name], frames)
+            return self._encoder.apply(params.averaged_encoders[name], x)
+
+        flat = frames.reshape(math.prod(frames.shape[:-3]), *frames.shape[-3:])
+        points = map_chunks(encode, flat, for_device(_FRAMES_AT_ONCE))
+        return points.reshape(*frames.shape[:-3], *points.shape[1:])
+
+    def _refresh(
+        self, state: KeypointState, replay: ReplayState, stats: NormStats
+    ) -> KeypointState:
+        """Encode one rollout's share of the replay's frames again, in turn."""
+        buffers = self._buffers(replay)
+        due = {
+            name: (turn + jnp.arange(self._num_refreshed + 1)) % jnp.maximum(buffers[name].size, 1)
+            for name, turn in state.stored.turns.items()
+        }
+        state = state._replace(stored=state.stored._replace(turns=index(due, -1)))
+        return self._store(state, replay, stats, index(due, np.s_[:-1]))
+
+    def _store(
+        self, state: KeypointState, replay: ReplayState, stats: NormStats, at: dict[str, jax.Array]
+    ) -> KeypointState:
+        """Encode the frames at these positions, and store their points."""
+        points = dict(state.stored.points)
+        for name, buffer in self._buffers(replay).items():
+            frames = buffer.take(at[name]).reshape(-1, *self._shapes[name][1:])
+            found = self._encode(state.params, stats, name, frames)
+            points[name] = points[name].at[at[name]].set(found)
+        return state._replace(stored=state.stored._replace(points=points))
+
+    def _stored_points(self, state: KeypointState, positions: dict[str, jax.Array]) -> Points:
+        return {
+            name: state.stored.points[name][x if self._shapes[name][0] > 1 else x[..., None]]
+            for name, x in positions.items()
+        }
+
+    def _frame_positions(
+        self, replay: ReplayState, rows: jax.Array
+    ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        """Return where the frames before and after some of the replay's transitions lie."""
+        stored = _frame_buffer(replay).transitions.take(rows)
+        return self._images(stored.obs), self._images(stored.next_obs)
+
+    def _buffers(self, replay: ReplayState) -> dict[str, ReplayBuffer]:
+        return self._images(_frame_buffer(replay).frames)
 
     def _images(self, obs: PyTree) -> dict[str, PyTree]:
         """Return, by name, what stands in the place of each image of the state."""
@@ -194,34 +310,20 @@ class Keypoints:
         leaves = zip(leaf_spaces(space), leaf_values(space, parts), strict=True)
         return dict(zip(self._spaces, (x for part, x in leaves if is_image(part)), strict=True))
 
-    def _normalized(self, stats: NormStats, name: str, frames: jax.Array) -> jax.Array:
-        """Take away the mean frame, and divide by one number, so that what moves stands out."""
-        moments = stats.state[name]
-        mean = moments.mean[..., -frames.shape[-1] :]
-        return (frames - mean) / jnp.sqrt(moments.variance.mean() + 1)
 
-    def _encode(
-        self, params: KeypointParams, stats: NormStats, name: str, frames: jax.Array
-    ) -> jax.Array:
-        def encode(frames: jax.Array) -> PyTree:
-            x = self._normalized(stats, name, frames)
-            return self._encoder.apply(params.averaged_encoders[name], x)
-
-        flat = frames.reshape(math.prod(frames.shape[:-3]), *frames.shape[-3:])
-        points = map_chunks(encode, flat, for_device(_FRAMES_AT_ONCE))
-        return points.reshape(*frames.shape[:-3], *points.shape[1:])
-
-    def _refresh(self, learner: PyTree, positions: dict[str, jax.Array]) -> PyTree:
-        buffers, points = self._images(learner.replay.frames), dict(learner.stored_points.points)
-        for name, at in positions.items():
-            frames = buffers[name].take(at).reshape(len(at), *self._shapes[name][1:])
-            found = self._encode(learner.keypoints, learner.stats, name, frames)
-            points[name] = points[name].at[at].set(found)
-        return learner._replace(stored_points=learner.stored_points._replace(points=points))
+def _frame_buffer(replay: ReplayState) -> FrameBuffer:
+    assert isinstance(replay.buffer, FrameBuffer)
+    return replay.buffer
 
 
-def _joined(points: dict[str, jax.Array]) -> jax.Array:
-    """Return the newest points and the movements of each `[..., K, count, 2]`, as one vector.
+def _normalized(moments: RunningStats, frames: jax.Array) -> jax.Array:
+    """Take away the mean frame, and divide by one number, so that what moves stands out."""
+    mean = moments.mean[..., -frames.shape[-1] :]
+    return (frames - mean) / jnp.sqrt(moments.variance.mean() + 1)
+
+
+def _joined(points: Points) -> jax.Array:
+    """Return the newest points and the movements of each image, as one vector.
 
     A point leaps when its thing leaves the view. The asinh keeps that from dwarfing true movements.
     """

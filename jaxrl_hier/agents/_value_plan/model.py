@@ -1,33 +1,45 @@
 """The networks behind `latent_model_loss`, and their training."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl_hier.agents._common.checks import require_entries
-from jaxrl_hier.agents._common.networks import example_parts, own_network
-from jaxrl_hier.agents._off_policy.learner import make_encoder
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs
-from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
-from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    BatchSize,
+    Bound,
+    Checked,
+    Fraction,
+    Horizon,
+    Positive,
+    Rate,
+    Widths,
+)
+from jaxrl_hier.agents._parts.checks import Unused, unused
+from jaxrl_hier.agents._parts.descent import Descent
+from jaxrl_hier.agents._parts.encoders import Encoder
+from jaxrl_hier.agents._parts.networks import own_network
+from jaxrl_hier.agents._parts.pace import Pace
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs
 from jaxrl_hier.core import (
     Metrics,
+    OptimizerConfig,
     PyTree,
+    Reference,
     RunningStats,
     Transition,
-    gradient_step,
     index,
-    make_optimizer,
 )
-from jaxrl_hier.core._batches import scan_prefetched
 from jaxrl_hier.distributions import two_hot_value
-from jaxrl_hier.hierarchy import merge_context, zero_entries
+from jaxrl_hier.hierarchy import merge_context
 from jaxrl_hier.networks import MLP
+from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.world_model import LatentPrediction, latent_model_loss
 
 _LEAST_CHANGE = 0.01
@@ -35,7 +47,44 @@ _LEAST_CHANGE = 0.01
 _RECENT_BATCHES = 1_000
 
 
-class ModelState(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LatentModelConfig(Checked):
+    """Settings of the model, which predicts the next features, the reward and any end."""
+
+    hidden: Widths = (192, 192)
+    """The model's hidden layers have these widths. Each is normalised."""
+    activation: Activation = "silu"
+    """The model's hidden layers have this activation."""
+    network: Reference | None = None
+    """This Flax module `(x, action) -> [..., outputs]` replaces the model's layers. Its outputs are
+    the features' change, then the reward's `bins`, and then the log-odds of going on."""
+    horizon: Horizon = 2
+    """The model learns to predict this many decisions ahead, from its own predictions."""
+    decay: Fraction = 0.5
+    """Each of those decisions weighs this much in the loss, relative to the one before."""
+    batch_size: BatchSize = 64
+    """Each gradient step takes this many windows."""
+    updates_per_step: Rate = 2.0
+    """The model takes this many gradient steps for each decision."""
+    lr: Positive = 1e-3
+    """The model, and any encoder, is trained with this learning rate."""
+    optimizer: OptimizerConfig = OptimizerConfig()
+    """This optimiser trains the model."""
+    reward_weight: Positive = 0.3
+    """The reward's loss has this weight, where that of the next features has 1."""
+    continues_weight: Positive = 1.0
+    """The loss of predicting an end has this weight."""
+    bins: Annotated[int, Bound(2, 100_000)] = 41
+    """The reward is predicted as a two-hot value on this many bins."""
+    limit: Positive = 5.0
+    """The bins reach this far in the symlog of the normalised reward. 5 is a reward of ±147."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.hidden, "hidden needs at least one width")
+
+
+class ModelParams(NamedTuple):
     encoder: PyTree
     dynamics: PyTree
     change: RunningStats
@@ -44,132 +93,136 @@ class ModelState(NamedTuple):
     """Some batch has held a termination."""
 
 
+class ModelState(NamedTuple):
+    params: ModelParams
+    optimizer: optax.OptState
+
+
 class LatentModel:
     """Encodes the networks' inputs as features z, and predicts z' = z + scale · f(z, a).
 
     A plain vector is its own features, and each entry's scale is its usual change in a step. The
-    features of an encoder have the scale 1. Any goal follows them. Actions lie within ±1.
+    features of an encoder's module have the scale 1. Any goal follows them. Actions lie within ±1.
     """
 
     def __init__(
         self,
-        config: ValuePlanConfig,
-        shapes: dict[str, tuple[int, ...]],
-        schedule: UpdateSchedule,
+        config: LatentModelConfig,
+        encoder: Encoder,
+        pace: Pace,
         *,
         context_sizes: Sequence[int],
         action_size: int,
+        trains_encoder: bool = True,
     ) -> None:
-        require_entries("masked_dims", config.masked_dims, *shapes.get("vector", (0,)))
-        self._config = own = config.model
-        self._masked_dims = config.masked_dims
-        self._encoder, size = make_encoder(config, shapes)
-        self._parts, self.size = example_parts(shapes), size + sum(context_sizes)
+        self._config, self._encoder, self._trains_encoder = config, encoder, trains_encoder
+        self.size = encoder.size + sum(context_sizes)
         self._example = {"x": jnp.zeros(self.size), "action": jnp.zeros(action_size)}
-        outputs = self.size + own.bins + 1
-        self._dynamics: nn.Module = MLP(outputs, own.hidden, own.activation, layer_norm=True)
-        if own.network:
-            self._dynamics, _ = own_network("model.network", own.network, self._example, outputs)
-        self._num_updates = schedule.num_updates(own.updates_per_step)
-        optimizer = schedule.optimizer(own.optimizer, self._num_updates)
-        self._optimizer = make_optimizer(optimizer, own.lr)
+        outputs = self.size + config.bins + 1
+        self._dynamics: nn.Module = MLP(outputs, config.hidden, config.activation, layer_norm=True)
+        if config.network:
+            self._dynamics, _ = own_network("model.network", config.network, self._example, outputs)
+        self._descent = Descent.of(config.optimizer, config.lr, config.updates_per_step, pace)
 
-    def init(self, key: jax.Array) -> tuple[ModelState, optax.OptState]:
+    def init(self, key: jax.Array) -> ModelState:
         encoder_key, dynamics_key = jax.random.split(key)
-        encoder = self._encoder.init(encoder_key, self._parts) if self._encoder else None
+        module = self._encoder.module
+        encoder = module.init(encoder_key, self._encoder.example) if module else None
         dynamics = self._dynamics.init(dynamics_key, *self._example.values())
-        params = encoder, dynamics
-        state = ModelState(*params, RunningStats.init((self.size,)), jnp.array(False))
-        return state, self._optimizer.init(params)
+        params = ModelParams(encoder, dynamics, RunningStats.init((self.size,)), jnp.array(False))
+        return ModelState(params, self._descent.optimizer.init((encoder, dynamics)))
 
-    def encode(self, state: ModelState, inputs: NetworkInputs) -> jax.Array:
+    def encode(self, params: ModelParams, inputs: NetworkInputs) -> jax.Array:
         """Return the features `[..., size]`."""
-        inputs = inputs._replace(state=zero_entries(inputs.state, self._masked_dims))
-        if not self._encoder:
-            return merge_context(inputs.state, inputs.context)
-        features: PyTree = self._encoder.apply(state.encoder, inputs.parts)
+        inputs, module = self._encoder.masked(inputs), self._encoder.module
+        features: PyTree = module.apply(params.encoder, inputs.parts) if module else inputs.state
         return merge_context(features, inputs.context)
 
     def predict(
-        self, state: ModelState, features: jax.Array, action: jax.Array
+        self, params: ModelParams, features: jax.Array, action: jax.Array
     ) -> LatentPrediction:
-        outputs: PyTree = self._dynamics.apply(state.dynamics, features, action)
+        outputs: PyTree = self._dynamics.apply(params.dynamics, features, action)
         change, reward_logits = outputs[..., : self.size], outputs[..., self.size : -1]
-        following = features + self._scale(state) * change
+        following = features + self._scale(params) * change
         return LatentPrediction(following, reward_logits, outputs[..., -1])
 
     def step(
-        self, state: ModelState, features: jax.Array, action: jax.Array, key: jax.Array
+        self, params: ModelParams, features: jax.Array, action: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return the next features, the normalised reward and the probability of going on."""
-        following, reward_logits, continue_logit = self.predict(state, features, action)
+        following, reward_logits, continue_logit = self.predict(params, features, action)
         # Until an episode has ended, a plan could only exploit the errors in that probability.
-        continues = jnp.where(state.any_terminated, jax.nn.sigmoid(continue_logit), 1)
+        continues = jnp.where(params.any_terminated, jax.nn.sigmoid(continue_logit), 1)
         return following, two_hot_value(reward_logits, limit=self._config.limit), continues
 
     def update(
         self,
         state: ModelState,
-        opt_state: optax.OptState,
         sample: Callable[[jax.Array, int, int], tuple[Transition, jax.Array]],
         key: jax.Array,
         *,
         prefetch: int,
-        trains_encoder: bool = True,
-    ) -> tuple[ModelState, optax.OptState, Metrics]:
+    ) -> tuple[ModelState, Metrics]:
         """Take one rollout's updates, on masked windows from `sample(key, count, length)`.
 
         Up to `prefetch` transitions are drawn at once.
         """
-        config = self._config
+        config, start = self._config, state.params
 
-        def step(carry: PyTree, drawn: tuple[Transition, jax.Array]) -> tuple[PyTree, Metrics]:
-            (state, opt_state), (window, mask) = carry, drawn
-            state = self._measure(state, window)
+        def joined(networks: PyTree, measured: PyTree) -> ModelParams:
+            encoder = networks[0] if self._trains_encoder else start.encoder
+            return ModelParams(encoder, networks[1], *measured)
 
-            def loss(params: tuple[PyTree, PyTree]) -> tuple[jax.Array, Metrics]:
-                trained = ModelState(*params, state.change, state.any_terminated)
-                return self.loss(trained, window, mask)
+        def loss(networks: PyTree, measured: PyTree, drawn: PyTree) -> PyTree:
+            params = self._measure(joined(networks, measured), drawn[0])
+            total, metrics = self.loss(params, *drawn)
+            return total, params[2:], metrics
 
-            (encoder, dynamics), opt_state, metrics = gradient_step(
-                loss, (state.encoder, state.dynamics), opt_state, self._optimizer
-            )
-            encoder = encoder if trains_encoder else state.encoder
-            state = state._replace(encoder=encoder, dynamics=dynamics)
-            return (state, opt_state), metrics
-
-        def draw(key: jax.Array) -> tuple[Transition, jax.Array]:
-            return sample(key, config.batch_size, config.horizon)
-
-        keys = jax.random.split(key, self._num_updates)
-        ahead = prefetch // (config.batch_size * config.horizon)
-        (state, opt_state), metrics = scan_prefetched(step, (state, opt_state), draw, keys, ahead)
-        return state, opt_state, metrics
+        networks, opt_state, measured, metrics = self._descent.run(
+            loss,
+            start[:2],
+            state.optimizer,
+            start[2:],
+            lambda key: sample(key, config.batch_size, config.horizon),
+            key,
+            ahead=prefetch // (config.batch_size * config.horizon),
+        )
+        return ModelState(joined(networks, measured), opt_state), metrics
 
     def loss(
-        self, state: ModelState, window: Transition, mask: jax.Array
+        self, params: ModelParams, window: Transition, mask: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         """Return the `latent_model_loss` of a window `[H, B]` of the networks' inputs."""
-        config, first = self._config, self.encode(state, index(window.obs, slice(1)))
-        window = window._replace(obs=first, next_obs=self.encode(state, window.next_obs))
+        config, first = self._config, self.encode(params, index(window.obs, slice(1)))
+        window = window._replace(obs=first, next_obs=self.encode(params, window.next_obs))
         loss, metrics = latent_model_loss(
-            functools.partial(self.predict, state),
+            functools.partial(self.predict, params),
             window,
             mask,
             limit=config.limit,
             decay=config.decay,
-            scale=self._scale(state),
+            scale=self._scale(params),
             reward_weight=config.reward_weight,
             continues_weight=config.continues_weight,
         )
         return loss, metrics | {"feature_std": first[0].std(0).mean()}
 
-    def _measure(self, state: ModelState, window: Transition) -> ModelState:
-        state = state._replace(any_terminated=state.any_terminated | (window.continues == 0).any())
-        if self._encoder:
-            return state
-        changes = self.encode(state, window.next_obs) - self.encode(state, window.obs)
-        return state._replace(change=state.change.recent(changes[0], batches=_RECENT_BATCHES))
+    def unused(self) -> Unused:
+        config = self._config
+        return {
+            **unused("hidden", "activation", unless=not config.network, needs="a built-in network"),
+            **unused("decay", unless=config.horizon > 1, needs="a horizon above 1"),
+        }
 
-    def _scale(self, state: ModelState) -> jax.Array:
-        return jnp.ones(()) if self._encoder else jnp.maximum(state.change.rms, _LEAST_CHANGE)
+    def _measure(self, params: ModelParams, window: Transition) -> ModelParams:
+        has_ended = params.any_terminated | (window.continues == 0).any()
+        params = params._replace(any_terminated=has_ended)
+        if self._encoder.module:
+            return params
+        changes = self.encode(params, window.next_obs) - self.encode(params, window.obs)
+        return params._replace(change=params.change.recent(changes[0], batches=_RECENT_BATCHES))
+
+    def _scale(self, params: ModelParams) -> jax.Array:
+        if self._encoder.module:
+            return jnp.ones(())
+        return jnp.maximum(params.change.rms, _LEAST_CHANGE)

@@ -117,6 +117,7 @@ CURIOSITY = {
         "discount": 0.99,
         "lam": 0.95,
         "clip": 0.1,
+        "kl_weight": 0.0,
         "entropy_weight": 0.001,
         "adam_epsilon": 1e-8,
         "embedding": 512,

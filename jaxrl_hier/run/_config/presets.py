@@ -13,31 +13,7 @@ class Preset(NamedTuple):
 _MAZE = "jaxrl_hier/PointMaze-v0"
 _DECAY = {"schedule": "linear", "decay_steps": 240_000, "final_fraction": 0.1}
 
-_SAC = {
-    "agent.id": "jaxrl_hier.agents:SAC",
-    "agent.discount": 0.98,
-    "agent.batch_size": 128,
-    "steps": 20_000,
-}
-_CONTROL = _SAC | {
-    "agent.critic_reduction": "auto",
-    "agent.warmup_steps": 2_500,
-    # A surer policy settles into the first gait that it finds.
-    "agent.target_entropy": -0.25,
-    "env": {"id": "Pendulum-v1", "num_envs": 5, "action_repeat": 2},
-}
-_VALUE_PLAN = _CONTROL | {
-    "agent.id": "jaxrl_hier.agents:ValuePlan",
-    "agent": {"actor_lr": 3e-4, "critic_lr": 5e-4, "tau": 0.03},
-    "agent.critic_hidden": [192],
-    "agent.updates_per_step": 2.0,
-    "agent.update_every": 20,
-    "agent.actor_optimizer.weight_decay": 0.1,
-    "agent.critic_optimizer.weight_decay": 0.1,
-    # With one step, the critics overestimate severalfold on the planner's data.
-    "agent.n_step": 3,
-    "agent.imagined_fraction": 0.1,
-}
+_CONTROL = {"env": {"id": "Pendulum-v1", "num_envs": 5, "action_repeat": 2}, "steps": 20_000}
 _PLANET = {
     "agent.id": "jaxrl_hier.agents:PlaNet",
     "env.action_repeat": "auto",
@@ -100,6 +76,7 @@ _PPO = {
     "log_every": 5_000,
     "eval.every": 50_000,
 }
+_CLIP_ALONE = _PPO | {"agent.kl_weight": 0.0}
 
 PRESETS = {
     "td3": Preset(
@@ -108,24 +85,21 @@ PRESETS = {
     ),
     "sac": Preset(
         "Soft actor-critic with residual critics, for continuous actions (Pendulum-v1)",
-        _CONTROL
-        | {
-            "agent": {"actor_lr": 5e-4, "critic_lr": 1e-3, "tau": 0.05},
-            "agent.discount": 0.985,
-            "agent.critic_hidden": [128],
-            "agent.update_every": 50,
-        },
+        {"agent.id": "jaxrl_hier.agents:SAC"} | _CONTROL,
     ),
     "sac-her": Preset(
         "SAC with hindsight replay, for goal tasks with a sparse reward (a puck to push)",
-        _SAC
-        | {
-            "agent": {"actor_lr": 6e-4, "critic_lr": 6e-4, "tau": 0.05, "num_critics": 1},
+        {
+            "agent.id": "jaxrl_hier.agents:SAC",
+            "agent": {"actor_lr": 6e-4, "critic_lr": 6e-4, "discount": 0.98},
+            "agent.num_critics": 1,
+            "agent.critic_reduction": "min",
+            "agent.critic_hidden": [256],
             "agent.hindsight": 0.8,
             "agent.motion_boost": 30.0,
             "agent.motion_rebate": 0.5,
             "agent.n_step": 2,
-            # Until it has found the object, a surer policy only wanders off.
+            # Until it has found the object, a policy of lower entropy only wanders off.
             "agent.target_entropy": 0.2,
             "agent.updates_per_step": 0.5,
             "agent.update_every": 40,
@@ -138,7 +112,6 @@ PRESETS = {
         "TD3 under a context, with your own samplers, reward and conditions (the point maze)",
         {
             "agent.id": "jaxrl_hier.agents:UVF",
-            "agent.updates_per_step": 0.2,
             "env.id": _MAZE,
             "env.num_envs": 10,
             "steps": 200_000,
@@ -280,25 +253,20 @@ PRESETS = {
     ),
     "value-plan": Preset(
         "SAC with a learned model, and a short search from its actor to its critics (Pendulum-v1)",
-        _VALUE_PLAN
-        | {
-            "agent.curiosity.weight": 0.2,
-            "agent.curiosity_steps": 50_000,
-            "agent.constraint_weight": 0.1,
-            "agent.imagined_fraction": 0.5,
-            "agent.model.updates_per_step": 2.0,
-        },
+        {"agent.id": "jaxrl_hier.agents:ValuePlan"} | _CONTROL,
     ),
     "value-plan-pixels": Preset(
         "That agent on keypoints that it finds in frames, without curiosity (the pixel pendulum)",
-        _VALUE_PLAN
+        _CONTROL
         | {
-            "agent.convolutions": True,
+            "agent.id": "jaxrl_hier.agents:ValuePlan",
+            "agent.curiosity": None,
+            "agent.curiosity_steps": None,
+            "agent.model.updates_per_step": 1.0,
             "agent.keypoints.count": 16,
             "agent.capacity": 25_000,
             "agent.updates_per_step": 1.0,
             "agent.warmup_steps": 1_000,
-            "agent.constraint_weight": 0.1,
             "agent.imagined_fraction": 0.25,
             "env": {"id": "jaxrl_hier/PixelPendulum-v0", "num_envs": 5, "action_repeat": 2},
             "env.pixels": "auto",
@@ -388,12 +356,11 @@ PRESETS = {
     ),
     "ppo": Preset(
         "PPO for any action space, on vectors or images (CartPole-v1)",
-        # With the clip alone, a policy that has learned its task still has sudden lapses.
-        _PPO | {"agent.kl_weight": 1.0, "env.id": "CartPole-v1", "steps": 100_000},
+        _PPO | {"env.id": "CartPole-v1", "steps": 100_000},
     ),
     "ppo-recurrent": Preset(
         "PPO with a memory, for tasks that are partly observed (CartPole-v1)",
-        _PPO
+        _CLIP_ALONE
         | {
             "agent": {"memory": 64, "hidden": [64], "lam": 0.95, "epochs": 4},
             "agent.batch_size": 1024,
@@ -404,7 +371,7 @@ PRESETS = {
     ),
     "ppo-explore": Preset(
         "PPO with NovelD, for grids such as MiniGrid's that pay about 1 for a win (a FrozenLake)",
-        _PPO
+        _CLIP_ALONE
         | {
             "agent": {"hidden": [128, 64], "activation": "relu", "shared": True},
             "agent.lam": 0.95,
@@ -424,7 +391,7 @@ PRESETS = {
     ),
     "ppo-curiosity": Preset(
         "PPO with a curiosity bonus, for sparse rewards (an open 12 by 12 FrozenLake)",
-        _PPO
+        _CLIP_ALONE
         | {
             "agent.curiosity.weight": 1.0,
             "agent.warmup_steps": 1_000,

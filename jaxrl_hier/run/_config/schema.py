@@ -195,6 +195,13 @@ def preset_under(preset: str, explicit: Settings) -> Settings:
     return settings
 
 
+def is_complete(settings: Settings) -> bool:
+    """Tell whether nested settings are all those of a run, as its `config.yaml` has them."""
+    return {"seed", "steps", "log_every", "checkpoint_seconds", "env", "eval", "agent"} <= {
+        *settings
+    }
+
+
 def check(settings: Settings) -> RunConfig:
     """Return the settings typed and checked, with every default of the agent filled in."""
     require("id" in settings.get("env", {}), "No environment is set. Give one with --env.")

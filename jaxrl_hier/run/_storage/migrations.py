@@ -1,13 +1,17 @@
-"""How a checkpoint of an older format becomes one of today's. It happens in memory, on loading."""
+"""How a checkpoint of an older format becomes one of today's. It happens in memory, on loading.
 
-from collections.abc import Callable, Iterator
+The tables go by the type of a state, so users' agents are migrated where they hold our states, and
+only there. For each of today's types, they map the start of a dotted name to what it was before.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
 
 from jaxrl_hier._settings.nested import flatten
 from jaxrl_hier.core import PyTree
-from jaxrl_hier.core._trees import named_leaves
+from jaxrl_hier.core._trees import is_under, named_leaves
 from jaxrl_hier.curiosity import EllipticalBonus
 from jaxrl_hier.networks import fourier_frequencies
 from jaxrl_hier.run._config.schema import RunConfig
@@ -19,27 +23,50 @@ Migration = Callable[[str, Arrays, RunConfig, PyTree], Arrays]
 The part is "state" or "policy". The arrays are its stored leaves by dotted name, without the empty
 ones. The config is the run's, and the shapes are the PyTree that today's code expects.
 """
+_Names = Mapping[str, Mapping[str, str]]
 
-_FORMAT_1_FIELDS = {
+_FLAT_REPLAY = {
+    "replay.buffer": "replay",
+    "replay.episodes": "episodes",
+    "replay.signals": "signals",
+    "replay.factors.items": "signals.items.episodic factor",
+    "replay.factors": "signals",
+}
+_FORMAT_2: _Names = {
+    "FlatState": _FLAT_REPLAY,
+    "UVFState": _FLAT_REPLAY,
+    "ValuePlanState": _FLAT_REPLAY
+    | {"model.params": "model", "model.optimizer": "model_optimizer"}
+    | {"encoder.params": "keypoints", "encoder.optimizer": "keypoint_optimizer"}
+    | {"encoder.stored": "stored_points"},
+    "ValuePlanPolicy": {"encoder": "keypoints"},
+    "HIROState": {"low.actor_critic": "low", "low.comovement": "high.comovement", "low": ""},
+    "HIROPolicy": {"low.actor": "low", "low.comovement": "high.comovement", "low": ""}
+    | {"high.actor": "high", "high.context_stats": "context_stats"},
+    "HIROMemory": {"low": ""},
+    "PlannerState": {"model.params": "model", "model.optimizer": "optimizer"},
+}
+"""These are the names in format 2. The first that fits holds, and "" is no level of its own."""
+_FORMAT_1: _Names = {
     "LoopState": {"train": "learning", "collector": "actors"},
     "TrainState": {"metrics": "tally"},
-    "NormStats": {"goal": "target"},
+    "NormStats": {"goal": "target", "state.vector": "state"},
     "Segment": {"end": "ending"},
     "SequenceBuffer": {"episode_step": "place"},
     "BonusState": {"scale": "size"},
-    "TD3AgentState": {"actor_critic": "td3", "stats": "seen"},
-    "TD3PolicyParams": {"stats": "seen"},
+    "FlatState": {"actor_critic": "td3", "stats": "seen"},
+    "FlatPolicy": {"stats": "seen"},
     "UVFState": {"actor_critic": "td3", "stats": "seen", "context_stats": "contexts"},
-    "UVFPolicyParams": {"stats": "seen", "context_stats": "contexts"},
+    "UVFPolicy": {"stats": "seen", "context_stats": "contexts"},
     "HIROState": {"stats": "seen", "goal_space_stats": "motion", "replay": ""},
-    "HIROPolicyParams": {"stats": "seen", "subgoal_bounds": "box"},
-    "HIROCarry": {"segment_step": "slot"},
-    "HIROReplay": {"last_step": "pending"},
+    "HIROPolicy": {"stats": "seen", "subgoal_bounds": "box"},
+    "HIROMemory": {"segment_step": "slot"},
+    "HIROReplayState": {"last_step": "pending"},
     "HighLevelState": {"actor_critic": "td3"},
     "SubgoalTransition": {"step": "move", "end": "ending", "subgoal_changed": "switched"},
     "PlannerState": {"rarity": "visits", "actor_critics": "guides"},
-    "PlannerParams": {"rarity": "visits"},
-    "PlannerCarry": {"started": "begun", "exploring": "curious", "predicted_path": "course"},
+    "PlannerPolicy": {"rarity": "visits"},
+    "PlannerMemory": {"started": "begun", "exploring": "curious", "predicted_path": "course"},
     "SegmentModelParams": {"displacement": "stride"},
     "EllipticalBonus": {"covariance": ""},
     "PPOAgentState": {"reset_obs": "opening", "bonus": ""},
@@ -47,64 +74,72 @@ _FORMAT_1_FIELDS = {
     "PlaNetPolicyParams": {"stats": "seen"},
     "SequenceStats": {"any_terminated": "any_ending"},
 }
-"""For each type of state, the fields that had other names. "" stands for no level of its own."""
+"""These take the names of format 2 on to those of format 1."""
 
 
 def _from_format_1(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree) -> Arrays:
-    """Rename the fields, and add the Fourier frequencies that format 1 drew from fixed seeds.
-
-    The walk goes by type, so users' agents are migrated where they hold our states, and only there.
-    """
-
-    def walk(node: PyTree, new: list[str], old: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-        kind = type(node).__name__ if type(node).__module__.startswith("jaxrl_hier.") else ""
-        if kind in ("EllipticalBonus", "SegmentModelParams"):
-            size, count = node.frequencies.shape
-            settings = dict(flatten(config.agent, "."))  # A user's agent may nest or omit it.
-            scale = next((x for k, x in settings.items() if k.endswith(".fourier_scale")), 1.5)
-            frequencies = fourier_frequencies(size, count, scale=scale, seed=0)
-            if kind == "EllipticalBonus":
-                frequencies = EllipticalBonus.init(size, scale=scale).frequencies
-            yield ".".join([*new, "frequencies"]), np.asarray(frequencies)
-        renames = _FORMAT_1_FIELDS.get(kind, {})
-        for path, child in jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node):
-            if not path:
-                name = ".".join(filter(None, old)) or "value"
-                yield from [(".".join(new) or "value", arrays[name])] if name in arrays else []
-                return
-            field = jax.tree_util.keystr(path, simple=True)
-            if (kind, field) == ("NormStats", "state"):
-                yield from walk(child["vector"], [*new, field, "vector"], [*old, field])
-            else:
-                yield from walk(child, [*new, field], [*old, renames.get(field, field)])
-
-    return dict(walk(shapes, [], []))
+    """Rename the arrays, and add the Fourier frequencies that format 1 drew from fixed seeds."""
+    second, first = (dict(_names(shapes, x)) for x in ([_FORMAT_2], [_FORMAT_2, _FORMAT_1]))
+    renamed = {second[name]: arrays[old] for name, old in first.items() if old in arrays}
+    settings = dict(flatten(config.agent, "."))  # A user's agent may nest or omit the scale.
+    scale = next((x for key, x in settings.items() if key.endswith(".fourier_scale")), 1.5)
+    for name, node in _nodes_of_kinds(shapes, "EllipticalBonus", "SegmentModelParams"):
+        size, count = node.frequencies.shape
+        frequencies = fourier_frequencies(size, count, scale=scale, seed=0)
+        if isinstance(node, EllipticalBonus):
+            frequencies = EllipticalBonus.init(size, scale=scale).frequencies
+        renamed[second[f"{name}frequencies"]] = np.asarray(frequencies)
+    return renamed
 
 
 def _from_format_2(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree) -> Arrays:
-    """Add the count of cut action repeats, and what hindsight keeps of the task and its steps."""
-    added: Arrays = {}
-    for name, node in _nodes_of_kinds(shapes, "TD3AgentState", "ValuePlanState"):
-        if node.hindsight is None:
-            continue
-        for field, leaf in named_leaves({"hindsight": node.hindsight, "signals": node.signals}):
+    """Give each part its own state, and add the count of cut repeats and hindsight's state."""
+    renamed = {name: arrays[old] for name, old in _names(shapes, [_FORMAT_2]) if old in arrays}
+    added: Arrays = {"train.cut_steps": np.zeros(2, np.int32)} if part == "state" else {}
+    for name, replay in _nodes_of_kinds(shapes, "ReplayState"):
+        for field, leaf in named_leaves({"hindsight": replay.hindsight, "signals": replay.signals}):
             value: PyTree = np.inf if field.startswith("hindsight.least_") else 0
             if field in ("signals.position", "signals.size"):
-                value = arrays.get(name + field.replace("signals", "episodes.episode_steps"), 0)
+                value = renamed.get(name + field.replace("signals", "episodes.episode_steps"), 0)
             added[name + field] = np.full(leaf.shape, value, leaf.dtype)
-    if part == "state":
-        added["train.cut_steps"] = np.zeros(2, np.int32)
-    return added | arrays
+    return added | renamed
+
+
+def _names(node: PyTree, tables: Sequence[_Names]) -> list[tuple[str, str]]:
+    """Return each leaf's dotted name, and what the tables in turn make of it."""
+
+    def walk(node: PyTree) -> Iterator[tuple[str, str]]:
+        for path, child in jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node):
+            if not path:
+                yield "", ""
+                return
+            field = jax.tree_util.keystr(path, simple=True)
+            for name, old in walk(child):
+                old = _joined(field, old)
+                for table in tables:
+                    old = _renamed(old, table.get(_kind(node), {}))
+                yield _joined(field, name), old
+
+    return [(name or "value", old or "value") for name, old in walk(node)]
+
+
+def _renamed(name: str, table: Mapping[str, str]) -> str:
+    start = next((x for x in table if is_under(name, [x])), None)
+    return name if start is None else _joined(table[start], name[len(start) + 1 :])
+
+
+def _joined(*names: str) -> str:
+    return ".".join(filter(None, names))
+
+
+def _kind(node: PyTree) -> str:
+    return type(node).__name__ if type(node).__module__.startswith("jaxrl_hier.") else ""
 
 
 def _nodes_of_kinds(tree: PyTree, *kinds: str) -> Iterator[tuple[str, PyTree]]:
     """Yield our states of these types, each with the start of its arrays' names."""
-
-    def is_wanted(node: PyTree) -> bool:
-        return type(node).__name__ in kinds and type(node).__module__.startswith("jaxrl_hier.")
-
-    for path, node in jax.tree.leaves_with_path(tree, is_leaf=is_wanted):
-        if is_wanted(node):
+    for path, node in jax.tree.leaves_with_path(tree, is_leaf=lambda x: _kind(x) in kinds):
+        if _kind(node) in kinds:
             yield "".join(f"{jax.tree_util.keystr((x,), simple=True)}." for x in path), node
 
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 
+from jaxrl_hier import agents
 from jaxrl_hier._settings.building import section_types
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import is_reference, resolve
 from jaxrl_hier.run._config.presets import PRESETS
+from jaxrl_hier.run._config.schema import is_complete
 
 _MOVED = {"env.copies": "env.num_envs", "agent.samples_when_greedy": "eval.sample"}
 _RENAMED = {
@@ -19,6 +21,36 @@ _RENAMED = {
     "waves": "fourier_features",
 }
 """These settings of agents, and of their sections, have new names."""
+_BEFORE: dict[type, Settings] = {
+    **{
+        x: {"convolutions": False}
+        for x in (agents.TD3Config, agents.UVFConfig, agents.HIROConfig, agents.HIROPlanConfig)
+    },
+    agents.PPOConfig: {"kl_weight": 0.0},
+    agents.ValuePlanConfig: {"curiosity_steps": None},
+}
+"""This is what a run did before these settings existed, where that is not their default."""
+_OF_TD3 = {"target_noise": 0.2, "target_noise_clip": 0.5, "residual_weight": 0.0, "dqda_clip": None}
+_OF_SAC = {
+    "temperature": 0.1,
+    "temperature_lr": 1e-3,
+    "target_entropy": -0.5,
+    "constraint_weight": 0,
+}
+_OF_HIRO = ("relabel", "candidates", "candidate_std", "representation")
+_DROPPED: dict[type, tuple[str, ...]] = {
+    agents.TD3Config: (*_OF_SAC,),
+    agents.SACConfig: (*_OF_TD3, "ddpg"),
+    agents.ValuePlanConfig: (*_OF_TD3, "ddpg"),
+    agents.HIROExploreConfig: (*_OF_HIRO, "relative_goals", "subgoal_center"),
+    agents.SegmentsConfig: tuple(x.name for x in dataclasses.fields(agents.OffPolicyConfig)),
+}
+"""Runs stored these settings, of another algorithm or agent, though they had no effect."""
+_OTHER_AGENT = {
+    "jaxrl_hier.agents:TD3": ("td3", _OF_SAC, "jaxrl_hier.agents:SAC"),
+    "jaxrl_hier.agents:SAC": ("sac", _OF_TD3, "jaxrl_hier.agents:TD3"),
+}
+"""If one of these took the other algorithm and tuned it, it is now the agent with those settings."""
 _BUILT_IN = {preset.settings["agent.id"] for preset in PRESETS.values()}
 
 
@@ -30,23 +62,37 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     """
     dotted = {_MOVED.get(key, key): value for key, value in flatten(merge(stored))}
     settings = merge(dotted)
+    # Formats 1 and 2 are told by a setting that every later run stores.
+    is_old_run = is_complete(settings) and "env.goal_info" not in dotted
     of_preset = PRESETS[preset].settings["agent.id"] if preset in PRESETS else preset
     agent = dotted.get("agent.id", of_preset)
     has_old_name = any(x.startswith("agent.") and x.rpartition(".")[2] in _RENAMED for x in dotted)
-    if has_old_name and is_reference(agent) and (trusted or agent in _BUILT_IN):
-        settings["agent"] = _respelled(getattr(resolve(agent), "Config", None), settings["agent"])
+    if not ((is_old_run or has_old_name) and is_reference(agent)):
+        return settings
+    if is_old_run and agent in _OTHER_AGENT:
+        algorithm, foreign, other = _OTHER_AGENT[agent]
+        is_tuned = any(settings["agent"].get(name, x) != x for name, x in foreign.items())
+        if is_tuned and settings["agent"].get("algorithm", algorithm) != algorithm:
+            agent = settings["agent"]["id"] = other
+    if trusted or agent in _BUILT_IN:
+        config = getattr(resolve(agent), "Config", None)
+        settings["agent"] = _upgraded_section(config, settings["agent"], is_old_run)
     return settings
 
 
-def _respelled(cls: type | None, settings: Settings) -> Settings:
-    """Give the settings of a dataclass, and of its sections, their present names."""
+def _upgraded_section(cls: type | None, settings: Settings, is_old_run: bool) -> Settings:
+    """Upgrade the settings of a dataclass, and of its sections."""
     fields = {field.name: field for field in (dataclasses.fields(cls) if cls else ())}
-    respelled = {}
+    bases = cls.__mro__ if cls and is_old_run else ()
+    dropped = {name for base in bases for name in _DROPPED.get(base, ())} - fields.keys()
+    section = {name: x for base in bases for name, x in _BEFORE.get(base, {}).items()}
     for name, value in settings.items():
         if name not in fields and _RENAMED.get(name) in fields:
             name = _RENAMED[name]
         is_section = name in fields and isinstance(value, dict)
-        for section in section_types(fields[name]) if is_section else ():
-            value = _respelled(section, value)
-        respelled[name] = value
-    return respelled
+        for kind in section_types(fields[name]) if is_section else ():
+            value = _upgraded_section(kind, value, is_old_run)
+        if name not in dropped:
+            section[name] = value
+    is_single = "ddpg" in dropped and "num_critics" in fields and settings.get("ddpg")
+    return section | ({"num_critics": 1, "delay": 1} if is_single else {})

@@ -11,19 +11,23 @@ import sys
 from collections.abc import Sequence
 
 from jaxrl_hier._errors import UsageError
-from jaxrl_hier._settings.nested import Settings
+from jaxrl_hier._settings.nested import Settings, flatten, merge
+from jaxrl_hier.run._config.effects import ineffective
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent, read_spec
 
 _MARK, _SECONDS = "Unsuitable: ", 120
 
 
-def require_suitable(arms: Sequence[tuple[str, str, Settings]]) -> None:
-    """Build each arm's agent, given its name, preset and settings, and raise its `UsageError`."""
+def require_suitable(arms: Sequence[tuple[str, str, Settings]], is_new: bool) -> None:
+    """Build each arm's agent, given its name, preset and settings, and raise its `UsageError`.
+
+    If the whole sweep `is_new`, each setting must have an effect in some arm.
+    """
     try:
         process = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=json.dumps(arms).encode(),
+            input=json.dumps([arms, is_new]).encode(),
             capture_output=True,
             timeout=_SECONDS + len(arms),
             env=os.environ | {"JAX_PLATFORMS": "cpu"},
@@ -35,19 +39,25 @@ def require_suitable(arms: Sequence[tuple[str, str, Settings]]) -> None:
         raise UsageError(json.loads(message.splitlines()[0]))
 
 
-def _first_problem(arms: Sequence[tuple[str, str, Settings]]) -> str | None:
+def _first_problem(arms: Sequence[tuple[str, str, Settings]], is_new: bool) -> str | None:
+    problems: dict[str, str] = {}
+    effective: set[str] = set()
     for name, preset, settings in arms:
+        settings, in_vain = merge(settings), {}
         # Any other failure is left to the run: the simulator may exist only on a cluster's nodes.
         with contextlib.suppress(Exception):
             config = check(preset_under(preset, settings))
             spec = read_spec(config)
             try:
-                make_agent(config, spec)
+                agent = make_agent(config, spec)
             except UsageError as error:
                 return f"In arm {name}, on {config.env.id}: {error}"
-    return None
+            in_vain = ineffective(preset, settings, config, agent)
+        problems |= in_vain
+        effective |= dict(flatten(settings)).keys() - in_vain.keys()
+    return next((x for key, x in problems.items() if is_new and key not in effective), None)
 
 
 if __name__ == "__main__":
-    if problem := _first_problem(json.load(sys.stdin)):
+    if problem := _first_problem(*json.load(sys.stdin)):
         print(_MARK + json.dumps(problem))

@@ -75,7 +75,8 @@ def sweep(
     firsts = [(arm, seed_folder(root.path / arm.folder, seeds[0])) for arm in arms]
     if new := [(arm, configs[run]) for arm, run in firsts if not RunFolder(run).holds_run()]:
         require_suitable(
-            [(arm.name, arm.preset, _without_words(arm.settings, x)) for arm, x in new]
+            [(arm.name, arm.preset, _without_words(arm.settings, x)) for arm, x in new],
+            len(new) == len(arms),
         )
 
     with root.locked():

@@ -18,7 +18,7 @@ from jaxrl_hier.run._engine.build import make_agent
 from jaxrl_hier.run._engine.collector import Collector, for_agent, initial_memory
 from jaxrl_hier.run._engine.loop import Loop
 from jaxrl_hier.run._storage.checkpoints import Checkpoints, named_arrays
-from jaxrl_hier.run._training.setup import make_loop, new_config, set_up
+from jaxrl_hier.run._training.setup import explicit_settings, make_loop, set_up
 
 
 def check_agent(
@@ -40,10 +40,11 @@ def check_agent(
     Raises:
         UsageError: names the first rule that the agent breaks.
     """
-    config = new_config(preset, None, settings, env=env)
+    explicit = explicit_settings(preset, None, settings, env=env)
+    config = explicit.new_config()
     key, other_key = jax.random.split(jax.random.PRNGKey(config.seed))
     with contextlib.ExitStack() as stack:
-        envs, loop, _ = set_up(config, stack)
+        envs, loop, _ = set_up(config, stack, explicit)
         agent = loop.agent
         anew = make_loop(config, make_agent(config, envs.spec), envs).loop
         collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)

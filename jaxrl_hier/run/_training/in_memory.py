@@ -17,6 +17,7 @@ from jaxrl_hier._settings.references import require_not_importing
 from jaxrl_hier.core import EnvSpec, PyTree
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._analysis.load import require_evaluation
+from jaxrl_hier.run._config.effects import require_effects
 from jaxrl_hier.run._config.schema import RunConfig, check, differences
 from jaxrl_hier.run._engine.build import make_agent, with_chosen_parts
 from jaxrl_hier.run._engine.collector import initial_memory
@@ -26,7 +27,7 @@ from jaxrl_hier.run._engine.metrics import Diagnosis
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._signals import deferred_signals
 from jaxrl_hier.run._training.seeds import Seeds
-from jaxrl_hier.run._training.setup import make_loop, new_config, open_envs, set_up
+from jaxrl_hier.run._training.setup import explicit_settings, make_loop, open_envs, set_up
 from jaxrl_hier.run._training.transfer import load_start
 
 
@@ -52,9 +53,10 @@ class Training:
     ) -> None:
         require_not_importing("Training")
         named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
-        self._config = new_config(preset, config, settings, trust=trust, **named)
+        explicit = explicit_settings(preset, config, settings, trust=trust, **named)
+        self._preset, self._config = explicit.preset, explicit.new_config()
         with contextlib.ExitStack() as on_failure:
-            self._envs, self._loop, _ = set_up(self._config, on_failure)
+            self._envs, self._loop, _ = set_up(self._config, on_failure, explicit)
             self._agent = self._loop.agent
             loaded = load_start(self._config, self._agent, trust=trust).arrays
             state = self._loop.init(jax.random.PRNGKey(self._config.seed), loaded)
@@ -178,7 +180,9 @@ class Training:
             has_same_envs = new.env == old.env and has_same_parts
             envs = self._envs if has_same_envs else open_envs(new, on_failure)
             if new.agent != old.agent or with_chosen_parts(new, envs.spec) != self.spec:
-                self._go_on_with(make_agent(new, envs.spec), envs, new)
+                agent = make_agent(new, envs.spec)
+                require_effects(self._preset, changes, new, agent)
+                self._go_on_with(agent, envs, new)
             elif not has_same_envs:
                 self._go_on_with(self._agent, envs, new)
             on_failure.pop_all()

@@ -11,7 +11,8 @@ from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier._settings.references import portable
 from jaxrl_hier.core import Agent
 from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._config.schema import RunConfig, check, preset_under
+from jaxrl_hier.run._config.effects import require_effects
+from jaxrl_hier.run._config.schema import RunConfig, check, is_complete, preset_under
 from jaxrl_hier.run._datasets.read import read_dataset, with_repeat_of_data
 from jaxrl_hier.run._engine.build import frozen_fields, make_agent, make_vector_env, with_goal_info
 from jaxrl_hier.run._engine.devices import require_fits
@@ -20,25 +21,34 @@ from jaxrl_hier.run._storage.folder import read_config_file
 from jaxrl_hier.run._storage.trust.facts import claim
 
 
+class Explicit(NamedTuple):
+    """What a caller lays over a preset."""
+
+    preset: str
+    settings: Settings
+    asked: Settings
+    """Each of these must have an effect. They leave out a `config.yaml`, which lists all."""
+
+    def new_config(self) -> RunConfig:
+        """Return the settings of a run that has no folder."""
+        return with_goal_info(check(preset_under(self.preset, self.settings)))
+
+
 def explicit_settings(
-    preset: str,
+    preset: str | type,
     file: str | os.PathLike[str] | None,
     settings: Mapping[str, Any] | None,
     *,
     trust: bool = False,
     **named: Any,
-) -> Settings:
+) -> Explicit:
     """Lay the arguments that were given by name over the settings, and those over a file's."""
     given = [settings or {}, {key: value for key, value in named.items() if value is not None}]
     claim(merge(*given))
-    explicit = merge(read_config_file(file, preset, trust=trust) if file else {}, *given)
-    return with_repeat_of_data(explicit)
-
-
-def new_config(preset: str | type, *arguments: Any, **named: Any) -> RunConfig:
-    """Return the settings of a run that has no folder. The arguments are `explicit_settings`'s."""
     name = portable(preset)
-    return with_goal_info(check(preset_under(name, explicit_settings(name, *arguments, **named))))
+    written = merge(read_config_file(file, name, trust=trust) if file else {})
+    explicit = with_repeat_of_data(merge(written, *given))
+    return Explicit(name, explicit, merge(*given) if is_complete(written) else explicit)
 
 
 class Setup(NamedTuple):
@@ -50,13 +60,17 @@ class Setup(NamedTuple):
 def set_up(
     config: RunConfig,
     stack: contextlib.ExitStack,
+    explicit: Explicit | None,
     *,
     seeds: int = 1,
     shared: gymnasium.Env | None = None,
 ) -> Setup:
-    """Make a run's environments, its agent and their loop."""
+    """Make a run's environments, its agent and their loop. Refuse what is `explicit` in vain."""
     envs = open_envs(config, stack, shared)
-    return make_loop(config, make_agent(config, envs.spec), envs, seeds)
+    agent = make_agent(config, envs.spec)
+    if explicit:
+        require_effects(explicit.preset, explicit.asked, config, agent)
+    return make_loop(config, agent, envs, seeds)
 
 
 def open_envs(

@@ -22,10 +22,10 @@ from jaxrl_hier.run._engine.devices import is_first_host, largest_of_all_hosts, 
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.files import writing_to
-from jaxrl_hier.run._storage.folder import RunFolder, decides_result, seed_folder
+from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, decides_result, seed_folder
 from jaxrl_hier.run._storage.trust.facts import claim
 from jaxrl_hier.run._training.run import Callback, Run
-from jaxrl_hier.run._training.setup import explicit_settings, set_up
+from jaxrl_hier.run._training.setup import Explicit, explicit_settings, set_up
 from jaxrl_hier.run._training.trainer import Trainer
 from jaxrl_hier.run._training.transfer import Start, load_start
 
@@ -77,29 +77,32 @@ def train(
     claim({"agent.id": name})
     named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
     explicit = explicit_settings(name, config, settings, trust=trust, **named)
+    if Path(out, ARM_FILE).exists():  # A sweep's arm may hold settings that only its others use.
+        explicit = explicit._replace(asked={})
     require(
         jax.process_count() == 1 or data_parallel,
         "JAX spans several processes here, so train with data_parallel.",
     )
-    runs = {Path(out): explicit}
+    runs = {Path(out): explicit.settings}
     if seeds is not None:
         require(not isinstance(seeds, int), f"seeds takes a list, such as range({seeds}).")
         require(seed is None, "Give seed or seeds, but not both.")
         require(not data_parallel, "Seeds share out the devices, so they cannot be data-parallel.")
         require(not RunFolder(out).holds_run(), f"{out} holds one run. Name another folder.")
         runs = {
-            seed_folder(Path(out), each): explicit | {"seed": each} for each in seed_list(seeds)
+            seed_folder(Path(out), each): explicit.settings | {"seed": each}
+            for each in seed_list(seeds)
         }
     for run in runs if trust else ():
         RunFolder(run).trust()
     on_row = resolve(callback) if callback else None
     with on_all_devices() if data_parallel else contextlib.nullcontext():
-        _train_all(name, runs, on_row, progress=progress and is_first_host(), trust=trust)
+        _train_all(explicit, runs, on_row, progress=progress and is_first_host(), trust=trust)
     return RunFolder(out).path
 
 
 def _train_all(
-    preset: str,
+    explicit: Explicit,
     runs: Mapping[Path, Settings],
     callback: Callback | None,
     *,
@@ -107,10 +110,8 @@ def _train_all(
     trust: bool,
 ) -> None:
     """Train runs that differ in their seed: together if the environment is pure, else in turn."""
-    stored = {folder: folder.settings() for folder in map(RunFolder, runs)}
-    wanted = {
-        f: f.wanted(preset, explicit) for f, explicit in zip(stored, runs.values(), strict=True)
-    }
+    preset, stored = explicit.preset, {folder: folder.settings() for folder in map(RunFolder, runs)}
+    wanted = {f: f.wanted(preset, own) for f, own in zip(stored, runs.values(), strict=True)}
     if new := [folder for folder in wanted if not stored[folder]]:
         begun = [own for folder, own in wanted.items() if stored[folder]]
         goal_info = (begun[0] if begun else with_goal_info(wanted[new[0]])).env.goal_info
@@ -125,12 +126,13 @@ def _train_all(
     if not all(alike):  # seeds that are logged or evaluated differently cannot share a loop
         for side in (True, False):
             part = dict(itertools.compress(runs.items(), (x == side for x in alike)))
-            _train_all(preset, part, callback, progress=progress, trust=trust)
+            _train_all(explicit, part, callback, progress=progress, trust=trust)
         return
 
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(open_shared_env(config))
-        _, loop, data_digest = set_up(config, stack, seeds=len(runs), shared=shared)
+        asked = explicit if len(new) == len(runs) else None  # What is stored may stay as it is.
+        _, loop, data_digest = set_up(config, stack, asked, seeds=len(runs), shared=shared)
         agent, have_begun = loop.agent, all(folder.last_step() for folder in wanted)
         loaded, origin = Start({}, {}) if have_begun else load_start(config, agent, trust=trust)
         evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)

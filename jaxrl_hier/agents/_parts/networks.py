@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -12,6 +12,8 @@ import numpy as np
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import PyTree, Reference, batched_zeros, resolve
 
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+"""The shapes of an observation's "vector" and of any images."""
 _LEADING_AXES = ((), (3,), (2, 3))
 
 
@@ -80,7 +82,7 @@ def require_runs(setting: str, signature: str, function: Callable[[], Any]) -> A
         ) from error
 
 
-def example_parts(shapes: dict[str, tuple[int, ...]]) -> dict[str, jax.Array]:
+def example_parts(shapes: Shapes) -> dict[str, jax.Array]:
     """Return the normalised parts of one observation, as an encoder reads them."""
     return {name: jnp.zeros(shape) for name, shape in shapes.items()}
 

@@ -8,9 +8,6 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._flat.config import TD3Config
-from jaxrl_hier.agents._flat.replay import Window
-from jaxrl_hier.agents._off_policy.preprocessing import NormStats
 from jaxrl_hier.core import (
     EnvSpec,
     GoalFunctions,
@@ -26,7 +23,7 @@ from jaxrl_hier.core import (
     zeros,
 )
 from jaxrl_hier.core._protocol import HELD_STEPS
-from jaxrl_hier.hierarchy import Context, judge_goal, motion_rebate, relabel_goal
+from jaxrl_hier.hierarchy import judge_goal, motion_rebate, relabel_goal
 
 REST = "rest of reward"
 """A replay keeps what each step paid beyond its `compute_reward` under this name."""
@@ -56,11 +53,14 @@ class HindsightState(NamedTuple):
 class Hindsight:
     """Relabels windows through the task's `compute_reward` and `compute_terminated`.
 
+    A `rebate` on steps that move the achieved goal fades over `fade_episodes` of motion, of which
+    none counts for more than `horizon` steps.
+
     Attributes:
-        signals: the names of what a replay must keep of each step.
+        names: the names of the `signals` that a replay must keep of each step.
     """
 
-    def __init__(self, spec: EnvSpec, config: TD3Config) -> None:
+    def __init__(self, spec: EnvSpec, *, rebate: float, fade_episodes: float, horizon: int) -> None:
         require(
             spec.goal_functions,
             "Hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info), "
@@ -81,10 +81,11 @@ class Hindsight:
             f"{shapes[0]} and {shapes[1]}. {_REMEDY}",
         )
         assert spec.goal_functions
-        self._config, self._spec = config, spec
+        self._spec, self._rebate = spec, rebate
+        self._fade_episodes, self._horizon = fade_episodes, horizon
         self._task, self._goal_space = spec.goal_functions, parts["desired_goal"]
         self._entries = [name for name in spec.goal_info if name != HELD_STEPS]
-        self.signals = (*spec.signals, *spec.goal_info, REST)
+        self.names = (*spec.signals, *spec.goal_info, REST)
 
     def init(self) -> HindsightState:
         achieved = RunningStats.init((encoded_size(self._goal_space),))
@@ -92,18 +93,25 @@ class Hindsight:
 
     def guidance(self, state: HindsightState) -> jax.Array:
         """Return the strength of the boost and the rebate, which falls from 1 to 0."""
-        return jnp.maximum(1 - state.motion / self._config.motion_episodes, 0)
+        return jnp.maximum(1 - state.motion / self._fade_episodes, 0)
 
-    def relabel(self, state: HindsightState, window: Window) -> Transition:
-        """Return the transitions `[n, B]` of windows, with new goals for those that get one."""
-        goal = self._as_goal(window.reached["achieved_goal"])
+    def relabel(
+        self,
+        state: HindsightState,
+        steps: Transition,
+        signals: dict[str, jax.Array],
+        reached: PyTree,
+        is_chosen: jax.Array,
+    ) -> Transition:
+        """Give the chosen windows `[n, B]` the goals achieved in the observations `reached [B]`."""
+        goal = self._as_goal(reached["achieved_goal"])
 
         def relabelled(task: GoalFunctions) -> Transition:
             def one(transition: Transition, goal: PyTree, signals: PyTree) -> Transition:
                 keywords = self._circumstances(signals)
                 return relabel_goal(transition, goal, task, rest=signals[REST], **keywords)
 
-            return jax.vmap(jax.vmap(one), (0, None, 0))(window.items, goal, window.signals)
+            return jax.vmap(jax.vmap(one), (0, None, 0))(steps, goal, signals)
 
         is_unknown = (state.least_going_on > 0) & (self._task.compute_terminated is None)
         new = jax.lax.cond(
@@ -111,19 +119,19 @@ class Hindsight:
             lambda: relabelled(self._with_inferred_endings(state)),
             lambda: relabelled(self._task),
         )
-        is_relabelled = window.is_relabelled & ~jnp.isnan(window.signals[REST]).any(0)
-        steps = select(jnp.broadcast_to(is_relabelled, window.mask.shape), new, window.items)
+        is_relabelled = is_chosen & ~jnp.isnan(signals[REST]).any(0)
+        steps = select(jnp.broadcast_to(is_relabelled, steps.reward.shape), new, steps)
         # A rebate would upset the trade between the goal and any other cost.
-        if not self._config.motion_rebate or self._spec.signals or self._entries:
+        if not self._rebate or self._spec.signals or self._entries:
             return steps
-        moves = merge_time(steps).map_obs(self._position)
-        fraction = self._config.motion_rebate * self.guidance(state)
-        fraction *= (window.signals[REST] == 0).all()
+        moves = merge_time(steps).map_obs(self.position)
+        fraction = self._rebate * self.guidance(state)
+        fraction *= (signals[REST] == 0).all()
         reward = motion_rebate(moves.reward, moves.obs, moves.next_obs, fraction=fraction)
         return steps._replace(reward=reward.reshape(steps.reward.shape))
 
-    def with_rest(self, steps: Step) -> Step:
-        """Add to the info of `steps [T, B]` what each paid beyond its `compute_reward`.
+    def signals(self, steps: Step) -> dict[str, jax.Array]:
+        """Return the info of `steps [T, B]` to keep, and what each paid beyond `compute_reward`.
 
         At the goal, such a rest may be a bonus for arriving, which another goal would not earn.
         It is then NaN, and the step keeps its own goal.
@@ -143,7 +151,18 @@ class Hindsight:
             return jnp.where(has_arrived & (rest != 0), jnp.nan, rest)
 
         rest = jax.vmap(one)(merge_time(steps._replace(extras=())))
-        return steps._replace(info=steps.info | {REST: jnp.reshape(rest, steps.reward.shape)})
+        info = steps.info | {REST: jnp.reshape(rest, steps.reward.shape)}
+        return {name: info[name] for name in self.names}
+
+    def record(
+        self, state: HindsightState, steps: Step, signals: dict[str, jax.Array], seen: jax.Array
+    ) -> tuple[HindsightState, Metrics]:
+        """Learn from a rollout `[T, B]`, with which so many steps have been `seen`."""
+        state = self._note_motion(self.note_endings(state, steps), steps, seen)
+        return state, {
+            "hindsight/reward_mismatch": (signals[REST] != 0).mean(),
+            "hindsight/guidance": self.guidance(state),
+        }
 
     def note_endings(self, state: HindsightState, steps: Step) -> HindsightState:
         """Take in how near to their goals the `steps [T, B]` terminated, or went on."""
@@ -162,53 +181,29 @@ class Hindsight:
             least_ending=shortfall.min(where=may_have_won, initial=state.least_ending),
         )
 
-    def note_motion(self, state: HindsightState, stats: NormStats, steps: Step) -> HindsightState:
-        """Add up the motion in `steps [T, B]`, measured as `motion_rebate` measures it."""
-        before, after = self._position(steps.obs), self._position(steps.next_obs)
-        achieved = state.achieved.update(after)
-        spread = jnp.sqrt(achieved.variance.sum()) + 1e-12
-        moves = jnp.minimum(1, 30 * jnp.linalg.norm(after - before, axis=-1) / spread).sum()
-        episodes = state.episodes + steps.first.sum()
-        length = jnp.minimum(stats.steps / jnp.maximum(episodes, 1), self._config.hindsight_horizon)
-        return state._replace(
-            motion=state.motion + moves / length, episodes=episodes, achieved=achieved
-        )
-
-    def goal_inputs(self, stats: NormStats, obs: PyTree) -> Context:
-        """Return the goal and its offset from the achieved goal, as the networks read them.
-
-        No entry is magnified more than ten times as much as the widest. A nearly constant one, such
-        as the height of a table, would otherwise tell the task's goals from relabelled ones, and
-        what is learned about the second kind would not carry over.
-        """
-        goal = encode(self._goal_space, obs["desired_goal"])
-        offset = goal - self._position(obs)
-        if not self._config.normalize:
-            return goal, offset
-        (own,) = stats.goal
-        variance = jnp.maximum(own.variance, own.variance.max() / 100)
-        own = own._replace(variance=jnp.where(own.count > 0, variance, 1))
-        return own.standardize(goal), own.standardize(own.mean + offset)
-
-    def update_stats(self, stats: NormStats, steps: Step) -> NormStats:
-        """Merge in the achieved goals of `steps [T, B]`, and the rewards for reaching them.
-
-        Batches hold those too, even if the task's goal never varies or is never reached.
-        """
+    def on_arrival(self, steps: Step) -> tuple[jax.Array, jax.Array]:
+        """Return the goals `[T B, D]` that `steps [T, B]` achieve, and their rewards for those."""
         steps = merge_time(steps._replace(extras=()))
         goal = self._as_goal(steps.next_obs["achieved_goal"])
         info = self._circumstances(steps.info)["info"]
         reward = jax.vmap(self._task.compute_reward)(steps.next_obs["achieved_goal"], goal, info)
-        return stats._replace(
-            goal=(stats.goal[0].update(encode(self._goal_space, goal)),),
-            reward=stats.reward.update(self._spec.action_repeat * reward),
-        )
+        return encode(self._goal_space, goal), self._spec.action_repeat * reward
 
-    def metrics(self, state: HindsightState, steps: Step) -> Metrics:
-        return {
-            "hindsight/reward_mismatch": (steps.info[REST] != 0).mean(),
-            "hindsight/guidance": self.guidance(state),
-        }
+    def position(self, obs: PyTree) -> jax.Array:
+        """Return the achieved goal as a vector, like the desired one."""
+        return encode(self._goal_space, self._as_goal(obs["achieved_goal"]))
+
+    def _note_motion(self, state: HindsightState, steps: Step, seen: jax.Array) -> HindsightState:
+        """Add up the motion in `steps [T, B]`, measured as `motion_rebate` measures it."""
+        before, after = self.position(steps.obs), self.position(steps.next_obs)
+        achieved = state.achieved.update(after)
+        spread = jnp.sqrt(achieved.variance.sum()) + 1e-12
+        moves = jnp.minimum(1, 30 * jnp.linalg.norm(after - before, axis=-1) / spread).sum()
+        episodes = state.episodes + steps.first.sum()
+        length = jnp.minimum(seen / jnp.maximum(episodes, 1), self._horizon)
+        return state._replace(
+            motion=state.motion + moves / length, episodes=episodes, achieved=achieved
+        )
 
     def _circumstances(self, signals: dict[str, jax.Array]) -> dict[str, PyTree]:
         """Return the keywords of `judge_goal`. Signals are sums, and the task reads one step's."""
@@ -232,9 +227,6 @@ class Hindsight:
             return jnp.where(state.least_ending < least, best - paid < least, is_prize)
 
         return self._task._replace(compute_terminated=compute_terminated)
-
-    def _position(self, obs: PyTree) -> jax.Array:
-        return encode(self._goal_space, self._as_goal(obs["achieved_goal"]))
 
     def _as_goal(self, achieved: PyTree) -> PyTree:
         return jax.tree.map(lambda x, y: x.astype(y.dtype), achieved, zeros(self._goal_space))

@@ -1,23 +1,24 @@
 """The model's predictions, the critics' values and any keypoints, beside what happened."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
 from jaxrl_hier.actor_critic import gae
-from jaxrl_hier.agents._common.plots import as_pixels, draw_predictions, draw_values
-from jaxrl_hier.agents._value_plan.model import LatentModel, ModelState
+from jaxrl_hier.agents._plots.predictions import as_pixels, draw_predictions
 from jaxrl_hier.core import PyTree, Transition, index
 from jaxrl_hier.networks._keypoints import pixel_positions
 
 _WINDOWS = 16
 
 
-def open_loop_pictures(
-    model: LatentModel, state: ModelState, episode: Transition, horizon: int
+def draw_open_loop(
+    model_step: Callable[..., PyTree], episode: Transition, horizon: int
 ) -> dict[str, np.ndarray]:
-    """In windows across an `episode [T]`, see one step and imagine up to `horizon` more."""
+    """In windows across an `episode [T]` of features, see one step and imagine `horizon` more."""
     length = min(horizon + 1, len(episode.reward))
     if length < 2:
         return {}
@@ -25,10 +26,10 @@ def open_loop_pictures(
     steps = index(episode, np.arange(length)[:, None] + starts)
 
     def step(features: jax.Array, action: jax.Array) -> tuple[jax.Array, PyTree]:
-        features, reward, _ = model.step(state, features, action, jax.random.key(0))
+        features, reward, _ = model_step(features, action, jax.random.key(0))
         return features, (features, reward)
 
-    true = model.encode(state, steps.next_obs), steps.reward
+    true = steps.next_obs, steps.reward
     _, imagined = jax.lax.scan(step, true[0][0], steps.action[1:])
     pairs = {
         name: (np.array(real), np.array(jnp.concatenate([real[:1], predicted])))
@@ -37,15 +38,21 @@ def open_loop_pictures(
     return draw_predictions(pairs, context=1)
 
 
-def value_picture(episode: Transition, discount: float) -> np.ndarray:
+def draw_values(episode: Transition, discount: float) -> np.ndarray:
     """Draw an `episode [T]` whose observations are values, beside its discounted returns."""
     values, _, rewards, next_values, continues = episode
     ended = continues == 0
     errors = gae(rewards, values, next_values, terminated=ended, discount=discount, lam=1.0)
-    return draw_values(np.array(values), np.array(values + errors))
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="decision", ylabel="discounted, normalised reward")
+    axes.plot(values + errors, color="0.2", label="what followed, with the value at the time limit")
+    axes.plot(values, label="the critics' value")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return as_pixels(figure)
 
 
-def keypoint_picture(frames: dict[str, jax.Array], points: dict[str, jax.Array]) -> np.ndarray:
+def draw_keypoints(frames: dict[str, jax.Array], points: dict[str, jax.Array]) -> np.ndarray:
     """Draw a row for each image: its `frames [N, H, W, C]` under their `points [N, count, 2]`."""
     columns = len(next(iter(frames.values())))
     figure = Figure(figsize=(2 * columns, 2 * len(frames)), layout="constrained")

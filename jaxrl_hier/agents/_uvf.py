@@ -10,22 +10,33 @@ import jax.numpy as jnp
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.actor_critic import n_step_transition
-from jaxrl_hier.agents._common.inspection import map_items, vectors
-from jaxrl_hier.agents._flat.config import FlatConfig
-from jaxrl_hier.agents._flat.replay import FlatReplay, Stored
-from jaxrl_hier.agents._off_policy.goals import (
+from jaxrl_hier._settings.bounds import Rate
+from jaxrl_hier.actor_critic import SACUpdateConfig, TD3UpdateConfig, n_step_transition
+from jaxrl_hier.agents._parts.actor_critic import (
+    ActorAndCritics,
+    ActorAndCriticsConfig,
+    ActorCriticState,
+    make_encoder,
+    network_part,
+)
+from jaxrl_hier.agents._parts.checks import Unused, unused
+from jaxrl_hier.agents._parts.goals import (
     GoalConfig,
     Goals,
     diagnose_goal_space,
     fixed_position,
     moving_fraction,
 )
-from jaxrl_hier.agents._off_policy.hooks import Conditions, HookConfig, Samplers, example_step
-from jaxrl_hier.agents._off_policy.learner import OffPolicyLearner, network_part
-from jaxrl_hier.agents._off_policy.preprocessing import NetworkInputs, NormStats, Preprocessor
-from jaxrl_hier.agents._off_policy.replay_steps import episodes_in_order
-from jaxrl_hier.agents._off_policy.schedule import UpdateSchedule
+from jaxrl_hier.agents._parts.hooks import Conditions, HookConfig, Samplers
+from jaxrl_hier.agents._parts.inspection import map_items, vectors
+from jaxrl_hier.agents._parts.pace import Pace, PaceConfig
+from jaxrl_hier.agents._parts.preprocessing import (
+    NetworkInputs,
+    NormStats,
+    PreprocessingConfig,
+    Preprocessor,
+)
+from jaxrl_hier.agents._parts.replay import FlatReplay, ReplayConfig, ReplayState
 from jaxrl_hier.core import (
     Agent,
     Bounds,
@@ -44,17 +55,27 @@ from jaxrl_hier.core import (
     select,
 )
 from jaxrl_hier.hierarchy import Context
-from jaxrl_hier.replay import EpisodeIndex, ReplayBuffer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class UVFConfig(HookConfig, FlatConfig, GoalConfig):
-    """Settings of the UVF agent."""
+class UVFConfig(
+    HookConfig,
+    GoalConfig,
+    ActorAndCriticsConfig,
+    ReplayConfig,
+    PreprocessingConfig,
+    PaceConfig,
+    TD3UpdateConfig,
+    SACUpdateConfig,
+):
+    """Settings of the UVF agent, with either algorithm. The defaults are those of preset `uvf`."""
+
+    relative_goals: bool = True
+    """Goals are displacements from the present position, and not points."""
+    updates_per_step: Rate = 0.2
 
     def __post_init__(self) -> None:
-        FlatConfig.__post_init__(self)
-        GoalConfig.__post_init__(self)
-        HookConfig.__post_init__(self)
+        super().__post_init__()
         require(
             not (self.train_sampler and self.reward == "task"),
             "train_sampler needs a reward that can be recomputed for a new context, not task",
@@ -69,21 +90,20 @@ class UVFConfig(HookConfig, FlatConfig, GoalConfig):
         )
 
 
-class UVFPolicyParams(NamedTuple):
+class UVFPolicy(NamedTuple):
     actor: PyTree
     stats: NormStats
     context_stats: tuple[RunningStats, ...]
 
 
 class UVFState(NamedTuple):
-    actor_critic: PyTree
+    actor_critic: ActorCriticState
     stats: NormStats
     context_stats: tuple[RunningStats, ...]
-    replay: ReplayBuffer
-    episodes: EpisodeIndex | None = None
+    replay: ReplayState
 
 
-class UVFCarry(NamedTuple):
+class UVFMemory(NamedTuple):
     context: Context
     redraw: jax.Array
 
@@ -100,16 +120,15 @@ class UVF(Agent):
         "actor": network_part("actor_critic", ["actor"]).plus("context_stats"),
         "critic": network_part("actor_critic", ["critics"]).plus("context_stats", "stats.reward"),
         "statistics": Part(("stats.state", "context_stats", "stats.reward")),
-        "replay": Part(("replay", "episodes")),
+        "replay": Part(("replay",)),
     }
 
     def __init__(self, spec: EnvSpec, config: UVFConfig) -> None:
-        self.config, self.spec = config, spec
-        self.preprocessor = preprocessor = Preprocessor(spec, config)
-        updates = UpdateSchedule(config, spec)
-        self.schedule = updates.loop
+        self.config, self.spec, pace = config, spec, Pace.of(config, spec)
+        self.preprocessor = preprocessor = Preprocessor(config, spec)
+        self.schedule, action_size = pace.schedule, preprocessor.actions.size
         position, size = fixed_position(preprocessor, config.goal_space)
-        self.goals = Goals(preprocessor, config, size)
+        self.goals = Goals(config, size, action_size=action_size, relative=config.relative_goals)
         unbounded = Bounds(jnp.zeros(size), jnp.full(size, jnp.inf))
         self.goal_space = self.goals.space(position, unbounded)
 
@@ -123,44 +142,39 @@ class UVF(Agent):
             f"have sizes {sizes}. Set explore_sampler, goal_space or reward.",
         )
         self.goals.check_reward(context)
-        step = example_step(preprocessor, spec.signals, {"context": context})
         self.conditions = Conditions(config)
-        self.conditions.check(step)
-        self.replay = FlatReplay(config, spec, self.goal_space.positions)
-        self.actor_critic = OffPolicyLearner(
+        self.replay = FlatReplay(config, spec, pace, self.goal_space.positions, context=context)
+        self.actor_critic = ActorAndCritics(
             config,
-            preprocessor.shapes,
-            updates,
+            make_encoder(config, preprocessor.shapes),
+            pace,
             context_sizes=sizes,
-            action_size=preprocessor.actions.size,
+            action_size=action_size,
             normalize=config.normalize,
             critic_outputs=config.critic_outputs,
             critic_hook=self.samplers.critic_hook,
             loaded="actor" in spec.loaded,
-            frozen={"actor", "critic"}.intersection(spec.frozen),
+            frozen=spec.frozen,
         )
 
     def init(self, key: jax.Array) -> UVFState:
-        example = self.preprocessor.example_transition(), self.samplers.example
-        replay, episodes, _ = self.replay.init(example)
         return UVFState(
             actor_critic=self.actor_critic.init(key),
             stats=self.preprocessor.init_stats(),
             context_stats=tuple(RunningStats.init(part.shape) for part in self.samplers.example),
-            replay=replay,
-            episodes=episodes,
+            replay=self.replay.init(),
         )
 
-    def policy(self, learner: UVFState) -> UVFPolicyParams:
-        return UVFPolicyParams(learner.actor_critic.actor, learner.stats, learner.context_stats)
+    def policy(self, learner: UVFState) -> UVFPolicy:
+        return UVFPolicy(learner.actor_critic.actor, learner.stats, learner.context_stats)
 
-    def init_memory(self) -> UVFCarry:
-        return UVFCarry(batched_zeros(self.samplers.example), jnp.array(True))
+    def init_memory(self) -> UVFMemory:
+        return UVFMemory(batched_zeros(self.samplers.example), jnp.array(True))
 
     def act(
         self,
-        policy: UVFPolicyParams,
-        memory: UVFCarry,
+        policy: UVFPolicy,
+        memory: UVFMemory,
         obs: PyTree,
         key: jax.Array,
         *,
@@ -173,48 +187,48 @@ class UVF(Agent):
         action = self.actor_critic.act(
             policy.actor, inputs, bounds, policy.stats.steps, action_key, greedy=greedy
         )
-        memory = UVFCarry(context, jnp.array(False))
+        memory = UVFMemory(context, jnp.array(False))
         clip = greedy or self.config.clip_noisy_actions
         return Decision(
             self.preprocessor.actions.shaped(action, clip=clip), memory, {"context": context}
         )
 
-    def observe(self, memory: UVFCarry, step: Step) -> tuple[UVFCarry, jax.Array]:
+    def observe(self, memory: UVFMemory, step: Step) -> tuple[UVFMemory, jax.Array]:
         redraw, reset = self.conditions("redraw_when", step), self.conditions("reset_when", step)
-        return UVFCarry(self._next_context(step.obs, memory.context, step.next_obs), redraw), reset
+        return UVFMemory(self._next_context(step.obs, memory.context, step.next_obs), redraw), reset
 
     def record(self, learner: UVFState, steps: Step) -> tuple[UVFState, Metrics]:
-        items = self.preprocessor.transitions(steps), steps.extras["context"]
-        keep = self.conditions("store_when", steps)
-        replay, episodes, _ = self.replay.add(_stored(learner), items, steps, keep)
-        steps = merge_time(steps)
-        learner = self._update_stats(learner, steps, steps.extras["context"])
-        learner = learner._replace(replay=replay, episodes=episodes)
+        context, keep = steps.extras["context"], self.conditions("store_when", steps)
+        stats = self.preprocessor.update_stats(learner.stats, steps)
+        replay, _ = self.replay.record(
+            learner.replay, steps, stats.steps, context=context, keep=keep
+        )
+        context_stats = tuple(map(RunningStats.update, learner.context_stats, context))
+        learner = learner._replace(stats=stats, context_stats=context_stats, replay=replay)
         if not self.goals.rewards_goal:
             return learner, {}
-        before, after = map(self.goal_space.positions, (steps.obs, steps.next_obs))
+        before, after = map(self.goal_space.positions, merge_time((steps.obs, steps.next_obs)))
         moving = moving_fraction(before, after, learner.context_stats[0].std)
         return learner, {"goal_space/moving": moving}
 
     def update(
-        self, learner: UVFState, steps: Step, key: jax.Array, data: Stored | None = None
+        self, learner: UVFState, steps: Step, key: jax.Array, data: ReplayState | None = None
     ) -> tuple[UVFState, Metrics]:
         sample = functools.partial(self.sample, learner, data=data)
-        updated, metrics = self.actor_critic.update(
-            learner.actor_critic, sample, self.preprocessor.bounds, key
+        has_data = learner.replay.size > 0 if self.config.store_when else None
+        actor_critic, metrics = self.actor_critic.update(
+            learner.actor_critic, sample, self.preprocessor.bounds, key, has_data=has_data
         )
-        has_data = learner.replay.size > 0  # `store_when` may have kept nothing yet.
-        actor_critic = select(has_data, updated, learner.actor_critic)
         return learner._replace(actor_critic=actor_critic), prefixed("uvf", metrics)
 
     def sample(
-        self, learner: UVFState, key: jax.Array, count: int, data: Stored | None = None
+        self, learner: UVFState, key: jax.Array, count: int, data: ReplayState | None = None
     ) -> tuple[Transition, Metrics]:
         """Draw windows of `n_step` transitions, and reward each under its first step's context."""
         policy, positions = self.policy(learner), self.goal_space.positions
         sample_key, context_key = jax.random.split(key)
-        window = self.replay.sample(_stored(learner), data, sample_key, count, self.config.n_step)
-        first, context = index(window.items, 0)
+        window = self.replay.sample(learner.replay, sample_key, count, self.config.n_step, data)
+        first, context = index((window.steps, window.context), 0)
         if self.config.hindsight:
             goal = self.goal_space.goal_for(positions(first.obs), positions(window.reached))
             context = (select(window.is_relabelled, goal, context[0]), *context[1:])
@@ -234,19 +248,33 @@ class UVF(Agent):
                 continues=step.continues * discount,
             )
 
-        _, steps = jax.lax.scan(rewarded, context, window.items[0])
+        _, steps = jax.lax.scan(rewarded, context, window.steps)
         batch = n_step_transition(steps, window.mask, discount=self.config.discount)
         return batch, {"reward": steps.reward[0].mean()}
 
-    def prepare_data(self, steps: Step) -> Stored:
+    def prepare_data(self, steps: Step) -> ReplayState:
         """Return a dataset in the form of the replay. Each step's context is drawn for it."""
-        items = self.preprocessor.transitions(steps), self._draw_contexts(steps)
-        return self.replay.holding(items, steps)
+        return self.replay.holding(steps, self._draw_contexts(steps))
 
     def measure_data(self, learner: UVFState, steps: Step) -> UVFState:
-        """Merge a dataset into the statistics. Its steps do not count toward the warm-up."""
-        measured = self._update_stats(learner, steps, self._draw_contexts(steps))
-        return measured._replace(stats=measured.stats._replace(steps=learner.stats.steps))
+        """Merge a dataset into the statistics."""
+        context = self._draw_contexts(steps)
+        return learner._replace(
+            stats=self.preprocessor.measure(learner.stats, steps),
+            context_stats=tuple(map(RunningStats.update, learner.context_stats, context)),
+        )
+
+    def unused_settings(self) -> Unused:
+        of_goals = "goal_space", "relative_goals"
+        reads_position = self._has_goal or self.config.reward != "task"
+        return {
+            **self.preprocessor.unused(),
+            **self.goals.unused(),
+            **self.samplers.unused(),
+            **self.replay.unused(),
+            **self.actor_critic.unused(),
+            **unused(*of_goals, unless=reads_position, needs="a goal in the context"),
+        }
 
     def diagnose(self, row: Mapping[str, float]) -> list[str]:
         return diagnose_goal_space(row)
@@ -274,18 +302,11 @@ class UVF(Agent):
 
     def replay_arrays(self, learner: UVFState) -> dict[str, PyTree]:
         """Return the stored transitions and contexts as NumPy arrays `[N, ...]`, oldest first."""
-        transitions, context = learner.replay.contents()
-        return transitions._asdict() | {"context": context}
+        return self.replay.arrays(learner.replay)
 
     def replay_steps(self, learner: UVFState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
-        return episodes_in_order(learner.replay.contents()[0], self.spec, learner.episodes)
-
-    def _update_stats(self, learner: UVFState, steps: Step, context: Context) -> UVFState:
-        return learner._replace(
-            stats=self.preprocessor.update_stats(learner.stats, steps),
-            context_stats=tuple(map(RunningStats.update, learner.context_stats, context)),
-        )
+        return self.replay.episodes(learner.replay)
 
     def _draw_contexts(self, steps: Step) -> Context:
         draw = functools.partial(self.samplers.draw, greedy=False)
@@ -305,11 +326,7 @@ class UVF(Agent):
         position, next_position = map(self.goal_space.position, (obs, next_obs))
         return (self.goal_space.carry(position, context[0], next_position), *context[1:])
 
-    def _inputs(self, policy: UVFPolicyParams, obs: PyTree, context: Context) -> NetworkInputs:
+    def _inputs(self, policy: UVFPolicy, obs: PyTree, context: Context) -> NetworkInputs:
         normalized = tuple(map(self.preprocessor.normalize, policy.context_stats, context))
         inputs = self.preprocessor.inputs(policy.stats, obs)
         return inputs._replace(context=normalized, raw=(obs, context))
-
-
-def _stored(learner: UVFState) -> Stored:
-    return Stored(learner.replay, learner.episodes)

@@ -1,13 +1,32 @@
 """Checks of settings against a task's sizes, and of users' functions, before anything compiles."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import PyTree
+
+Unused: TypeAlias = dict[str, str]
+"""The settings or sections that have no effect, by dotted name, each with what it would need."""
+
+
+def unused(*names: str, unless: object, needs: str) -> Unused:
+    return {} if unless else dict.fromkeys(names, needs)
+
+
+def within(section: str, names: Unused) -> Unused:
+    return {f"{section}.{name}": needs for name, needs in names.items()}
+
+
+def require_capacity(setting: str, capacity: int, steps_per_rollout: int) -> None:
+    require(
+        capacity >= steps_per_rollout,
+        f"{setting} is {capacity}, below the {steps_per_rollout} steps of one rollout. Raise it, "
+        "or lower update_every.",
+    )
 
 
 def require_size(name: str, value: float | Sequence[float] | None, size: int) -> None:

@@ -1,6 +1,7 @@
 """How off-policy agents see a task: a state and the task's goal, normalised for networks."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import jax.numpy as jnp
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._common.actions import BoxActions, is_finite_box
-from jaxrl_hier.agents._common.checks import require_entries
+from jaxrl_hier.agents._parts.actions import BoxActions, is_finite_box
+from jaxrl_hier.agents._parts.checks import Unused, unused
+from jaxrl_hier.agents._parts.hindsight import Hindsight
 from jaxrl_hier.core import (
     EnvSpec,
     Normalizer,
@@ -23,7 +25,9 @@ from jaxrl_hier.core import (
     select,
     zeros,
 )
-from jaxrl_hier.hierarchy import Context
+from jaxrl_hier.core._images import is_image
+from jaxrl_hier.core._spaces import leaf_spaces
+from jaxrl_hier.hierarchy import Context, zero_entries
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,7 +36,7 @@ class PreprocessingConfig:
 
     state_parts: tuple[str, ...] | None = None
     """These entries of a Dict observation make up the state. None takes all but `desired_goal`."""
-    convolutions: bool = False
+    convolutions: bool = True
     """Encode the observation's images with convolutions. Otherwise they are flattened."""
     normalize: bool = True
     """Standardise observations, and show actions and subgoals to the networks within ±1."""
@@ -57,35 +61,44 @@ class NetworkInputs(NamedTuple):
     raw: tuple[PyTree, ...] = ()
     """These are further arguments of the critic hook."""
     images: dict[str, jax.Array] | None = None
-    """With `convolutions`, the images are apart from the state."""
+    """The images are apart from the state, unless they are flattened."""
 
     @property
     def parts(self) -> dict[str, jax.Array]:
         """The state and the images, as an encoder reads them."""
         return ({"vector": self.state} if self.state.shape[-1] else {}) | (self.images or {})
 
+    def flattened(self, masked_dims: Sequence[int] = ()) -> jax.Array:
+        """Return the state, with some entries as 0, joined with the pixels of any images."""
+        pixels = (jax.lax.collapse(image, -3) for image in (self.images or {}).values())
+        return jnp.concatenate([zero_entries(self.state, masked_dims), *pixels], -1)
+
 
 class Preprocessor:
     """Splits observations into a state and the task's goal, and normalises both.
 
     The goal is a goal environment's `desired_goal`; other environments have none. The state is all
-    the rest, flattened, with a goal environment's `observation` first. Actions are flat too. With
-    `convolutions`, images are kept apart from the state.
+    the rest, flattened, with a goal environment's `observation` first. Actions are flat too. Images
+    are kept apart from the state. With `hindsight`, the networks also read the goal's offset from
+    the achieved one.
     """
 
-    def __init__(self, spec: EnvSpec, config: PreprocessingConfig) -> None:
+    def __init__(
+        self, config: PreprocessingConfig, spec: EnvSpec, hindsight: Hindsight | None = None
+    ) -> None:
         require(
             is_finite_box(spec.action_space),
             f"Off-policy agents need continuous actions in a finite Box, but the environment "
             f"has {spec.action_space}. Choose another environment or preset.",
         )
-        self.config, self.space = config, spec.observation_space
+        self.config, self.space, self._hindsight = config, spec.observation_space, hindsight
         self.actions = BoxActions(spec.action_space)
         self.bounds = self.actions.bounds
         self.example_obs = zeros(self.space)
 
         parts = self.space.spaces if isinstance(self.space, spaces.Dict) else {}
         self.goal_sizes = (encoded_size(parts["desired_goal"]),) if "desired_goal" in parts else ()
+        self.context_sizes = self.goal_sizes * (2 if hindsight else 1)
         names = sorted(set(parts) - {"desired_goal"}, key=lambda n: (n != "observation", n))
         self._state_names = names = list(config.state_parts or names)
         require(
@@ -98,14 +111,8 @@ class Preprocessor:
         )
         self.shapes = self._normalizer.shapes
         (self.state_size,) = self.shapes.get("vector", (0,))
+        self.flat_size = sum(map(math.prod, self.shapes.values()))
         self.has_images = bool(self.shapes.keys() - {"vector"})
-        require(
-            self.has_images or not config.convolutions,
-            "convolutions needs a uint8 image of 16 pixels or more in the state. Try --env.pixels.",
-        )
-
-    def require_entries(self, setting: str, entries: Sequence[int]) -> None:
-        require_entries(setting, entries, self.state_size)
 
     def part(self, obs: PyTree, name: str) -> jax.Array:
         """Flatten one entry of Dict observations."""
@@ -120,28 +127,30 @@ class Preprocessor:
         """Return the task's goal as a context of one vector, or of none."""
         return (self.part(obs, "desired_goal"),) if self.goal_sizes else ()
 
-    def transitions(self, steps: Step) -> Transition:
-        """Return steps with any leading axes as a replay buffer keeps them."""
-        action = steps.action.reshape(*steps.reward.shape, -1)
-        return Transition(steps.obs, action, steps.reward, steps.next_obs, 1.0 - steps.terminated)
-
-    def example_transition(self) -> Transition:
-        obs, zero = self.example_obs, jnp.zeros(())
-        return Transition(obs, self.bounds.center, zero, obs, zero)
-
     def init_stats(self) -> NormStats:
         steps, reward = jnp.zeros((), jnp.int32), RunningStats.init()
         goal = tuple(RunningStats.init((size,)) for size in self.goal_sizes)
         return NormStats(steps, self._normalizer.init(), goal, reward)
 
     def update_stats(self, stats: NormStats, steps: Step) -> NormStats:
-        """Merge in steps with any leading axes."""
-        return NormStats(
+        """Merge in `steps [T, B]`."""
+        stats = NormStats(
             steps=stats.steps + steps.reward.size,
             state=self._normalizer.update(stats.state, self.state_parts(steps.obs)),
             goal=tuple(map(RunningStats.update, stats.goal, self.goal(steps.obs))),
             reward=stats.reward.update(steps.reward),
         )
+        if not self._hindsight:
+            return stats
+        # Batches hold these too, even if the task's goal never varies or is never reached.
+        goal, reward = self._hindsight.on_arrival(steps)
+        return stats._replace(
+            goal=(stats.goal[0].update(goal),), reward=stats.reward.update(reward)
+        )
+
+    def measure(self, stats: NormStats, steps: Step) -> NormStats:
+        """Merge in a dataset. Its steps do not count toward the warm-up."""
+        return self.update_stats(stats, steps)._replace(steps=stats.steps)
 
     def inputs(self, stats: NormStats, obs: PyTree) -> NetworkInputs:
         """Return the normalised state, with the task's normalised goal as the context."""
@@ -152,8 +161,7 @@ class Preprocessor:
             has_stats = next(iter(stats.state.values())).count > 0
             parts = select(has_stats, self._normalizer(stats.state, obs_parts), parts)
         images = {name: x for name, x in parts.items() if name != "vector"}
-        context = tuple(map(self.normalize, stats.goal, self.goal(obs)))
-        return NetworkInputs(_vector(parts), context, images=images)
+        return NetworkInputs(_vector(parts), self._context(stats, obs), images=images)
 
     def normalize(self, stats: RunningStats, x: jax.Array) -> jax.Array:
         """Standardise `x`, if normalisation is on and there are statistics yet."""
@@ -166,6 +174,38 @@ class Preprocessor:
     def state_parts(self, obs: PyTree) -> PyTree:
         """Return the part of observations that belongs to `state_space`."""
         return tuple(obs[name] for name in self._state_names) or obs
+
+    def unused(self) -> Unused:
+        has_image = any(map(is_image, leaf_spaces(self.state_space)))
+        return unused("convolutions", unless=has_image, needs="an image in the state")
+
+    def _context(self, stats: NormStats, obs: PyTree) -> Context:
+        """Return the normalised goal, and with hindsight its offset from the achieved goal.
+
+        No entry is then magnified more than ten times as much as the widest. A nearly constant one,
+        such as the height of a table, would otherwise tell the task's goals from relabelled ones,
+        and what is learned about the second kind would not carry over.
+        """
+        if not self._hindsight:
+            return tuple(map(self.normalize, stats.goal, self.goal(obs)))
+        (goal,), (own,) = self.goal(obs), stats.goal
+        offset = goal - self._hindsight.position(obs)
+        if not self.config.normalize:
+            return goal, offset
+        variance = jnp.maximum(own.variance, own.variance.max() / 100)
+        own = own._replace(variance=jnp.where(own.count > 0, variance, 1))
+        return own.standardize(goal), own.standardize(own.mean + offset)
+
+
+def as_transitions(steps: Step) -> Transition:
+    """Return steps with any leading axes as a replay buffer keeps them, with flat actions."""
+    action = steps.action.reshape(*steps.reward.shape, -1)
+    return Transition(steps.obs, action, steps.reward, steps.next_obs, 1.0 - steps.terminated)
+
+
+def example_transition(spec: EnvSpec) -> Transition:
+    obs, zero = zeros(spec.observation_space), jnp.zeros(())
+    return Transition(obs, jnp.zeros(encoded_size(spec.action_space)), zero, obs, zero)
 
 
 def _vector(parts: dict[str, jax.Array]) -> jax.Array:

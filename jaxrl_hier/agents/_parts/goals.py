@@ -1,7 +1,6 @@
 """An agent's goal space, goal transition and goal reward, built from its settings."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 
 import jax
@@ -10,10 +9,18 @@ import numpy as np
 from gymnasium import spaces
 from jax.typing import ArrayLike
 
-from jaxrl_hier._errors import require, require_positive
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import Checked, Finite, Positive
 from jaxrl_hier._settings.references import Reference, is_reference, resolve
-from jaxrl_hier.agents._common.checks import require_shapes, require_size, traced
-from jaxrl_hier.agents._off_policy.preprocessing import Preprocessor
+from jaxrl_hier.agents._parts.checks import (
+    Unused,
+    require_entries,
+    require_shapes,
+    require_size,
+    traced,
+    unused,
+)
+from jaxrl_hier.agents._parts.preprocessing import Preprocessor
 from jaxrl_hier.core import Bounds, PyTree
 from jaxrl_hier.hierarchy import Context, GoalSpace, distance_reward, progress_reward
 
@@ -24,28 +31,25 @@ _GOAL_REWARDS: dict[Reference, Callable[..., jax.Array]] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GoalConfig:
+class GoalConfig(Checked):
     """Settings of goals."""
 
     goal_space: tuple[int, ...] | Reference | None = None
     """Goals refer to these entries of the state, or to the output of a function `obs -> [D]`. None
     takes `achieved_goal`, or else the whole state."""
-    goal_scale: float | tuple[float, ...] | None = None
+    goal_scale: Positive | tuple[Positive, ...] | None = None
     """Distances are measured in this unit in each dimension. None is HIRO's subgoal range, or 1."""
-    relative_goals: bool = True
-    """Goals are displacements from the present position, and not points."""
     goal_transition: Reference | None = None
     """This function `(position, goal, next_position) -> goal` carries a goal over one step. None
     keeps the goal leading to the same point."""
     reward: Reference = "progress"
     """The goal-conditioned policy's reward is `progress`, `distance`, `task`, or a function
     `(position, action, task_reward, next_position, context) -> (reward, discount)`."""
-    reward_shift: float = 0.0
+    reward_shift: Finite = 0.0
     """This is added to every goal reward, so that ending an episode early does not pay."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "goal_scale")
-        require(math.isfinite(self.reward_shift), "reward_shift must be finite")
+        super().__post_init__()
         require_reward("reward", self.reward)
 
 
@@ -57,18 +61,15 @@ def require_reward(setting: str, reward: Reference) -> None:
 
 
 class Goals:
-    """The goal transition and the goal reward that the settings ask for, for goals of one size."""
+    """The goal transition and the goal reward that the settings ask for, for goals of one size.
+
+    Goals are displacements if they are `relative`, and otherwise points.
+    """
 
     def __init__(
-        self,
-        preprocessor: Preprocessor,
-        config: GoalConfig,
-        size: int,
-        *,
-        action_size: int | None = None,
-        prefix: str = "",
+        self, config: GoalConfig, size: int, *, action_size: int, relative: bool, prefix: str = ""
     ) -> None:
-        self._config, self.size, self._prefix = config, size, prefix
+        self._config, self.size, self.relative, self._prefix = config, size, relative, prefix
         require_size("goal_scale", config.goal_scale, size)
         position = np.zeros(size, np.float32)
         self._transition = resolve(config.goal_transition) if config.goal_transition else None
@@ -78,7 +79,7 @@ class Goals:
         self.rewards_goal = config.reward in _GOAL_REWARDS
         built_in = self.rewards_goal or config.reward == "task"
         self._own_reward = None if built_in else resolve(config.reward)
-        action = np.zeros(action_size or preprocessor.actions.size, np.float32)
+        action = np.zeros(action_size, np.float32)
         self._example = (position, action, np.float32(0), position)
 
     def check_reward(self, context: Context) -> None:
@@ -87,7 +88,7 @@ class Goals:
             require_shapes(name, self._own_reward, *self._example, context, expected=(0.0, 0.0))
 
     def space(self, position: Callable[[PyTree], jax.Array], bounds: Bounds) -> GoalSpace:
-        return GoalSpace(position, bounds, self._config.relative_goals, self._transition)
+        return GoalSpace(position, bounds, self.relative, self._transition)
 
     def reward(
         self,
@@ -106,9 +107,15 @@ class Goals:
         elif self.rewards_goal:
             scale = default_scale if config.goal_scale is None else jnp.asarray(config.goal_scale)
             reward = _GOAL_REWARDS[config.reward](
-                position, context[0], next_position, relative=config.relative_goals, scale=scale
+                position, context[0], next_position, relative=self.relative, scale=scale
             )
         return reward + config.reward_shift, discount
+
+    def unused(self) -> Unused:
+        return {
+            **unused("goal_scale", unless=self.rewards_goal, needs="a reward of distance"),
+            **unused("normalize_rewards", unless=not self.rewards_goal, needs="the task's reward"),
+        }
 
 
 def fixed_position(
@@ -119,7 +126,7 @@ def fixed_position(
     function = resolve(goal_space) if isinstance(goal_space, str) or callable(goal_space) else None
     if not (goal_space is None or isinstance(goal_space, str) or callable(goal_space)):
         require(len(goal_space), "goal_space must list at least one entry.")
-        preprocessor.require_entries("goal_space", goal_space)
+        require_entries("goal_space", goal_space, preprocessor.state_size)
 
     def position(obs: PyTree) -> jax.Array:
         if function:

@@ -1,16 +1,17 @@
-"""Users' functions that make a learner a UVF: samplers of contexts, and conditions on steps."""
+"""Users' functions that make a UVF: samplers of contexts, and conditions on steps."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import require, require_fraction, require_positive
-from jaxrl_hier.agents._common.checks import require_shapes, traced
-from jaxrl_hier.agents._off_policy.preprocessing import Preprocessor
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import Checked, Fraction, Size
+from jaxrl_hier.agents._parts.checks import Unused, require_shapes, traced, unused
+from jaxrl_hier.agents._parts.preprocessing import Preprocessor
 from jaxrl_hier.core import PyTree, Reference, Step, resolve
 from jaxrl_hier.hierarchy import Context, mix_context, relabel_fraction
 
@@ -18,8 +19,8 @@ Sampler = Callable[[jax.Array, PyTree], Context]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HookConfig:
-    """Settings of a learner's context. A sampler is a function `(key, obs) -> tuple of vectors`."""
+class HookConfig(Checked):
+    """Settings of a UVF's context. A sampler is a function `(key, obs) -> tuple of vectors`."""
 
     explore_sampler: Reference | None = None
     """This sampler draws the context in training. None takes the task's `desired_goal`, or at
@@ -29,11 +30,11 @@ class HookConfig:
     `explore_sampler`, or that sampler itself if the task has no goal."""
     train_sampler: Reference | None = None
     """This sampler relabels the contexts of sampled transitions. None keeps the stored ones."""
-    train_share: float = 1.0
+    train_share: Fraction = 1.0
     """`train_sampler` relabels this fraction of each batch."""
     train_entries: tuple[tuple[int, ...], ...] | None = None
     """`train_sampler` relabels these entries of each part of the context. None relabels all."""
-    critic_outputs: int = 1
+    critic_outputs: Size = 1
     """Each critic has this many outputs, which `critic_hook` turns into a value."""
     critic_hook: Reference | None = None
     """This function `(critic output, obs, context) -> value` ends each critic."""
@@ -45,13 +46,12 @@ class HookConfig:
     """A training episode is truncated when this function of a `Step` is true."""
 
     def __post_init__(self) -> None:
-        require_fraction(self, "train_share")
-        require_positive(self, "critic_outputs")
+        super().__post_init__()
         require(self.critic_outputs == 1 or self.critic_hook, "critic_outputs needs a critic_hook")
 
 
 class Samplers:
-    """A learner's samplers and its critic hook, checked on one example.
+    """A UVF's samplers and its critic hook, checked on one example.
 
     `default` draws the context where the settings name no sampler.
     """
@@ -99,36 +99,48 @@ class Samplers:
         drawn = mix_context(context, drawn, self._entries)
         return relabel_fraction(choice_key, self._config.train_share, drawn, context)
 
+    def unused(self) -> Unused:
+        return unused("train_share", "train_entries", unless=self._train, needs="a train_sampler")
+
 
 class Conditions:
-    """A learner's three conditions on a `Step`. It is false if none is set."""
+    """A UVF's three conditions on a `Step`. It is false if none is set."""
 
-    def __init__(self, config: HookConfig) -> None:
+    def __init__(self, config: HookConfig, prefix: str = "") -> None:
         settings = {x: getattr(config, x) for x in ("store_when", "redraw_when", "reset_when")}
         self._functions = {name: resolve(own) for name, own in settings.items() if own}
-
-    def check(self, example: Step, prefix: str = "") -> None:
-        for name, function in self._functions.items():
-            require_shapes(prefix + name, function, example, expected=False)
+        self._prefix = prefix
 
     def __bool__(self) -> bool:
         return bool(self._functions)
 
     def __call__(self, name: str, steps: Step) -> jax.Array:
-        """Test steps with any leading axes. By default all are stored, and nothing else holds."""
+        """Test steps with any leading axes. By default all are stored, and nothing else holds.
+
+        Any call checks all three, so that a fault in one shows when `record` is first traced.
+        """
+        leading = jnp.shape(steps.reward)
+        for setting, function in self._functions.items():
+            one = jax.tree.map(
+                lambda x: jnp.zeros_like(x, shape=np.shape(x)[len(leading) :]), steps
+            )
+            require_shapes(self._prefix + setting, function, one, expected=False)
         if name not in self._functions:
-            return jnp.full(jnp.shape(steps.reward), name == "store_when")
+            return jnp.full(leading, name == "store_when")
         function = self._functions[name]
-        for _ in jnp.shape(steps.reward):
+        for _ in leading:
             function = jax.vmap(function)
         return jnp.asarray(function(steps), bool)
 
 
-def example_step(preprocessor: Preprocessor, signals: Sequence[str], extras: PyTree) -> Step:
-    obs, action, zero, _, _ = preprocessor.example_transition()
-    action, no = preprocessor.actions.shaped(action), jnp.array(False)
-    info = dict.fromkeys(("success", *signals), zero)
-    return Step(obs, action, zero, obs, no, no, no, info, extras)
+def observe_by(agent: object, observe: Callable[..., Any], *conditions: Conditions) -> None:
+    """Give an agent the method `observe` if it has any condition. The loop is quicker without."""
+    if any(conditions):
+        require(
+            not hasattr(type(agent), "observe"),
+            "store_when, redraw_when and reset_when would replace this agent's own observe.",
+        )
+        agent.observe = observe  # type: ignore[attr-defined]
 
 
 def _optional(reference: Reference | None) -> Any:

@@ -1,0 +1,406 @@
+"""An actor and its critics on a state joined with a context, for flat agents and HIRO's levels."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    BatchSize,
+    Depth,
+    Fraction,
+    NonNegative,
+    Positive,
+    Rate,
+    Size,
+    Steps,
+    Widths,
+)
+from jaxrl_hier._settings.references import is_reference
+from jaxrl_hier.actor_critic import (
+    Algorithm,
+    SACState,
+    SACUpdateConfig,
+    TD3State,
+    TD3UpdateConfig,
+    gaussian_noise,
+    noise_decay,
+    sac,
+    td3,
+)
+from jaxrl_hier.actor_critic._off_policy import ActorCriticConfig
+from jaxrl_hier.agents._parts.checks import Unused, require_size, unused
+from jaxrl_hier.agents._parts.encoders import Encoder
+from jaxrl_hier.agents._parts.networks import Shapes, example_parts, own_network
+from jaxrl_hier.agents._parts.pace import Pace
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs
+from jaxrl_hier.core import (
+    Bounds,
+    Metrics,
+    Part,
+    PyTree,
+    Reference,
+    Transition,
+    index,
+    key_for,
+    resolve,
+    select,
+)
+from jaxrl_hier.core._batches import for_device, scan_prefetched
+from jaxrl_hier.hierarchy import merge_context
+from jaxrl_hier.networks import MLP
+from jaxrl_hier.networks._image_layers import ImageLayers
+from jaxrl_hier.networks._mlp import Activation
+from jaxrl_hier.networks._observations import Encoded, ImageFeatures
+
+ActorCriticState: TypeAlias = SACState | TD3State
+"""A user's own `Algorithm` has a state with the same `actor` and `critics`."""
+_Config = TypeVar("_Config", bound=ActorCriticConfig)
+_ALGORITHMS: dict[Reference, Reference] = {"td3": td3, "sac": sac}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorAndCriticsConfig(ActorCriticConfig):
+    """Settings of an actor and its critics: their networks, their batches and the exploration."""
+
+    algorithm: Reference = "td3"
+    """The networks are trained by `td3`, by `sac`, or by the `Algorithm` that your function
+    returns."""
+    actor_lr: Positive = 1e-3
+    hidden: Widths = (128, 128)
+    """The hidden layers of the actor and the critics have these widths."""
+    critic_hidden: Widths | None = None
+    """The hidden layers of the critics have these widths instead. None takes `hidden`."""
+    critic_blocks: Depth = 0
+    """Each critic has this many normalised residual blocks after its hidden layers."""
+    activation: Activation = "relu"
+    """The hidden layers of the actor and the critics have this activation."""
+    layer_norm: bool = False
+    """Normalise each hidden layer of the actor and the critics."""
+    embedding: Size = 50
+    """Each network embeds the images in this many features."""
+    width: Positive = 0.5
+    """The channels of every convolution are multiplied by this factor."""
+    image_layers: ImageLayers = "standard"
+    """Images pass DQN's `standard` convolutions, cheaper ones that start with `patches`, or the
+    cheapest, which find `points`."""
+    actor: Reference | None = None
+    """This Flax module `x -> [..., outputs]` replaces the actor. A tanh follows it. For SAC its
+    outputs are the means, and then as many numbers that set the standard deviations."""
+    critic: Reference | None = None
+    """This Flax module `(x, action) -> [..., outputs]` replaces each critic."""
+    encoder: Reference | None = None
+    """This Flax module maps the dict of the state's parts to features, for each network."""
+    masked_dims: tuple[int, ...] = ()
+    """The networks see these entries of the state as 0, such as the position."""
+    batch_size: BatchSize = 100
+    """Each gradient step takes this many transitions."""
+    updates_per_step: Rate = 1.0
+    """The critics take this many gradient steps for each environment step. A rollout's are rounded
+    to a multiple of `delay`."""
+    reward_scale: Positive = 1.0
+    """The critics' rewards are multiplied by this factor."""
+    noise: NonNegative | tuple[NonNegative, ...] = 0.1
+    """The exploration noise has this standard deviation, in half-widths of the action box. SAC
+    adds it to the action that its policy draws."""
+    noise_decay: Fraction = 1.0
+    """The exploration noise shrinks by this factor every `noise_decay_steps`."""
+    noise_decay_steps: Steps = 1_000_000
+    """The exploration noise shrinks by `noise_decay` in this many steps."""
+    noise_floor: Fraction = 0.5
+    """The exploration noise never decays below this fraction of its first size."""
+    clip_noisy_actions: bool = True
+    """Clip exploring actions to their box. Otherwise they are used and stored as they are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        algorithm = self.algorithm
+        require(
+            algorithm in _ALGORITHMS or callable(algorithm) or is_reference(algorithm),
+            f"algorithm must be td3, sac or file.py:name, got {algorithm!r}",
+        )
+        require(self.hidden, "hidden needs at least one width")
+        require(self.critic_hidden is None or self.critic_hidden, "critic_hidden needs a width")
+
+
+class ActorAndCritics:
+    """An actor and its critics, trained by an `Algorithm`. Each has its own copy of the `encoder`.
+
+    With `normalize`, the critics see actions within ±1. An actor that is `loaded` from another run
+    acts in the warm-up too. `frozen` may name the "actor" and the "critic". `prefix` goes before
+    the names of settings in errors.
+    """
+
+    def __init__(
+        self,
+        config: ActorAndCriticsConfig,
+        encoder: Encoder,
+        pace: Pace,
+        *,
+        context_sizes: Sequence[int],
+        action_size: int,
+        normalize: bool = True,
+        critic_outputs: int = 1,
+        critic_hook: Callable[..., jax.Array] | None = None,
+        loaded: bool = False,
+        frozen: Collection[str] = (),
+        prefix: str = "",
+    ) -> None:
+        self.config, self._encoder, self._pace = config, encoder, pace
+        self._critic_hook, self._normalize = critic_hook, normalize
+        self._loaded, self._is_frozen = loaded, {"actor", "critic"} <= set(frozen)
+        self.algorithm = _make_algorithm(config.algorithm)
+        self._num_updates = pace.count(config.updates_per_step / config.critic_steps)
+        losses = _as_config_of(self.algorithm, config)
+        self._losses = with_paced_optimizers(losses, pace, self._num_updates, frozen)
+        for name in ("noise", "target_noise", "target_noise_clip"):
+            require_size(name, getattr(config, name, None), action_size)
+        require(
+            not config.l1_weight or config.l1_from < action_size,
+            f"l1_weight has no effect, as l1_from spares all {action_size} entries. Lower l1_from.",
+        )
+
+        images, self._action = dict(encoder.example), jnp.zeros(action_size)
+        state = images.pop("vector", jnp.zeros(0))
+        self._example = NetworkInputs(state, tuple(map(jnp.zeros, context_sizes)), images=images)
+
+        def network(
+            name: str, outputs: int, hidden: Sequence[int], blocks: int = 0, **action: jax.Array
+        ) -> nn.Module:
+            body: nn.Module = MLP(
+                outputs, tuple(hidden), config.activation, config.layer_norm, blocks
+            )
+            if own := getattr(config, name):
+                inputs = {"x": jnp.zeros(encoder.size + sum(context_sizes)), **action}
+                body, _ = own_network(prefix + name, own, inputs, outputs)
+            return Encoded(encoder.module, body) if encoder.module else body
+
+        outputs = self.algorithm.outputs_per_action * action_size
+        self._actor = network("actor", outputs, config.hidden)
+        hidden, blocks = config.critic_hidden or config.hidden, config.critic_blocks
+        self._critic = network("critic", critic_outputs, hidden, blocks, action=self._action)
+
+    def init(self, key: jax.Array) -> ActorCriticState:
+        actor_key, *critic_keys = jax.random.split(key, 1 + self.config.critics)
+        x = self._arguments(self._example)
+        critics = [self._critic.init(key, *x, self._action) for key in critic_keys]
+        return self.algorithm.init(self._actor.init(actor_key, *x), critics, self._losses)
+
+    def model(self, bounds: Bounds) -> Any:
+        """Return the networks as functions of `NetworkInputs`, with actions in the box's units."""
+
+        def actor(params: PyTree, inputs: NetworkInputs) -> jax.Array:
+            output: PyTree = self._actor.apply(params, *self._arguments(inputs))
+            return output
+
+        def critic(params: PyTree, inputs: NetworkInputs, action: jax.Array) -> jax.Array:
+            action = bounds.to_unit(action) if self._normalize else action
+            output: PyTree = self._critic.apply(params, *self._arguments(inputs), action)
+            if self._critic_hook:
+                return jax.vmap(self._critic_hook)(output, *inputs.raw)
+            return output[..., 0]
+
+        return self.algorithm.model(actor, critic, bounds)
+
+    def act(
+        self,
+        actor: PyTree,
+        inputs: NetworkInputs,
+        bounds: Bounds,
+        steps: jax.Array,
+        key: jax.Array,
+        *,
+        greedy: bool,
+    ) -> jax.Array:
+        """Return one action `[A]`, with exploration unless `greedy`."""
+        model = self.model(bounds)
+        if greedy:
+            return model.actor(actor, inputs)
+        action = self.algorithm.sample(actor, inputs, key_for(key, "policy"), model)
+        return self.explore(action, bounds, steps, key)
+
+    def explore(
+        self, action: jax.Array, bounds: Bounds, steps: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        """Add the noise that is due after so many `steps`. In the warm-up, draw an action."""
+        config = self.config
+        noise_key, uniform_key = jax.random.split(key)
+        if np.any(config.noise):
+            std = jnp.asarray(config.noise)
+            if config.noise_decay < 1:
+                rate, period = config.noise_decay, config.noise_decay_steps
+                std *= noise_decay(steps, rate=rate, period=period, floor=config.noise_floor)
+            action = gaussian_noise(noise_key, action, bounds, std=std, bounded=False)
+        action = bounds.clip(action) if config.clip_noisy_actions else action
+        if self._loaded:
+            return action
+        return jnp.where(self._pace.acts_uniformly(steps), bounds.sample(uniform_key), action)
+
+    def update(
+        self,
+        state: ActorCriticState,
+        sample: Callable[[jax.Array, int], tuple[Transition, Metrics]],
+        bounds: Bounds,
+        key: jax.Array,
+        *,
+        prefetch: int = 4096,
+        has_data: jax.Array | None = None,
+    ) -> tuple[ActorCriticState, Metrics]:
+        """Take one rollout's updates of the algorithm, on transitions from `sample(key, count)`.
+
+        About `prefetch` transitions are drawn at once, or fewer if they are wide. If the replay may
+        still be empty, `has_data` says whether to keep the result.
+        """
+        if self._is_frozen:
+            return state, {}
+        config, model = self.config, self.model(bounds)
+        shape = (config.critic_steps, config.batch_size)
+
+        def draw(sample_key: jax.Array, update_key: jax.Array) -> PyTree:
+            batch, metrics = sample(sample_key, math.prod(shape))
+            batch = batch._replace(reward=config.reward_scale * batch.reward)
+            batches = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), batch)
+            return batches, update_key, metrics
+
+        def step(state: ActorCriticState, drawn: PyTree) -> tuple[ActorCriticState, Metrics]:
+            batches, key, sample_metrics = drawn
+            state, metrics = self.algorithm.update(state, batches, key, model, self._losses)
+            return state, metrics | sample_metrics
+
+        input_size = sum(x.size for x in jax.tree.leaves(self._example))
+        ahead = prefetched_rows(input_size, prefetch) // math.prod(shape)
+        keys = jax.random.split(key, (self._num_updates, 2))
+        updated, metrics = scan_prefetched(step, state, draw, keys, ahead)
+        return updated if has_data is None else select(has_data, updated, state), metrics
+
+    def q_values(
+        self,
+        state: ActorCriticState,
+        inputs: NetworkInputs,
+        action: jax.Array | None,
+        bounds: Bounds,
+    ) -> jax.Array:
+        """Return each critic's value of one action, or of the actor's own."""
+        model, inputs = self.model(bounds), index(jax.tree.map(jnp.asarray, inputs), None)
+        action = model.actor(state.actor, inputs) if action is None else action.reshape(1, -1)
+        return jnp.concatenate([model.critic(x, inputs, action) for x in state.critics])
+
+    def unused(self, encoder: Encoder | None = None) -> Unused:
+        """Return the settings that have no effect. Those of images may describe another encoder."""
+        config, kind = self.config, self.algorithm.Config
+        has_noise, has_mlp = np.any(config.noise), not (config.actor and config.critic)
+        of_images = "embedding", "width", "image_layers"
+        of_td3 = "target_noise", "target_noise_clip", "residual_weight", "dqda_clip"
+        of_sac = "temperature", "temperature_lr", "target_entropy", "constraint_weight"
+        return {
+            **unused_by_losses(self._losses),
+            **unused(*of_td3, unless=kind is not SACUpdateConfig, needs="the algorithm td3"),
+            **unused(*of_sac, unless=kind is not TD3UpdateConfig, needs="the algorithm sac"),
+            **unused(
+                *of_images,
+                unless=isinstance((encoder or self._encoder).module, ImageFeatures),
+                needs="an image for the built-in convolutions",
+            ),
+            **unused(
+                "hidden",
+                unless=not (config.actor and (config.critic or config.critic_hidden)),
+                needs="a built-in network",
+            ),
+            **unused("activation", "layer_norm", unless=has_mlp, needs="a built-in network"),
+            **unused(
+                "critic_hidden", "critic_blocks", unless=not config.critic, needs="built-in critics"
+            ),
+            **unused("noise_decay", unless=has_noise, needs="noise"),
+            **unused(
+                "noise_decay_steps",
+                "noise_floor",
+                unless=has_noise and config.noise_decay < 1,
+                needs="noise, and a noise_decay below 1",
+            ),
+        }
+
+    def _arguments(self, inputs: NetworkInputs) -> tuple[PyTree, ...]:
+        inputs = self._encoder.masked(inputs)
+        if self._encoder.module:
+            return inputs.parts, inputs.context
+        return (merge_context(inputs.state, inputs.context),)
+
+
+def make_encoder(config: ActorAndCriticsConfig, shapes: Shapes, prefix: str = "") -> Encoder:
+    """Return the user's encoder, or else convolutions for any images."""
+    module, size = None, None
+    if config.encoder:
+        parts = {"parts": example_parts(shapes)}
+        module, size = own_network(f"{prefix}encoder", config.encoder, parts)
+    elif shapes.keys() - {"vector"}:
+        module = ImageFeatures(config.embedding, config.width, config.image_layers)
+        size = sum(shapes.get("vector", ())) + config.embedding
+    return Encoder(shapes, module, size, config.masked_dims)
+
+
+def with_paced_optimizers(
+    config: _Config, pace: Pace, num_updates: int, frozen: Collection[str] = ()
+) -> _Config:
+    """Return the settings of a pure update that runs `num_updates` times after each rollout."""
+    critic_updates = num_updates * config.critic_steps
+    optimizers: dict[str, Any] = {
+        "actor_optimizer": pace.in_gradient_steps(config.actor_optimizer, num_updates),
+        "critic_optimizer": pace.in_gradient_steps(config.critic_optimizer, critic_updates),
+    }
+    optimizers |= {f"{x}_optimizer": optax.set_to_zero() for x in {"actor", "critic"} & {*frozen}}
+    return dataclasses.replace(config.with_built_terms(), **optimizers)
+
+
+def unused_by_losses(config: ActorCriticConfig) -> Unused:
+    """Return the settings of a pure update that its other settings leave without effect."""
+    of_ensemble = "num_critics", "delay", "target_noise", "target_noise_clip"
+    return {
+        **unused("l1_from", unless=config.l1_weight, needs="an l1_weight"),
+        **unused("critic_reduction", unless=config.critics > 1, needs="several critics"),
+        **unused(
+            *of_ensemble, unless=not getattr(config, "ddpg", False), needs="ddpg set to false"
+        ),
+        **unused(
+            "target_entropy", unless=getattr(config, "temperature_lr", 1), needs="a temperature_lr"
+        ),
+    }
+
+
+def prefetched_rows(row_size: int, most: int = 4096) -> int:
+    """Return how many transitions to draw at once, if a state has so many numbers."""
+    return for_device(min(most, 2**18 // row_size))
+
+
+def network_part(field: str, names: Collection[str], prefix: str = "") -> Part:
+    """Return the "actor" or the "critics" of the state under a field, with their statistics."""
+    fields = [f"{field}.{target}{name}" for name in names for target in ("", "target_")]
+    fields += [f"{field}.log_temperature"] * ("actor" in names)
+    settings = ("state_parts", "normalize", f"{prefix}masked_dims", f"{prefix}activation")
+    return Part((*fields, "stats.state"), settings)
+
+
+def _make_algorithm(reference: Reference) -> Algorithm:
+    made = resolve(_ALGORITHMS.get(reference, reference))
+    made = made() if callable(made) else made
+    require(
+        isinstance(made, Algorithm),
+        f"algorithm must give an actor_critic.Algorithm, but {reference} gives a "
+        f"{type(made).__name__}.",
+    )
+    return made
+
+
+def _as_config_of(algorithm: Algorithm, config: ActorCriticConfig) -> ActorCriticConfig:
+    """Return settings that the algorithm can read. Any that the agent lacks keep their defaults."""
+    if isinstance(config, algorithm.Config):
+        return config
+    shared = {x.name: getattr(config, x.name) for x in dataclasses.fields(ActorCriticConfig)}
+    shared |= {"num_critics": config.critics, "delay": config.critic_steps}
+    return algorithm.Config(**shared)
