@@ -28,19 +28,17 @@ SETTINGS = {"env.kwargs.threads": 1, "eval.episodes": 0, "video": False, "log_ev
 def distance_left(ant: JaxEnv, agent: HIRO, policy: PyTree) -> float:
     def episode(key: jax.Array) -> jax.Array:
         def step(carry: tuple, _: None) -> tuple:
-            state, obs, memory = carry
-            action, memory, _ = agent.act(
-                policy, memory._replace(segment_step=1), obs, key, greedy=True
-            )
+            state, obs, low = carry
+            memory = agent.init_memory()._replace(low=low._replace(segment_step=1))
+            action, memory, _ = agent.act(policy, memory, obs, key, greedy=True)
             state, outcome = ant.step(state, action, key)
-            return (state, outcome.obs, memory), jnp.linalg.norm(memory.subgoal)
+            return (state, outcome.obs, memory.low), jnp.linalg.norm(memory.low.subgoal)
 
         reset_key, subgoal_key = jax.random.split(key)
         state, obs = ant.reset(reset_key)
-        memory = agent.init_memory()._replace(
-            obs=obs, subgoal=jax.random.uniform(subgoal_key, (2,), minval=-4, maxval=4)
-        )
-        return jax.lax.scan(step, (state, obs, memory), length=100)[1][-1]
+        subgoal = jax.random.uniform(subgoal_key, (2,), minval=-4, maxval=4)
+        low = agent.init_memory().low._replace(obs=obs, subgoal=subgoal)
+        return jax.lax.scan(step, (state, obs, low), length=100)[1][-1]
 
     return round(
         float(jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 40)).mean()), 2
@@ -52,9 +50,8 @@ def measure(env: str, run: Path) -> dict:
     rows = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
     policy, ant = jaxrl_hier.load_policy(run), gymnasium.make(env).unwrapped.jax_env
     agent, unit = policy.agent, policy.agent.config.subgoal_range  # of the intrinsic reward
-    untrained = policy.params._replace(
-        low=jax.jit(lambda key: agent.init(key).low.actor)(jax.random.key(SEED))
-    )
+    actor = jax.jit(lambda key: agent.init(key).low.actor_critic.actor)(jax.random.key(SEED))
+    untrained = policy.params._replace(low=policy.params.low._replace(actor=actor))
     held = [distance_left(ant, agent, params) for params in (untrained, policy.params)]
 
     def curve(name: str, factor: float) -> dict:
