@@ -17,10 +17,12 @@ def gaussian_noise(
     clip: ArrayLike = jnp.inf,
     bounded: bool = True,
 ) -> jax.Array:
-    """Return action + half_width · clip(std · ε, ±clip), `[..., A]`.
+    r"""Return the `action [..., A]` with clipped Gaussian noise added, as in TD3.
 
-    `std` and `clip` are scalars or `[A]`, in half-widths of the box. Every element has its own ε.
-    The result is clipped to the box if it is `bounded`.
+    $$a + h \operatorname{clip}(\sigma \epsilon, -c, c), \qquad \epsilon \sim \mathcal{N}(0, I)$$
+
+    Here $h$ is the half-width of the box, so `std` ($\sigma$) and `clip` ($c$) are in half-widths.
+    They are scalars or `[A]`. The result is clipped to the box if it is `bounded`.
     """
     for name, value in {"bounds": bounds.half_width, "std": std, "clip": clip}.items():
         require_broadcasts(f"The noise's {name}", value, action.shape)
@@ -30,5 +32,8 @@ def gaussian_noise(
 
 
 def noise_decay(step: ArrayLike, *, rate: float, period: float, floor: float) -> jax.Array:
-    """Return the factor max(rate^(step / period), floor)."""
+    r"""Return the factor by which exploration noise has decayed, in the shape of `step`.
+
+    $$\max(\text{rate}^{\text{step} / \text{period}}, \text{floor})$$
+    """
     return jnp.maximum(rate ** (jnp.asarray(step) / period), floor)

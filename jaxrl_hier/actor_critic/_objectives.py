@@ -24,7 +24,7 @@ CRITIC_OBJECTIVES = Terms("critic_objectives", "loss")
 
 @dataclasses.dataclass(frozen=True)
 class Actor:
-    """The actor, as its terms are given it. Gradients reach its parameters alone."""
+    """The actor, as an `ActorObjective` receives it. Gradients reach only its parameters."""
 
     model: Any
     """This is the `TD3Model` or the `SACModel`."""
@@ -32,7 +32,8 @@ class Actor:
     greedy: jax.Array
     """`[B, A]`: the greedy actions in the batch's states, inside the box."""
     action: jax.Array
-    """`[B, A]`: the actions that the loss values. SAC draws them, and TD3's are the greedy ones."""
+    """`[B, A]`: the actions that the loss evaluates. SAC samples them, and TD3's are the greedy
+    ones."""
     critics: Callable[[PyTree, jax.Array], jax.Array]
     """`(obs, action) -> [critics, B]`: the values of the critics from which the actor learns."""
 
@@ -48,7 +49,7 @@ class Actor:
 
 @dataclasses.dataclass(frozen=True)
 class Critics:
-    """The critics, as their terms are given them. Gradients reach their parameters alone."""
+    """The critics, as a `CriticObjective` receives them. Gradients reach only their parameters."""
 
     model: Any
     """This is the `TD3Model` or the `SACModel`."""
@@ -96,7 +97,7 @@ class ActionNorm(ActorObjective):
 
 @dataclasses.dataclass(frozen=True)
 class ActionSaturation(ActorObjective):
-    """The mean square of the actor's output before its tanh, lest it stick at a bound."""
+    """The mean square of the actor's output before its tanh, which keeps that from saturating."""
 
     def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
         unsquashed = jnp.arctanh((1 - 1e-6) * actor.bounds.to_unit(actor.greedy).clip(-1, 1))

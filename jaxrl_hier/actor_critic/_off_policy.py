@@ -76,11 +76,11 @@ class ActorCriticConfig(Checked):
     action_norm_weight: NonNegative = 0.0
     """Penalise the Euclidean norm of the whole batch of actions with this weight."""
     saturation_weight: NonNegative = 0.0
-    """Penalise the square of the actor's output before its tanh, lest it stick at a bound."""
+    """Penalise the square of the actor's output before its tanh, to keep that from saturating."""
     l1_weight: NonNegative = 0.0
     """Penalise the L1 norm of the action, or of HIRO's subgoal, with this weight."""
     l1_from: StepsOrZero = 2
-    """The L1 penalty spares this many leading entries of the action."""
+    """The L1 penalty leaves out this many leading entries of the action."""
     actor_objectives: dict[str, dict[str, Any]] = dataclasses.field(
         default_factory=dict, hash=False
     )
@@ -154,7 +154,7 @@ def reduce_critics(
     """Return the minimum or the mean `[B]` of the critics' `values [critics, B]`.
 
     The minimum is TD3's clipped double Q-learning (its equation 10). Its pessimism guards against
-    a fall, but slows exploration, so "auto" takes it only if the task `can_terminate`.
+    early terminations, but slows exploration, so "auto" takes it only if the task `can_terminate`.
     """
     if reduction == "auto":
         return jnp.where(can_terminate, values.min(0), values.mean(0))

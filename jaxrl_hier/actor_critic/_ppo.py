@@ -100,9 +100,12 @@ def ppo_init(params: PyTree, config: PPOUpdateConfig) -> PPOState:
 
 
 def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, *, clip: float) -> jax.Array:
-    """Return -mean min(w A, clip(w, 1 ± clip) A), where w = exp(log_ratio).
+    r"""Return PPO's clipped surrogate loss, a scalar. Both arrays are `[B]`.
 
-    Both arrays are `[B]`. This is the negative of PPO's equation 7.
+    $$-\mathbb{E} \left[ \min(w A, \operatorname{clip}(w, 1 - \epsilon, 1 + \epsilon) A) \right]$$
+
+    Here $w$ is `exp(log_ratio)`, $\epsilon$ is `clip`, and the mean is over the batch. This is the
+    negative of equation 7 of Schulman et al. 2017 (arXiv:1707.06347).
     """
     shapes = Shapes()
     shapes.check("log_ratio", log_ratio, "...")
@@ -120,11 +123,20 @@ def ppo_loss(
     old_policy: distrax.Distribution | None = None,
     key: jax.Array | None = None,
 ) -> tuple[jax.Array, Metrics]:
-    """Return the surrogate + value_weight · mean Σ_K (V - target)² - entropy_weight · mean H.
+    r"""Return PPO's loss for a `batch [B]`, a scalar, and its metrics.
 
-    This is the negative of PPO's equation 9. Given the `old_policy` that acted, the metrics
-    gain `exact_kl`, the mean KL(old ‖ new), and the loss gains kl_weight times that (equation 8).
-    Any `objectives` are added, and need a `key`.
+    $$
+    L_{\text{clip}} + c_V \, \mathbb{E} \left[ \sum_{k=1}^{K} (V_k - y_k)^2 \right] - c_H \,
+    \mathbb{E}[H(\pi)]
+    $$
+
+    The first term is the `clipped_surrogate`, $y$ is the batch's `target` for each of K reward
+    streams, $c_V$ is `value_weight` and $c_H$ is `entropy_weight`. This is the negative of equation
+    9 of Schulman et al. 2017 (arXiv:1707.06347).
+
+    Given the `old_policy` that acted, the metrics gain `exact_kl`, the mean of
+    $\operatorname{KL}(\pi_{\text{old}} \| \pi)$, and the loss gains `kl_weight` times that
+    (equation 8). Any `objectives` are added, and need a `key`.
     """
     policy, values = model(params, batch.obs)
     log_ratio = _checked_log_prob(policy, values, batch) - batch.log_prob

@@ -18,12 +18,15 @@ def gae(
     discount: ArrayLike,
     lam: ArrayLike,
 ) -> jax.Array:
-    """Return A_t = δ_t + γ λ A_(t+1), with δ_t = r_t + γ V'_t - V_t.
+    r"""Return the generalised advantage estimates `[T, ...]`.
 
-    This is equation 16 of Schulman et al. 2016 (arXiv:1506.02438). All arrays are `[T, ...]`.
-    A termination drops V'_t and A_(t+1). A truncation drops only A_(t+1), so there `next_values`
-    must be those of the observations before the reset. For returns that run on through resets,
-    leave both flags out and give the values after the reset. The critic's target is A + V.
+    $$A_t = \delta_t + \gamma \lambda A_{t+1}, \qquad \delta_t = r_t + \gamma V'_t - V_t$$
+
+    This is equation 16 of Schulman et al. 2016 (arXiv:1506.02438). All arrays are `[T, ...]`, and
+    $V'$ are the `next_values`. A termination drops $V'_t$ and $A_{t+1}$. A truncation drops only
+    $A_{t+1}$, so there `next_values` must be those of the observations before the reset. For
+    returns that run on through resets, leave both flags out and give the values after the reset.
+    The critic's target is $A + V$.
     """
     shapes = Shapes()
     for name, x in {"rewards": rewards, "values": values, "next_values": next_values}.items():
@@ -43,12 +46,18 @@ def gae(
 
 
 def n_step_transition(window: Transition, mask: jax.Array, *, discount: float) -> Transition:
-    """Join consecutive transitions `[n, B]` into one `[B]`, whose TD target is the n-step return.
+    r"""Join consecutive transitions `[n, B]` into one `[B]` whose TD target is the n-step return.
 
-    The `mask [n, B]` is true for the first m ≥ 1 steps, which lie in one episode. With c_k for
-    `continues`, the reward is Σ_(k<m) γ^k c_0 ⋯ c_(k-1) r_k, the next observation is that of step
-    m - 1, and `continues` is γ^(m-1) c_0 ⋯ c_(m-1). So a termination ends the sum, while a time
-    limit shortens it and still bootstraps (Sutton and Barto 2018, equation 7.4).
+    The `mask [n, B]` is true for the first $m \geq 1$ steps, which lie in one episode. With $c$ for
+    `continues`, the joined transition has the next observation of step $m - 1$, and
+
+    $$
+    r = \sum_{k=0}^{m-1} \gamma^k \left( \prod_{j=0}^{k-1} c_j \right) r_k, \qquad c = \gamma^{m-1}
+    \prod_{j=0}^{m-1} c_j
+    $$
+
+    So a termination ends the sum, while a time limit shortens it and still bootstraps (Sutton and
+    Barto 2018, equation 7.4).
     """
     shapes = Shapes()
     shapes.check("window.reward", window.reward, "n, B")

@@ -109,9 +109,12 @@ class SACState(NamedTuple):
 
 
 def squashed_policy(outputs: jax.Array) -> SquashedGaussian:
-    """Turn a network's `outputs [..., 2 A]` into the policy a = tanh(μ + σ ε) (SAC's appendix C).
+    r"""Turn a network's `outputs [..., 2 A]` into a policy over actions `[..., A]` within ±1.
 
-    The first half is μ. A tanh keeps log σ, the second half, between -5 and 2.
+    $$a = \tanh(\mu + \sigma \epsilon), \qquad \epsilon \sim \mathcal{N}(0, I)$$
+
+    The first half of the outputs is $\mu$. The second half gives $\log \sigma$, which a tanh keeps
+    between -5 and 2. See appendix C of Haarnoja et al. 2018 (arXiv:1812.05905).
     """
     require(
         outputs.ndim and outputs.shape[-1] % 2 == 0,
@@ -141,9 +144,13 @@ def sac_init(actor: PyTree, critics: Sequence[PyTree], config: SACUpdateConfig) 
 def sac_target(
     state: SACState, batch: Transition, key: jax.Array, model: SACModel, config: SACUpdateConfig
 ) -> jax.Array:
-    """Return y = r + γ · continues · (Q̄(s', a') - α log π(a' | s')), `[B]` (equations 3 and 5).
+    r"""Return the soft TD targets `[B]` of a `batch [B]`.
 
-    a' is drawn from the policy, and Q̄ is the minimum or the mean of the target critics.
+    $$y = r + \gamma c \left( \bar{Q}(s', a') - \alpha \log \pi(a' \mid s') \right)$$
+
+    Here $c$ is `continues`, $a'$ is drawn from the policy, and $\bar{Q}$ is the minimum or the mean
+    of the target critics. The result is clipped to any `target_range`. These are equations 3 and 5
+    of Haarnoja et al. 2018 (arXiv:1812.05905).
     """
     action, log_prob = model.sample(state.actor, batch.next_obs, key)
     batch_shapes(batch).check("The policy's action", action, "B, A")
@@ -160,10 +167,13 @@ def sac_critic_loss(
     model: SACModel,
     config: SACUpdateConfig,
 ) -> tuple[jax.Array, Metrics]:
-    """Return the mean over the batch and critics of ½ (Q_i(s, a) - y)² (equation 5).
+    r"""Return the critics' loss for a `batch [B]`, a scalar, and its metrics.
 
-    y is the `sac_target`, which passes no gradient. With a `huber_delta` the loss is Huber's. Any
-    `critic_objectives` are added.
+    $$\mathbb{E} \left[ \frac{1}{2} (Q_i(s, a) - y)^2 \right]$$
+
+    The mean is over the batch and the critics, and $y$ is the `sac_target`, which passes no
+    gradient. This is equation 5 of Haarnoja et al. 2018 (arXiv:1812.05905). With a `huber_delta`,
+    as by default, Huber's loss replaces the square. Any `critic_objectives` are added.
     """
     batch_shapes(batch)
     values = critic_values(model, critics, batch.obs, batch.action)
@@ -180,29 +190,42 @@ def sac_actor_loss(
     key: jax.Array,
     model: SACModel,
     config: SACUpdateConfig,
-    played: jax.Array | None = None,
+    behaviour_action: jax.Array | None = None,
     *,
     batch: Transition | None = None,
 ) -> tuple[jax.Array, Metrics]:
-    """Return the mean of α log π(a | s) - Q(s, a) for a drawn from the policy (equation 9).
+    r"""Return the actor's loss for observations `[B, ...]`, a scalar, and its metrics.
 
-    Q is the minimum or the mean of the critics. The penalties and any `actor_objectives` are added.
-    The latter need the `batch` that the observations came from. The constraint needs either that,
-    or the actions `[B, A]` that were `played`. The metric `entropy` is the mean of -log π, for each
-    entry of the action.
+    $$
+    \mathbb{E} \left[ \alpha \log \pi(a \mid s) - Q(s, a) \right], \qquad a \sim \pi(\cdot \mid s)
+    $$
+
+    Here $Q$ is the minimum or the mean of the critics. This is equation 9 of Haarnoja et al. 2018
+    (arXiv:1812.05905). The metric `entropy` is the mean of $-\log \pi$, for each entry of the
+    action.
+
+    The penalties and any `actor_objectives` are added. The latter need the `batch` that the
+    observations came from. The constraint needs either that, or the `behaviour_action [B, A]` that
+    was taken in each state.
     """
     if batch is None:
         require(not config.actor_objectives, "actor_objectives need the batch. Pass it as batch.")
         require(
-            played is not None or not config.constraint_weight,
-            "constraint_weight needs the actions that were played.",
+            behaviour_action is not None or not config.constraint_weight,
+            "constraint_weight needs the behaviour actions. Pass behaviour_action or batch.",
         )
         unknown: PyTree = None
-        batch = Transition(obs, unknown if played is None else played, unknown, unknown, unknown)
+        batch = Transition(
+            obs,
+            unknown if behaviour_action is None else behaviour_action,
+            unknown,
+            unknown,
+            unknown,
+        )
     action, log_prob = model.sample(actor, obs, key)
     shapes = Shapes()
     shapes.check("The policy's action", action, "B, A")
-    shapes.check_tree("The played actions", batch.action, "B, A")
+    shapes.check_tree("The behaviour actions", batch.action, "B, A")
     critics = functools.partial(critic_values, model, state.critics)
     value = reduce_critics(critics(obs, action), config.critic_reduction, state.has_terminated)
     constraint = {"id": PolicyConstraint(), "scale": config.constraint_weight}
@@ -220,9 +243,12 @@ def sac_actor_loss(
 def sac_temperature_loss(
     log_temperature: jax.Array, entropy: jax.Array, target_entropy: float
 ) -> tuple[jax.Array, Metrics]:
-    """Return α (H - H*), which raises α while the entropy H is below its target (equation 18).
+    r"""Return the loss that raises the temperature while the entropy is below its target.
 
-    All three are scalars. H passes no gradient.
+    $$\alpha (H - H_{\text{target}})$$
+
+    All three arguments are scalars, and $H$ passes no gradient. The metrics hold $\alpha$. This is
+    equation 18 of Haarnoja et al. 2018 (arXiv:1812.05905).
     """
     require_scalar("log_temperature", log_temperature)
     require_scalar("entropy", entropy)

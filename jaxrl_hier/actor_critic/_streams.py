@@ -63,11 +63,14 @@ def stream_advantages(
     discount: float,
     lam: float,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the advantage Σ_k weight_k A_k, `[T, B]`, and the targets A_k + V_k, `[T, B, K]`.
+    r"""Return the streams' weighted advantage `[T, B]`, and their value targets `[T, B, K]`.
 
-    A_k is the `gae` of stream k. Rewards, values and `next_values` are `[T, B, K]`, and the last
-    are those of the observations before any reset. `reset_values [B, K]` are those of the first
-    observation after a reset that follows the last step.
+    $$A = \sum_{k=1}^{K} w_k A_k, \qquad y_k = A_k + V_k$$
+
+    Here $A_k$ is the `gae` of stream $k$, and $w_k$ its `weight`, as in Burda et al. 2019
+    (arXiv:1810.12894). Rewards, values and `next_values` are `[T, B, K]`, and the last are those of
+    the observations before any reset. `reset_values [B, K]` are those of the first observation
+    after a reset that follows the last step.
     """
     shapes = Shapes()
     shapes.fix("K", len(streams), "streams")

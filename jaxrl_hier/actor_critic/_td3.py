@@ -108,10 +108,14 @@ def td3_target(
     model: TD3Model,
     config: TD3UpdateConfig,
 ) -> jax.Array:
-    """Return y = r + γ · continues · min_i Q_i(s', μ(s') + noise), `[B]` (TD3's algorithm 1).
+    r"""Return the TD targets `[B]` of a `batch [B]`, with target policy smoothing.
 
-    The noisy action is clipped to the box. `critic_reduction` can take the mean in place of the
-    minimum. No gradient is stopped here.
+    $$y = r + \gamma c \min_i Q_i(s', \mu(s') + \epsilon)$$
+
+    Here $c$ is `continues` and $\epsilon$ is `gaussian_noise`, which DDPG leaves out. The noisy
+    action is clipped to the box, and the result to any `target_range`. `critic_reduction` can take
+    the mean in place of the minimum. No gradient is stopped here. See algorithm 1 of Fujimoto et
+    al. 2018 (arXiv:1802.09477).
     """
     action = _action(actor, batch.next_obs, model, batch_shapes(batch))
     if not config.ddpg:
@@ -129,9 +133,14 @@ def td3_critic_loss(
     model: TD3Model,
     config: TD3UpdateConfig,
 ) -> tuple[jax.Array, Metrics]:
-    """Return the mean over the batch and critics of huber(Q_i(s, a) - y), with y a `td3_target`.
+    r"""Return the critics' loss for a `batch [B]`, a scalar, and its metrics.
 
-    A `residual_weight` w gives (1 - w) times that, plus w times the same loss with y from the
+    $$\mathbb{E} \left[ \operatorname{huber}(Q_i(s, a) - y) \right]$$
+
+    The mean is over the batch and the critics, and $y$ is the `td3_target` of the target networks
+    (Fujimoto et al. 2018, arXiv:1802.09477). Without a `huber_delta` the loss is half the square.
+
+    A `residual_weight` $w$ gives $1 - w$ times that, plus $w$ times the same loss with $y$ from the
     online networks and the gradient flowing through it. Any `critic_objectives` are added.
     """
     batch_shapes(batch)
@@ -156,11 +165,16 @@ def td3_actor_loss(
     batch: Transition | None = None,
     key: jax.Array | None = None,
 ) -> tuple[jax.Array, Metrics]:
-    """Return -(2 / A) · mean Q(s, μ(s)), plus the penalties on μ(s) and any `actor_objectives`.
+    r"""Return the actor's loss for observations `[B, ...]`, a scalar, and its metrics.
 
-    The factor is HIRO's, so that its penalty weights carry over. The gradient reaches the actor
-    alone, through dQ/da, which `dqda_clip` bounds. Only `actor_objectives` need the `batch` that
-    the observations came from, and a `key`.
+    $$-\frac{2}{A} \, \mathbb{E} \left[ Q(s, \mu(s)) \right]$$
+
+    This is the loss of Fujimoto et al. 2018 (arXiv:1802.09477), times HIRO's factor for actions of
+    size $A$, so that HIRO's penalty weights carry over. The gradient reaches only the actor,
+    through $\partial Q / \partial a$, which `dqda_clip` bounds.
+
+    The penalties on $\mu(s)$ and any `actor_objectives` are added. Only the latter need the `batch`
+    that the observations came from, and a `key`.
     """
     require(
         not config.actor_objectives or (batch is not None and key is not None),

@@ -186,8 +186,8 @@ def test_the_policy_constraint_is_a_gaussian_s_negative_log_density():
     assert not jax.grad(lambda mean: policy_constraint(actions, mean, 1.0).sum())(mean).any()
 
 
-def test_the_constraint_draws_the_actor_toward_the_played_action():
-    """With a sure policy, the constraint is ½ (a - played)² and a constant, within ±1."""
+def test_the_constraint_draws_the_actor_toward_the_behaviour_action():
+    """With a narrow policy, the constraint is ½ (a - behaviour)² and a constant, within ±1."""
     sure, batch = jnp.array([np.arctanh(0.5), -20]), batch_of(4)
 
     def loss(weight):
