@@ -58,11 +58,16 @@ def low_level_batch(
     reward_fn: GoalReward | None = None,
     bootstrap_new_subgoal: bool = False,
 ) -> Transition:
-    """Return ((s, g), a, r, (s', g')) for `transitions [B]`, to learn from by HIRO's equation 4.
+    r"""Return the low-level policy's batch `[B]` for `transitions [B]`.
 
-    The next subgoal is g' = h(s, g, s') (equation 2), and the reward is r = -‖f(s) + g - f(s')‖
-    (equation 3) unless a `reward_fn` is given. With `bootstrap_new_subgoal`, g' is the high level's
-    new subgoal at the end of a segment, as in the original code.
+    Each is $((s, g), a, r, (s', g'))$, to learn from by HIRO's equation 4 (Nachum et al. 2018,
+    arXiv:1805.08296). The next subgoal and the reward are its equations 2 and 3:
+
+    $$g' = h(s, g, s'), \qquad r = -\| f(s) + g - f(s') \|$$
+
+    An absolute subgoal stands in place of $f(s) + g$, and a `reward_fn` replaces the reward. With
+    `bootstrap_new_subgoal`, $g'$ is the high level's new subgoal at the end of a segment, as in the
+    original code.
     """
     step, end, subgoal_changed, new_subgoal = transitions
     position, next_position = map(goal_space.positions, (step.obs, end.next_obs))
@@ -90,10 +95,13 @@ def low_level_batch(
 
 
 def high_level_batch(segments: Segment, subgoals: jax.Array) -> Transition:
-    """Return (s_t, g, Σ R_(t:t+c-1), s_(t+c)) for `segments [T, B]`, as in HIRO's section 3.3.
+    r"""Return the high-level policy's batch `[B]` for `segments [T, B]`.
 
-    Each segment becomes one transition, whose action is its entry of `subgoals [B, D]`. The task's
-    rewards are summed without a discount.
+    $$\left( s_t, \, g, \, \sum_{i=t}^{t+c-1} R_i, \, s_{t+c} \right)$$
+
+    Each segment of $c$ steps becomes one transition, whose action $g$ is its entry of
+    `subgoals [B, D]`. The task's rewards are summed without a discount, as in HIRO's section 3.3
+    (Nachum et al. 2018, arXiv:1805.08296).
     """
     steps, _, end = segments
     chex.assert_shape(subgoals, steps.subgoal.shape[1:])
@@ -114,10 +122,12 @@ def is_failure(
     discount: float,
     period: int,
 ) -> jax.Array:
-    """Flag the terminations `[B]` whose task reward is below the return of continuing.
+    r"""Flag the terminations `[B]` whose task `reward [B]` is below the return of continuing.
 
-    That return is mean_reward · period / (1 - discount), with one discount for each `period` steps.
-    The HIRO paper has no such rule, because its episodes never end early.
+    $$r < \frac{c \, \bar{r}}{1 - \gamma}$$
+
+    Here $\bar{r}$ is the `mean_reward` of a step, and the discount applies once in each `period` of
+    $c$ steps. The HIRO paper has no such rule, because its episodes never end early.
     """
     chex.assert_equal_shape([terminated, reward])
     return terminated & (reward * ((1 - discount) / period) < mean_reward)

@@ -1,4 +1,4 @@
-"""HIRO's off-policy correction: the subgoal that today's low level would have followed.
+"""HIRO's off-policy correction: the subgoal that the current low-level policy would have followed.
 
 T is the segment's length, B the batch, K the candidates, D the goal's size and A the action's.
 `achieved [B, D]` is the goal that a segment would have met exactly: its displacement for relative
@@ -36,7 +36,7 @@ def relabel_subgoals(
     Args:
         key: is consumed.
         segments: `[T, B]`, made of `SegmentStep` and `SegmentEnd`.
-        low_actor: today's `(obs [B, ...], subgoal [B, D]) -> action [B, A]`, without noise.
+        low_actor: the current `(obs [B, ...], subgoal [B, D]) -> action [B, A]`, without noise.
         goal_space: gives the positions, the goal transition and the box of subgoals.
         method: "correction" maximises equation 5 over some candidates. "fun" takes the achieved
             goal with a little noise, and "none" keeps the stored subgoal.
@@ -80,7 +80,8 @@ def candidate_goals(
 ) -> jax.Array:
     """Return `[count, B, D]`: the stored goal, the achieved one, then draws around the latter.
 
-    The draws have the standard deviation spread · half_width. All are clipped to the box.
+    Both goals are `[B, D]`. The draws have a standard deviation of `spread` half-widths, and all
+    candidates are clipped to the box (HIRO's section 3.3).
     """
     chex.assert_equal_shape([stored, achieved])
     centers = jnp.broadcast_to(achieved, (count - 2, *achieved.shape))
@@ -99,9 +100,12 @@ def goal_scores(
     action_scale: ArrayLike = 1.0,
     transition: GoalTransition = relative_transition,
 ) -> jax.Array:
-    """Return -Σ_t mask_t ‖(a_t - μ(s_t, g_t)) / action_scale‖², `[K, B]` (HIRO's equation 5).
+    r"""Return how well each candidate goal explains a segment's actions, `[K, B]`.
 
-    g_0 is the candidate, and g_t follows from it by the goal transition.
+    $$-\sum_{t=0}^{T-1} m_t \left\| \frac{a_t - \mu(s_t, g_t)}{\text{scale}} \right\|^2$$
+
+    This is HIRO's equation 5 (Nachum et al. 2018, arXiv:1805.08296). Here $m$ is the mask, $g_0$ is
+    the candidate, and $g_t$ follows from it by the goal transition.
 
     Args:
         low_actor: `(obs [B, ...], goal [B, D]) -> action [B, A]`, without noise.
@@ -129,7 +133,8 @@ def goal_scores(
 def off_policy_correction(candidates: jax.Array, scores: jax.Array) -> jax.Array:
     """Return each segment's best candidate, `[B, D]`, without gradient.
 
-    A tie goes to the earlier candidate, and so to the stored goal.
+    The `candidates` are `[K, B, D]`, and their `goal_scores` are `[K, B]`. A tie goes to the
+    earlier candidate, and so to the stored goal.
     """
     chex.assert_shape(scores, candidates.shape[:2])
     best = jnp.take_along_axis(candidates, scores.argmax(0)[None, :, None], axis=0)[0]
@@ -139,9 +144,10 @@ def off_policy_correction(candidates: jax.Array, scores: jax.Array) -> jax.Array
 def fun_goals(
     key: jax.Array, achieved: jax.Array, bounds: Bounds, *, spread: float = 0.1
 ) -> jax.Array:
-    """Return achieved + spread · half_width · ε, clipped to the box, `[B, D]`.
+    """Return the `achieved [B, D]` goals with Gaussian noise added, clipped to the box.
 
-    This is the HIRO paper's baseline after FeUdal Networks (Vezhnevets et al. 2017).
+    The noise has a standard deviation of `spread` half-widths. This is the HIRO paper's baseline
+    after FeUdal Networks (Vezhnevets et al. 2017).
     """
     noise = spread * bounds.half_width * jax.random.normal(key, achieved.shape)
     return bounds.clip(achieved + noise)

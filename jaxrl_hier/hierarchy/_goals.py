@@ -33,7 +33,7 @@ class GoalSpace(NamedTuple):
         return jax.vmap(self.position)(obs)
 
     def carry(self, position: jax.Array, goal: jax.Array, next_position: jax.Array) -> jax.Array:
-        """Return the goal after one step: h(s, g, s')."""
+        """Return the goal after one step, by the goal transition $h(s, g, s')$."""
         usual = relative_transition if self.relative else absolute_transition
         return (self.transition or usual)(position, goal, next_position)
 
@@ -49,14 +49,20 @@ class GoalSpace(NamedTuple):
 def relative_transition(
     position: jax.Array, goal: jax.Array, next_position: jax.Array
 ) -> jax.Array:
-    """Return g + f(s) - f(s'), which leads to the same point (HIRO's equation 2), unclipped."""
+    """Return the relative goal that leads to the same point after a step, unclipped.
+
+    $$h(s, g, s') = f(s) + g - f(s')$$
+
+    The position $f(s)$, the goal and the result are `[..., D]`. This is HIRO's equation 2 (Nachum
+    et al. 2018, arXiv:1805.08296).
+    """
     return goal + (position - next_position)
 
 
 def absolute_transition(
     position: jax.Array, goal: jax.Array, next_position: jax.Array
 ) -> jax.Array:
-    """Return the goal unchanged."""
+    """Return the goal `[..., D]` unchanged."""
     return goal
 
 
@@ -68,9 +74,12 @@ def goal_distance(
     relative: bool = True,
     scale: ArrayLike = 1.0,
 ) -> jax.Array:
-    """Return the distance `[...]` left after a step: ‖(f(s) + g - f(s')) / scale‖.
+    r"""Return the distance `[...]` to the goal that is left after a step.
 
-    An absolute goal stands in place of f(s) + g. `scale` is a scalar or `[D]`.
+    $$\left\| \frac{f(s) + g - f(s')}{\text{scale}} \right\|$$
+
+    The positions $f(s)$ and $f(s')$ and the goal are `[..., D]`. An absolute goal stands in place
+    of $f(s) + g$. `scale` is a scalar or `[D]`.
     """
     gap = relative_transition(position, goal, next_position) if relative else goal - next_position
     return jnp.sqrt(jnp.sum((gap / scale) ** 2, -1) + 1e-10)
@@ -85,10 +94,13 @@ def distance_reward(
     scale: ArrayLike = 1.0,
     shift: ArrayLike = 0.0,
 ) -> jax.Array:
-    """Return shift - `goal_distance` (HIRO's equation 3).
+    r"""Return HIRO's intrinsic reward `[...]`, for positions and goals `[..., D]`.
 
-    Unshifted, the reward is never positive, so ending the episode pays. A shift above the usual
-    distances makes going on pay.
+    $$r = \text{shift} - d$$
+
+    Here $d$ is the `goal_distance`. Without a shift this is equation 3 of Nachum et al. 2018
+    (arXiv:1805.08296). That is never positive, so the policy gains by ending the episode. With a
+    shift above the usual distances it gains by continuing.
     """
     return -goal_distance(position, goal, next_position, relative=relative, scale=scale) + shift
 
@@ -101,11 +113,14 @@ def progress_reward(
     relative: bool = True,
     scale: ArrayLike = 1.0,
 ) -> jax.Array:
-    """Return the distance before the step minus the distance after it.
+    r"""Return the fall `[...]` in the `goal_distance` over a step, for arrays `[..., D]`.
 
-    Toward a fixed place its return is d_0 - (1 - γ) Σ γ^t d_(t+1), so it has the same best policy
-    as `distance_reward`, with values that stay small however far the goal is. Ending the episode
-    is worth the same as standing still.
+    With $d_t$ the distance to a fixed point before step $t$, the reward and its return are
+
+    $$r_t = d_t - d_{t+1}, \qquad \sum_t \gamma^t r_t = d_0 - (1 - \gamma) \sum_t \gamma^t d_{t+1}$$
+
+    So it has the same optimal policy as `distance_reward`, with values that stay small however far
+    the goal is. Ending the episode is worth the same as standing still.
     """
     before = goal_distance(position, goal, position, relative=relative, scale=scale)
     return before - goal_distance(position, goal, next_position, relative=relative, scale=scale)

@@ -23,8 +23,9 @@ def sample_goals(
     strategy: Strategy = "future",
     horizon: int | None = None,
 ) -> PyTree:
-    """Return a new goal `[B, ...]` for each transition of a batch (the paper's section 4.5).
+    """Return a new goal `[B, ...]` for each transition of a batch, by a strategy of hindsight.
 
+    The strategies are from section 4.5 of Andrychowicz et al. 2017 (arXiv:1707.01495).
     `remaining [B]` counts the stored steps that follow each transition in its episode.
     `achieved(offsets [B])` returns the goals that were achieved so many steps later, so an offset
     of 0 gives those of the transitions' own next observations.
@@ -47,12 +48,14 @@ def sample_goals(
 def motion_priorities(
     position: jax.Array, final_position: jax.Array, *, boost: ArrayLike
 ) -> jax.Array:
-    """Return a priority `[N]` for transitions, which is higher if the achieved goal moves later.
+    r"""Return a priority `[N]` for transitions, which is higher if the achieved goal moves later.
+
+    $$1 + \text{boost} \cdot \min \left( 1, \frac{3 d}{\sigma} \right)$$
 
     Both positions are `[N, D]`: the goal achieved before each transition, and at its episode's end.
-    With d their distance, and σ the root mean square distance of the final positions from their
-    mean, the priority is 1 + boost · min(1, 3 d / σ). While an object lies still, hindsight teaches
-    only to leave it alone. Zhao and Tresp 2018 (arXiv:1810.01363) rank by the object's energy.
+    Here $d$ is their distance, and $\sigma$ the root mean square distance of the final positions
+    from their mean. While an object lies still, hindsight teaches only to leave it alone. Zhao and
+    Tresp 2018 (arXiv:1810.01363) rank by the object's energy.
     """
     chex.assert_equal_shape([position, final_position])
     return 1 + boost * jnp.minimum(1, 3 * _relative_distance(position, final_position))
@@ -61,12 +64,16 @@ def motion_priorities(
 def motion_rebate(
     reward: jax.Array, position: jax.Array, next_position: jax.Array, *, fraction: ArrayLike
 ) -> jax.Array:
-    """Return the `reward [N]`, with a part of any cost waived if the achieved goal moves.
+    r"""Return the `reward [N]`, with a part of any cost waived if the achieved goal moves.
 
-    Both positions are `[N, D]`: the goal achieved before each transition, and after it. With d and
-    σ as in `motion_priorities`, a negative reward is multiplied by 1 - fraction · min(1, 30 d / σ).
-    That draws an agent to an object long before it can bring it anywhere. It also changes which
-    policy is best, so let the fraction fall to 0 as training goes on.
+    A negative reward is multiplied by
+
+    $$1 - \text{fraction} \cdot \min \left( 1, \frac{30 d}{\sigma} \right)$$
+
+    Both positions are `[N, D]`: the goal achieved before each transition, and after it. $d$ and
+    $\sigma$ are as in `motion_priorities`. This draws an agent to an object long before it can
+    bring it anywhere. It also changes which policy is optimal, so let the fraction fall to 0 as
+    training goes on.
     """
     chex.assert_equal_shape([position, next_position])
     motion = jnp.minimum(1, 30 * _relative_distance(position, next_position))
@@ -82,12 +89,15 @@ def judge_goal(
     action_repeat: int = 1,
     held_steps: ArrayLike | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the reward R(g) that a task computes for one transition, and whether g ends it.
+    r"""Return a task's scalar reward for one transition and a goal, and whether it terminates.
 
-    R(g) = Σ_k r(φ_k, g) runs over the n `held_steps` of the action, which are `action_repeat` by
-    default, or up to the first that terminates. The achieved goals φ_k between the two stored ones
-    lie on a line, φ_k = φ(s) + (k / n) (φ(s') - φ(s)). Goals of whole numbers are taken to change
-    at the last step.
+    $$
+    R(g) = \sum_{k=1}^{n} r(\phi_k, g), \qquad \phi_k = \phi(s) + \frac{k}{n} (\phi(s') - \phi(s))
+    $$
+
+    The sum runs over the $n$ `held_steps` of the action, which are `action_repeat` by default, or
+    up to the first that terminates. The achieved goals $\phi_k$ are interpolated between the two
+    stored ones. Integer goals are taken to change at the last step.
     """
     chex.assert_rank(transition.continues, 0)
     before, after = transition.obs["achieved_goal"], transition.next_obs["achieved_goal"]
@@ -122,10 +132,11 @@ def relabel_goal(
     held_steps: ArrayLike | None = None,
     rest: ArrayLike = 0.0,
 ) -> Transition:
-    """Return one transition as it would have been with another `desired_goal` (algorithm 1).
+    """Return one transition as it would have been with another `desired_goal`.
 
-    Its reward is R(g) + `rest`, with R from `judge_goal`. The rest is what the step paid beyond R
-    of its own goal, such as a penalty that `compute_reward` does not know. The task also decides
+    This is the relabelling in algorithm 1 of Andrychowicz et al. 2017 (arXiv:1707.01495). The
+    reward is that of `judge_goal` plus `rest`: the part of the stored reward that the original goal
+    does not explain, such as a penalty that `compute_reward` does not know. The task also decides
     whether the new goal ends the episode. A stored termination that the old goal does not explain,
     such as a crash, stays.
     """

@@ -1,4 +1,4 @@
-"""Which entries of a state tell the position, so that a low level can be blind to them."""
+"""Which entries of a state reveal the position, so that a low-level policy can mask them."""
 
 from typing import NamedTuple, Self
 
@@ -10,11 +10,11 @@ class CoMovement(NamedTuple):
     """Sums over steps of the products of the changes of a state `[S]` and a position `[D]`."""
 
     cross: jax.Array
-    """`[S, D]`: Σ Δs Δpᵀ."""
+    r"""`[S, D]`: $\sum \Delta s \, \Delta p^\top$."""
     state: jax.Array
-    """`[S]`: Σ Δs²."""
+    r"""`[S]`: $\sum (\Delta s)^2$."""
     position: jax.Array
-    """`[D]`: Σ Δp²."""
+    r"""`[D]`: $\sum (\Delta p)^2$."""
 
     @classmethod
     def init(cls, state_size: int, position_size: int) -> Self:

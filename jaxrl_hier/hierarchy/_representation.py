@@ -48,9 +48,9 @@ def zero_entries(state: jax.Array, entries: Sequence[int]) -> jax.Array:
 
 
 def draw_offsets(key: jax.Array, mask: jax.Array, *, discount: float = 0.99) -> jax.Array:
-    """Draw k in 1..n, `[B]`, for segments whose `mask [T, B]` has n valid steps.
+    r"""Draw an offset `[B]` from 1 to n, for segments whose `mask [T, B]` has n valid steps.
 
-    P(k) = (1 - γ) γ^(k-1) for k < n, and the rest, γ^(n-1), falls on n.
+    $$P(k) = (1 - \gamma) \gamma^{k-1} \text{ for } k < n, \qquad P(n) = \gamma^{n-1}$$
     """
     survival = discount ** jnp.arange(len(mask))[:, None]
     return jnp.sum(mask & (jax.random.uniform(key, mask.shape[1:]) < survival), 0)
@@ -63,7 +63,11 @@ def embed_segments(
     actions: jax.Array,
     offsets: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the prediction f(s_0) + ψ(all actions, s_0) and the outcome f(s_k), each `[B, D]`.
+    r"""Return a segment's predicted embedding and the one that it reached, each `[B, D]`.
+
+    $$p = f(s_0) + \psi(a_0, \ldots, a_{T-1}, s_0), \qquad e = f(s_k)$$
+
+    The source is Nachum et al. 2019 (arXiv:1810.01257).
 
     Args:
         embed_state: f, `[B, S] -> [B, D]`.
@@ -79,18 +83,31 @@ def embed_segments(
 
 
 def huber_distance(gap: jax.Array) -> jax.Array:
-    """Return D = 2 Σ_j H(gap_j), `[...]`, with H(x) = x² / 0.2 within ±0.1, else |x| - 0.05."""
+    r"""Return the distance `[...]` of two embeddings whose difference is `gap [..., D]`.
+
+    $$D(x) = 2 \sum_j H(x_j)$$
+
+    Here $H(x)$ is $x^2 / 0.2$ within ±0.1, and $|x| - 0.05$ elsewhere.
+    """
     return 2 * jnp.sum(optax.huber_loss(gap, delta=0.1) / 0.1, -1)
 
 
 def representation_loss(
     predicted: jax.Array, reached: jax.Array, bank: EmbeddingBank
 ) -> tuple[jax.Array, tuple[EmbeddingBank, Metrics]]:
-    """Return mean D(p_i - e_i) + mean exp(-D(p_i - e_(i-1)) - L_i), and the bank with e pushed.
+    r"""Return the loss of a learned goal space, with the updated bank and the metrics.
 
-    L_i is the log of the mean of exp(-D(p_i - m)) over that bank, and has no gradient. The second
-    term is near 1 whatever happens, so watch `log_prob`, the mean of (-D(p_i - e_i) - L_i) / 2:
-    it is 0 for a collapsed embedding, and at most half the log of the bank's capacity.
+    $$\mathbb{E}_i [D(p_i - e_i)] + \mathbb{E}_i [\exp(-D(p_i - e_{i-1}) - L_i)]$$
+
+    $$L_i = \log \mathbb{E}_m [\exp(-D(p_i - m))]$$
+
+    The `predicted` $p$ and the `reached` $e$ are `[B, D]`, and $D$ is the `huber_distance`. $L_i$
+    averages over the bank after $e$ is pushed, and has no gradient. The source is Nachum et al.
+    2019 (arXiv:1810.01257).
+
+    The second term is near 1 whatever happens, so watch `log_prob`, the mean of
+    $(-D(p_i - e_i) - L_i) / 2$. It is 0 for a collapsed embedding, and at most half the log of the
+    bank's capacity.
     """
     chex.assert_equal_shape([predicted, reached])
     bank = bank.push(reached)
