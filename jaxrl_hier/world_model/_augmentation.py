@@ -15,7 +15,7 @@ _PADDINGS = {"shift": "symmetric", "edge": "edge"}
 def draw_offsets(
     key: jax.Array, shape: tuple[int, ...], *, pad: int = 3, per_frame: bool = True
 ) -> jax.Array:
-    """Draw offsets `[T, B, 2]` from 0 to 2 pad: for each frame, or once for each chunk."""
+    """Draw offsets `[T, B, 2]` from 0 to `2 * pad`: for each frame, or once for each chunk."""
     drawn = jax.random.randint(key, (shape[0] if per_frame else 1, *shape[1:], 2), 0, 2 * pad + 1)
     return jnp.broadcast_to(drawn, (*shape, 2))
 

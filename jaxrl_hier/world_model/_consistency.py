@@ -32,11 +32,17 @@ def consistency_loss(
     decay: float = 0.5,
     scale: ArrayLike = 1.0,
 ) -> jax.Array:
-    """Return (1 / H) Σ_t decay^t mean(((ẑ_t - z_t) / scale)²), for t from 0.
+    r"""Return the error of predicted latents against the encoder's, a scalar.
 
-    The `predicted` ẑ and the `encoded` z are `[H, B, D]`, and z passes no gradient. The mean is
-    over the entries and the batch, in which a step counts as 0 where the `mask [H, B]` is false.
-    A `scale [D]` makes entries that change little count as much as the others.
+    $$
+    \frac{1}{H} \sum_{t=0}^{H-1} \rho^t \, \mathbb{E} \left[ \left( \frac{\hat{z}_t -
+    z_t}{\text{scale}} \right)^2 \right]
+    $$
+
+    The `predicted` $\hat{z}$ and the `encoded` $z$ are `[H, B, D]`, $z$ passes no gradient, and
+    $\rho$ is the `decay`. The mean is over the entries and the batch, in which a step counts as 0
+    where the `mask [H, B]` is false. A `scale [D]` makes entries that change little count as much
+    as the others. The source is TD-MPC2 (Hansen et al. 2024, arXiv:2310.16828).
     """
     shapes = Shapes()
     shapes.check("predicted", predicted, "H, B, D")
@@ -58,12 +64,15 @@ def latent_model_loss(
     reward_weight: float = 1.0,
     continues_weight: float = 1.0,
 ) -> tuple[jax.Array, Metrics]:
-    """Unroll `predict(latent, action)` along a `window [H, B]` of latents, from its first one.
+    r"""Return the loss of a model with no decoder on a `window [H, B]` of latents, and metrics.
 
-    The loss is the `consistency_loss`, the `two_hot_loss` of the rewards within that `limit`, and
-    the cross-entropy of `continues`, each with the same `decay` and `mask [H, B]`. That is
-    TD-MPC2's model loss without its values, and with terminations. Only `window.obs[0]` passes a
-    gradient to an encoder.
+    $$L_{\text{consistency}} + w_r L_{\text{reward}} + w_c L_{\text{continues}}$$
+
+    `predict(latent, action)` is unrolled from the window's first latent. The terms are the
+    `consistency_loss`, the `two_hot_loss` of the rewards within that `limit`, and the cross-entropy
+    of `continues`, each with the same `decay` and `mask [H, B]`. That is the model loss of TD-MPC2
+    (Hansen et al. 2024, arXiv:2310.16828) without its values, and with terminations. Only
+    `window.obs[0]` passes a gradient to an encoder.
     """
     shapes = Shapes()
     mask = shapes.mask("mask", mask, "H, B")

@@ -8,9 +8,12 @@ from jaxrl_hier.world_model._objective import masked_mean
 
 
 def info_nce(scores: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return the mean of logsumexp(scores) - score_0, and how often score 0 is strictly best.
+    r"""Return the InfoNCE loss, and how often the positive's score is strictly the highest.
 
-    `scores` are `[..., 1 + negatives]` and the mask is `[...]`.
+    $$\mathbb{E} \left[ \log \sum_j \exp s_j - s_0 \right]$$
+
+    `scores` are `[..., 1 + negatives]`, with the positive first, and the mean is over the
+    `mask [...]`. Both results are scalars. The source is van den Oord et al. 2018.
     """
     shapes = Shapes()
     shapes.check("scores", scores, "..., 1 + negatives")

@@ -39,11 +39,12 @@ def ahead(x: jax.Array, offsets: int) -> jax.Array:
 def cpc_negatives(
     key: jax.Array, mask: jax.Array, *, offsets: int, negatives: int = 10, hard_negatives: int = 0
 ) -> jax.Array:
-    """Return `negatives` indices t B + b of time steps that are not padding, over anchors.
+    r"""Draw the indices `[T - K, B, K, negatives]` of false candidates, for a `mask [T, B]`.
 
-    The first `hard_negatives`, rounded down to pairs, are the same sequence's steps t + k ± 1,
-    t + k ± 2 and so on, modulo its length. The rest are uniform over the batch, and may hit the
-    positive.
+    Index `t * B + b` stands for step $t$ of sequence $b$, and is never padding. For anchor $t$ and
+    offset $k$, the first `hard_negatives`, rounded down to pairs, are the same sequence's steps
+    $t + k \pm 1$, $t + k \pm 2$ and so on, modulo its length. The rest are uniform over the batch,
+    and may hit the positive.
     """
     mask = Shapes().mask("mask", mask, "T, B")
     (length, sequences), reach = mask.shape, jnp.arange(1, hard_negatives // 2 + 1)
@@ -57,14 +58,20 @@ def cpc_negatives(
 def cpc(
     queries: jax.Array, items: jax.Array, mask: jax.Array, negatives: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the `info_nce` loss and accuracy of the scores zᵀ v.
+    r"""Return the loss and the accuracy of contrastive predictive coding, both scalars.
+
+    They are the `info_nce` (van den Oord et al. 2018) of the scores
+
+    $$z^\top v, \qquad v = W_k c_t$$
+
+    for the context $c_t$ of each anchor $t$, and each offset $k$ from 1 to $K$.
 
     Args:
-        queries: v = W_k c_t over anchors, `[T - K, B, K, E]`. Without `negatives` it is
-            `[T - K, B, K, 1 + n, E]`: the true query, then n false ones for the same z.
-        items: `[T, B, E]`. The positive z is that of step t + k. Gradients reach them too.
+        queries: $v$, `[T - K, B, K, E]`. Without `negatives` it is `[T - K, B, K, 1 + n, E]`: the
+            true query, then n false ones for the same $z$.
+        items: `[T, B, E]`. The positive $z$ is that of step $t + k$. Gradients reach them too.
         mask: `[T, B]`, false for the padding, which comes last.
-        negatives: the indices of the false z, from `cpc_negatives`.
+        negatives: the indices of the false $z$, from `cpc_negatives`.
     """
     shapes = Shapes()
     mask = shapes.mask("mask", mask, "T, B")
@@ -89,15 +96,22 @@ def cpc(
 def cpc_penalty(
     maps: jax.Array, contexts: jax.Array, embeddings: jax.Array, mask: jax.Array, *, mode: Penalty
 ) -> jax.Array:
-    """Return a penalty on v = W_k c_t and w = W_kᵀ e_(t+k), the positive score's two gradients.
+    r"""Return a scalar penalty on the two gradients of `cpc`'s positive score.
 
-    `maps` are `[K, E, C]`, `contexts [T - K, B, C]` and `embeddings [T, B, E]`.
+    $$v = W_k c_t, \qquad w = W_k^\top e_{t+k}$$
 
-    | Mode | Penalty |
-    |---|---|
-    | separate | Σ_k mean (‖v‖² + ‖w‖²) |
-    | joint | Σ_k mean (‖[v; w]‖ - 1)² |
-    | three_terms | Σ_k mean W_k² + mean c² + mean e², each a mean over elements |
+    The `maps` $W$ are `[K, E, C]`, the `contexts` $c$ are `[T - K, B, C]`, the `embeddings` $e$ are
+    `[T, B, E]`, and the `mask` is `[T, B]`. The mode "separate" gives
+
+    $$\sum_k \mathbb{E} \left[ \| v \|^2 + \| w \|^2 \right]$$
+
+    The mode "joint" gives
+
+    $$\sum_k \mathbb{E} \left[ \left( \sqrt{\| v \|^2 + \| w \|^2} - 1 \right)^2 \right]$$
+
+    The mode "three_terms" takes means over elements:
+
+    $$\mathbb{E}[c^2] + \mathbb{E}[e^2] + \sum_k \mathbb{E}[W_k^2]$$
     """
     shapes = Shapes()
     mask = shapes.mask("mask", mask, "T, B")
@@ -121,7 +135,7 @@ def cpc_penalty(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CPC(Checked, Objective):
-    """`cpc` on embeddings + reward_scale · `cpc` on rewards + penalty_scale · `cpc_penalty`."""
+    """`cpc` on embeddings as an objective, with any `cpc` on rewards and `cpc_penalty` added."""
 
     offsets: Few | None = 3
     """Each anchor picks out this many of the next embeddings. This is K. None takes a third of the

@@ -20,7 +20,12 @@ from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
 
 
 def gaussian_kl(q: Latent, p: Latent) -> jax.Array:
-    """Return KL(q ‖ p) = Σ log(σp / σq) + (σq² + (μq - μp)²) / 2σp² - ½, over the last axis.
+    r"""Return the KL divergence `[...]` between the diagonal Gaussians `[..., S]` of two states.
+
+    $$
+    \operatorname{KL}(q \| p) = \sum_i \left( \log \frac{\sigma_{p,i}}{\sigma_{q,i}} +
+    \frac{\sigma_{q,i}^2 + (\mu_{q,i} - \mu_{p,i})^2}{2 \sigma_{p,i}^2} - \frac{1}{2} \right)
+    $$
 
     One of the two may be shared by leading axes of the other.
     """
@@ -47,11 +52,15 @@ def kl_loss(
     free_nats: float = 3.0,
     balance: float = 0.5,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the mean of max(KL(posterior ‖ prior) - free_nats, 0), and the mean KL.
+    r"""Return the KL loss with free nats, and the mean KL, both scalars.
 
-    This is the complexity term of PlaNet's equation 3, with free nats. KL balancing (DreamerV2,
-    Hafner et al. 2021, arXiv:2010.02193) leaves the value as it is. It multiplies the prior's
-    gradient by 2 · balance, and the posterior's by 2 · (1 - balance).
+    $$\mathbb{E} \left[ \max(\operatorname{KL}(q \| p) - F, 0) \right]$$
+
+    The `posteriors` $q$, the `priors` $p$ and the `mask` are `[T, B]`, and $F$ is `free_nats`. This
+    is the complexity term of PlaNet's equation 3 (Hafner et al. 2019, arXiv:1811.04551).
+
+    KL balancing (DreamerV2, Hafner et al. 2021, arXiv:2010.02193) leaves the value as it is. It
+    multiplies the prior's gradient by `2 * balance`, and the posterior's by `2 * (1 - balance)`.
     """
     mask = _checked_mask(mask, posteriors=posteriors, priors=priors)
     q, p = standard_where_padded(posteriors, mask), standard_where_padded(priors, mask)
@@ -62,14 +71,24 @@ def kl_loss(
 
 
 def global_prior(posteriors: Latent, mask: jax.Array) -> jax.Array:
-    """Return the mean of KL(posterior ‖ N(0, I))."""
+    r"""Return the mean KL divergence from `posteriors [T, B]` to a standard Gaussian.
+
+    $$\mathbb{E} \left[ \operatorname{KL}(q \| \mathcal{N}(0, I)) \right]$$
+
+    The mean is over the `mask [T, B]`.
+    """
     mask = _checked_mask(mask, posteriors=posteriors)
     standard = standard_where_padded(posteriors, jnp.zeros_like(mask))
     return kl_loss(posteriors, standard, mask)[1]
 
 
 def mean_matching(posteriors: Latent, priors: Latent, mask: jax.Array) -> jax.Array:
-    """Return the mean of ‖μ_prior - sg(μ_posterior)‖², where sg stops the gradient."""
+    r"""Return the mean squared distance between the priors' and the posteriors' means.
+
+    $$\mathbb{E} \left[ \| \mu_p - \operatorname{sg}(\mu_q) \|^2 \right]$$
+
+    The `posteriors` $q$, the `priors` $p$ and the `mask` are `[T, B]`, and sg stops the gradient.
+    """
     mask = _checked_mask(mask, posteriors=posteriors, priors=priors)
     gap = zero_where(~mask, priors.mean - jax.lax.stop_gradient(posteriors.mean))
     return masked_mean((gap**2).sum(-1), mask)
@@ -90,7 +109,7 @@ class Divergence(Checked, Objective):
     free_nats: NonNegative = 3.0
     """A KL below this many nats has no loss, and the prior then does not learn."""
     balance: Fraction = 0.5
-    """This share of the KL's gradient trains the prior, and the rest the posterior."""
+    """This fraction of the KL's gradient trains the prior, and the rest the posterior."""
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         loss, kl = kl_loss(

@@ -18,7 +18,9 @@ def imagine_policy(
     *,
     horizon: int,
 ) -> Transition:
-    """Return transitions `[horizon, ...]` of a_t ~ π(s_t) and (s_(t+1), r_t, c_t) ~ p(s_t, a_t).
+    r"""Return the transitions `[horizon, ...]` of a policy's rollout in a model.
+
+    $$a_t \sim \pi(s_t), \qquad (s_{t+1}, r_t, c_t) \sim p(s_t, a_t)$$
 
     This is Dreamer's imagination (Hafner et al. 2020, arXiv:1912.01603). Gradients flow through the
     policy and the model. The rollout goes on after an imagined end, which `continues` reports.

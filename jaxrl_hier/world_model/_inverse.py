@@ -22,9 +22,11 @@ from jaxrl_hier.world_model._objective import Filtered, Objective, masked_mean
 def action_contrast(
     key: jax.Array, queries: jax.Array, actions: jax.Array, mask: jax.Array, *, negatives: int = 10
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the `info_nce` loss and accuracy of the scores aᵀ v. Both are `[T, B, A]`.
+    r"""Return the loss and the accuracy of picking out each step's action, both scalars.
 
-    Each step's own action is contrasted with others, drawn uniformly from the unpadded steps.
+    They are the `info_nce` of the scores $a^\top v$. The `actions` $a$ and the `queries` $v$ are
+    `[T, B, A]`, and the `mask` is `[T, B]`. Each step's own action is contrasted with others, drawn
+    uniformly from the unpadded steps.
     """
     shapes = Shapes()
     shapes.check("actions", actions, "T, B, A")
@@ -38,7 +40,10 @@ def action_contrast(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Inverse(Checked, Objective):
-    """From x = [features_t; embedding_(t + gap)], predict the action that followed step t."""
+    """An inverse model, which predicts the action that followed a step.
+
+    Its input $x$ joins that step's features with the embedding `gap` steps later.
+    """
 
     contrastive: bool = True
     """Use `action_contrast` with v = W x, which favours extreme actions. Otherwise regress, by the

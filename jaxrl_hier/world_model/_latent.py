@@ -49,9 +49,12 @@ def filter_states(
     actions: jax.Array,
     embeddings: jax.Array,
 ) -> tuple[Latent, Latent]:
-    """Return priors and posteriors `[T, ...]`, carrying the posterior forward.
+    r"""Return priors and posteriors `[T, ...]`, carrying the posterior forward.
 
-    `actions [T, ..., A]` are those that led to the observations behind `embeddings [T, ..., E]`.
+    $$p_t = \operatorname{transition}(q_{t-1}, a_t), \qquad q_t = \operatorname{correct}(p_t, e_t)$$
+
+    `actions [T, ..., A]` are those that led to the observations behind `embeddings [T, ..., E]`,
+    and `start` precedes the first step.
     """
     shapes = Shapes()
     shapes.check("actions", actions, "T, *")

@@ -16,7 +16,10 @@ from jaxrl_hier.world_model._objective import Batch, Filtered, Objective, masked
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Likelihood(Objective):
-    """The mean of -log p(target | posterior features). Its parameters are the head's."""
+    r"""The negative log-likelihood of a head's target. Its parameters are the head's.
+
+    $$-\mathbb{E} \left[ \log p(\text{target} \mid \text{posterior features}) \right]$$
+    """
 
     head: Any
     """Like a `Head`, it has `init(key, features)` and `apply(params, features) -> distribution`."""
@@ -71,7 +74,7 @@ class Likelihood(Objective):
 
 @dataclasses.dataclass(frozen=True)
 class L2(Objective):
-    """The mean of (predicted reward - reward)². It can train a deterministic reward head."""
+    """The mean squared error of the predicted reward. It can train a deterministic reward head."""
 
     def loss(self, params: PyTree, filtered: Filtered, key: jax.Array) -> tuple[jax.Array, Metrics]:
         batch, predicted = filtered.batch, filtered.heads["reward"](filtered.posteriors.features)

@@ -111,12 +111,15 @@ class WorldModel:
 def world_model_loss(
     params: WorldModelParams, batch: Batch, key: jax.Array, model: WorldModel, *, views: int = 1
 ) -> tuple[jax.Array, Metrics]:
-    """Return Σ scale · term for a `batch [T, B]`, and each term by name.
+    r"""Return the weighted sum of a model's terms for a `batch [T, B]`, and each term by name.
 
     With a `Likelihood` for the observation and the reward, and `Divergence`, this is the negative
-    of PlaNet's bound (equation 3):
+    of PlaNet's bound (Hafner et al. 2019, arXiv:1811.04551, equation 3):
 
-        mean_t [-ln p(o_t | h_t, s_t) - ln p(r_t | h_t, s_t) + KL(q(s_t | h_t, o_t) ‖ p(s_t | h_t))]
+    $$
+    \mathbb{E}_t \left[ -\log p(o_t \mid h_t, s_t) - \log p(r_t \mid h_t, s_t) +
+    \operatorname{KL}(q(s_t \mid h_t, o_t) \| p(s_t \mid h_t)) \right]
+    $$
 
     An ensemble averages it over members, by `bootstrap_loss`, which explains `views`.
     """

@@ -110,9 +110,10 @@ def total_loss(
     objectives: Mapping[str, Objective],
     scales: Mapping[str, float],
 ) -> tuple[jax.Array, Metrics]:
-    """Return Σ scale · loss over the names in `scales`. A term of scale 0 is not computed.
+    """Return the sum of the objectives that `scales` names, each times its scale, and metrics.
 
-    The metrics hold each loss, unscaled, under its name, and its own metrics under `name/`.
+    A term of scale 0 is not computed. The metrics hold each loss, unscaled, under its name, and its
+    own metrics under `name/`.
     """
     for name in scales:
         require(name in objectives, f"There is no objective {name}.{suggestion(name, objectives)}")

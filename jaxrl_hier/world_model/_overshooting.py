@@ -30,13 +30,26 @@ def overshooting(
     free_nats: float = 3.0,
     stop_gradient: bool = True,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the mean of max(KL(q_(u+d) ‖ p_(u+d|u)) - free_nats, 0), and the mean KL.
+    r"""Return the latent overshooting loss, and the mean KL, both scalars.
 
-    p_(u+d|u) is the prior after d steps, imagined with the recorded actions from the posterior at
-    u = -1 (the zero state) to T - 2. The mean is over 2 ≤ d ≤ `distance`, where no step from u to
-    u + d is padding. `stop_gradient` applies to the target q, and never to the starting state.
+    $$\mathbb{E}_{u,d} \left[ \max(\operatorname{KL}(q_{u+d} \| p_{u+d \mid u}) - F, 0) \right]$$
 
-    `posteriors` and `mask` are `[T, B]`, and `actions [T, B, A]` are those that led to them.
+    Here $q_t$ is the posterior at step $t$, and $p_{u+d \mid u}$ is the prior after $d$ steps,
+    imagined with the recorded actions from the posterior at $u$. The mean is over the batch, the
+    starts $u$ from $-1$ (the zero state) on, and $2 \leq d \leq D$, where step $u + d$ is in the
+    chunk and no step from $u$ to it is padding. One step ahead is `kl_loss`. The source is PlaNet's
+    section 4 (Hafner et al. 2019, arXiv:1811.04551).
+
+    Args:
+        key: is consumed.
+        transition: `(state, action, noise) -> prior`, over any leading axes.
+        posteriors: $q$, whose `mean`, `std` and `sample` are `[T, B, S]`, and whose `belief` also
+            leads with `[T, B]`.
+        actions: `[T, B, A]`, those that led to the posteriors.
+        mask: `[T, B]`, false for padding.
+        distance: $D$, from 2 to $T$.
+        free_nats: $F$.
+        stop_gradient: stops the gradient of the target $q_{u+d}$, and never that of the start.
     """
     shapes = Shapes()
     check_states(shapes, "posteriors", posteriors, "T, B")

@@ -33,7 +33,7 @@ class RewardItems(NamedTuple):
 def reward_items(
     true: jax.Array, predicted: jax.Array, mask: jax.Array, *, window: int = 1
 ) -> RewardItems:
-    """Sum each `window` of consecutive steps of `[T, B]`. It is valid if all of them are."""
+    """Sum rewards `[T, B]` over each `window` of steps. A sum is valid if all its steps are."""
     shapes = Shapes()
     shapes.check("true", true, "T, ...")
     shapes.check("predicted", predicted, "T, ...")
@@ -48,9 +48,12 @@ def reward_items(
 def pairwise_hinge(
     true_gap: jax.Array, predicted_gap: jax.Array, *, margin: float | None = None
 ) -> jax.Array:
-    """Return max(m - g (p_i - p_j), 0), with g = 1 if y_i > y_j and else -1, from the two gaps.
+    r"""Return the hinge loss `[...]` of pairs of rewards, from their two gaps `[...]`.
 
-    m is the `margin`, or else |y_i - y_j|.
+    $$\max(m - g (p_i - p_j), 0)$$
+
+    The `true_gap` is $y_i - y_j$, and the `predicted_gap` is $p_i - p_j$. The sign $g$ is 1 if the
+    true gap is positive, and otherwise -1. $m$ is the `margin`, or else $|y_i - y_j|$.
     """
     shapes = Shapes()
     shapes.check("true_gap", true_gap, "...")
@@ -68,9 +71,10 @@ def draw_pairs(key: jax.Array, valid: jax.Array) -> jax.Array:
 def sampled_hinge(
     items: RewardItems, pairs: jax.Array, *, hard_ratio: float = 1.0
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the mean of the ⌊hard_ratio · n⌋ largest hinges (at least one), and `active`.
+    """Return the mean of the largest `pairwise_hinge` losses, and the fraction that are active.
 
-    n counts the `pairs [2, N]` of valid items, and `active` is the fraction of them with a loss.
+    Of the $n$ `pairs [2, N]` whose `items [N]` are both valid, the `floor(hard_ratio * n)` with the
+    largest losses count, and at least one. A pair is active if its loss is above 0.
     """
     items, shapes = _checked("items", items), Shapes()
     shapes.fix("sides", 2, "a pair")
@@ -93,10 +97,13 @@ def all_pairs_hinge(
     temperature: float | None = None,
     margin: float | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the mean hinge of each item of `first` against each of `second`, and `active`.
+    r"""Return the mean `pairwise_hinge` over all pairs, and the fraction that have a loss.
 
-    A `temperature` τ weighs pairs by softmax((y_i + y_j) / τ). A `margin` leaves out tied pairs,
-    which could not meet it. `active` is the fraction with a loss. Memory is linear in the items.
+    Each item of `first [N]` is paired with each of `second [M]`, in memory that is linear in the
+    items. A `margin` leaves out tied pairs, which could not meet it. A `temperature` $\tau$ weighs
+    the pairs by their true rewards:
+
+    $$w_{ij} \propto \exp \left( \frac{y_i + y_j}{\tau} \right)$$
     """
     first, second = _checked("first", first), _checked("second", second)
 

@@ -26,10 +26,17 @@ def latent_prior(
     *,
     marginal: bool = True,
 ) -> jax.Array:
-    """Compare each posterior q `[T, B]` with its successors p_j under `actions [n, T, B, A]`.
+    r"""Return a scalar penalty on how far each posterior lies from its successors.
 
-    Return the mean of ‖mean_j s_j - sg(s)‖² over their samples if `marginal`, and else the mean of
-    KL(q ‖ p_j), whose gradient reaches both sides.
+    The `posteriors` $q$ and the `mask` are `[T, B]`. The successors $p_j$ are the priors after each
+    of `actions [n, T, B, A]`. If `marginal`, their samples $s_j$ are compared with the posterior's
+    sample $s$, whose gradient is stopped:
+
+    $$\mathbb{E} \left[ \left\| \frac{1}{n} \sum_j s_j - \operatorname{sg}(s) \right\|^2 \right]$$
+
+    Otherwise the gradient reaches both sides of
+
+    $$\mathbb{E} \left[ \frac{1}{n} \sum_j \operatorname{KL}(q \| p_j) \right]$$
     """
     shapes = Shapes()
     check_states(shapes, "posteriors", posteriors, "T, B")
@@ -46,7 +53,7 @@ def latent_prior(
 
 
 def embedding_l2(embeddings: jax.Array, mask: jax.Array) -> jax.Array:
-    """Return the mean of ‖e‖² for `embeddings [T, B, E]`."""
+    """Return the mean squared norm of `embeddings [T, B, E]`, over the `mask [T, B]`."""
     shapes = Shapes()
     mask = shapes.mask("mask", mask, "...")
     shapes.check("embeddings", embeddings, "..., E")

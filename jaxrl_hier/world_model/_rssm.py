@@ -14,14 +14,18 @@ DynamicsKind = Literal["rssm", "stochastic", "deterministic"]
 
 
 class RSSM(nn.Module):
-    """Latent dynamics. Its methods `transition` and `correct` are `LatentStep`s.
+    r"""Latent dynamics. Its methods `transition` and `correct` are each a `LatentStep`.
 
-    With Gauss(x) = N(linear(x), (softplus(linear(x)) + min_std)²), and FC the `hidden` layers:
+    This is PlaNet's recurrent state-space model (Hafner et al. 2019, arXiv:1811.04551, equation 4),
+    with two ablations. Below, $s$ is the sample, $a$ the action, $e$ the embedding, and $f$ stands
+    for the `hidden` layers. With linear layers $l_1$ and $l_2$, and `min_std` as $\sigma_0$,
 
-    | kind | Belief h | Prior p | Posterior |
+    $$G(x) = \mathcal{N} \left( l_1(x), (\operatorname{softplus}(l_2(x)) + \sigma_0)^2 \right)$$
+
+    | `kind` | Belief $h$ | Prior $p$ | Posterior |
     |---|---|---|---|
-    | rssm | GRU(FC(s, a), h) | Gauss(FC(h)) | Gauss(FC(h, e)) |
-    | stochastic | none | Gauss(FC(s, a)) | Gauss(FC(p's mean, p's std, e)) |
+    | rssm | $\operatorname{GRU}(f(s, a), h)$ | $G(f(h))$ | $G(f(h, e))$ |
+    | stochastic | none | $G(f(s, a))$ | $G(f(\mu_p, \sigma_p, e))$ |
     | deterministic | as rssm, with every sample at its mean | | |
     """
 

@@ -21,9 +21,12 @@ def lambda_returns(
     discount: float,
     lam: float,
 ) -> jax.Array:
-    """Return G_t = r_(t+1) + γ c_(t+1) ((1 - λ) V_(t+1) + λ G_(t+1)) for arrays `[T, ...]`.
+    r"""Return the λ-returns `[T, ...]` of recorded steps. All arrays are `[T, ...]`.
 
-    At the last step before the padding or the end, G_t = V_t.
+    $$G_t = r_{t+1} + \gamma c_{t+1} \left( (1 - \lambda) V_{t+1} + \lambda G_{t+1} \right)$$
+
+    Row $t$ holds a state's value, and the reward and `continues` $c$ of the step that led to it. At
+    the last step before the padding or the end, $G_t = V_t$.
     """
     shapes = Shapes()
     for name, x in {"rewards": rewards, "continues": continues, "values": values}.items():
@@ -41,9 +44,10 @@ def lambda_returns(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Value(Objective):
-    """Fits a head to the λ-returns of the recorded steps: the value of acting as the agent has.
+    r"""Fits a head to the λ-returns of the recorded steps: the value of the behaviour policy.
 
-    The head predicts v = (1 - γ) V - reward_offset, which is on the scale of one centred reward.
+    The head predicts $(1 - \gamma) V$ minus the batch's `reward_offset`, which is on the scale of
+    one centred reward.
     """
 
     likelihood: Likelihood
