@@ -87,11 +87,18 @@ def cem(
     discrete: Literal["categorical", "scores"] = "categorical",
     trace: bool = False,
 ) -> tuple[jax.Array, CEMInfo]:
-    """Return the plan `[H, A]` for one environment, and a `CEMInfo`. Use `vmap` for many.
+    r"""Return the plan `[H, A]` for one environment, and a `CEMInfo`. Use `vmap` for many.
 
-    Each iteration scores the candidates clip(μ + σ ε, low, high), and refits μ and
-    σ = √(variance + 1e-6) to the elites, which are the best. The plan is the last μ. A NaN score
-    ranks last, and has no weight in the fit unless all are NaN.
+    This is the cross-entropy method. Each iteration scores the candidates
+
+    $$a_i = \operatorname{clip}(\mu + \sigma \epsilon_i, \text{low}, \text{high})$$
+
+    and refits the proposal to the elites, which are the best, with weights $w_i$ that sum to 1:
+
+    $$\mu = \sum_i w_i a_i, \qquad \sigma = \sqrt{\sum_i w_i (a_i - \mu)^2 + 10^{-6}}$$
+
+    The plan is the last $\mu$. A NaN score ranks last, and has no weight in the fit unless all are
+    NaN.
 
     Args:
         key: is consumed.
@@ -110,9 +117,10 @@ def cem(
             candidates in every iteration. They are clipped to the box.
         state: the last decision's `info.state`, for a warm start from its μ and kept elites.
         kept_elites: best candidates that are scored again in the next iteration (iCEM).
-        noise_color: β. Along the horizon, ε has the spectrum 1 / f^β (iCEM). Categorical draws
-            have no ε, and stay independent.
-        temperature: weigh the elites by softmax(score / temperature) (MPPI). None weighs all alike.
+        noise_color: β. Along the horizon, ε has the spectrum $1 / f^\beta$ (iCEM). Categorical
+            draws have no ε, and stay independent.
+        temperature: weigh the elites by `softmax(score / temperature)` (MPPI). None weighs all
+            alike.
         discrete: refit the probabilities of the choices, which are then μ; or draw Gaussian scores
             for them, scale those to unit length, and take the largest.
         trace: fill `info.trace`.

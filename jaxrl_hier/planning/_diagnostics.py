@@ -21,12 +21,14 @@ class Audit(NamedTuple):
 
 
 class Agreement(NamedTuple):
+    """How well a model's predicted returns agree with the true ones, over a search's candidates."""
+
     rank_correlation: jax.Array
     """Spearman's correlation, with tied ranks averaged. NaN if either side is constant."""
     elite_overlap: jax.Array
     """The fraction of the predicted elites that are true elites."""
     optimism: jax.Array
-    """The mean of predicted - true over the predicted elites."""
+    """The mean of the predicted minus the true return, over the predicted elites."""
     regret: jax.Array
     """The best true return, less that of the predicted best."""
 
@@ -54,15 +56,15 @@ def audit(
 
 
 def agreement(true: jax.Array, predicted: jax.Array, *, elites: int) -> Agreement:
-    """Compare returns `[..., J]`, and give figures `[...]`. NaN ranks last, as in `cem`."""
+    """Compare returns `[..., J]`, and give statistics `[...]`. NaN ranks last, as in `cem`."""
     true, predicted = (jnp.where(jnp.isnan(x), -jnp.inf, x) for x in (true, predicted))
     a, b = (rankdata(x, axis=-1) - (x.shape[-1] + 1) / 2 for x in (true, predicted))
     best, _ = jax.lax.top_k(true, elites)
-    hoped, chosen = jax.lax.top_k(predicted, elites)
-    got = jnp.take_along_axis(true, chosen, -1)
+    expected, chosen = jax.lax.top_k(predicted, elites)
+    actual = jnp.take_along_axis(true, chosen, -1)
     return Agreement(
         rank_correlation=(a * b).sum(-1) / jnp.sqrt((a**2).sum(-1)) / jnp.sqrt((b**2).sum(-1)),
-        elite_overlap=(got >= best[..., -1:]).mean(-1),
-        optimism=(hoped - got).mean(-1),
-        regret=best[..., 0] - got[..., 0],
+        elite_overlap=(actual >= best[..., -1:]).mean(-1),
+        optimism=(expected - actual).mean(-1),
+        regret=best[..., 0] - actual[..., 0],
     )

@@ -23,10 +23,22 @@ _STRAIGHT, _RIGHT, _LEFT, _FOLLOW = 1, 2, 3, 4
 
 
 def command_bonus(actions: jax.Array, command: ArrayLike) -> jax.Array:
-    """Return the bonus of `actions [H, 2]`, from sums over the horizon.
+    r"""Return the scalar bonus of `actions [H, 2]` for obeying a command.
 
-    With turn = clip(Σ steer, ±10) and keep = clip(Σ throttle, ±8), it is ±turn + 0.2 keep for right
-    and left, keep for following the lane, and otherwise clip(Σ throttle - 0.2 Σ |steer|, ±8).
+    With the throttle $u_t$ and the steering $s_t$, following the lane gives
+
+    $$k = \operatorname{clip} \left( \sum_t u_t, -8, 8 \right)$$
+
+    Turning right (+) or left (-) gives
+
+    $$\pm \operatorname{clip} \left( \sum_t s_t, -10, 10 \right) + 0.2 k$$
+
+    Any other command gives
+
+    $$\operatorname{clip} \left( \sum_t (u_t - 0.2 |s_t|), -8, 8 \right)$$
+
+    The commands are 0 to reach the goal, 1 for straight on, 2 for right, 3 for left and 4 to follow
+    the lane.
     """
     require(actions.shape[1:] == (2,), f"A command needs actions [H, 2], got {actions.shape}.")
     (throttle, steer), side = actions.T, _side(command)
@@ -43,10 +55,13 @@ def heading_penalty(
     heading: ArrayLike,
     distance: ArrayLike,
 ) -> jax.Array:
-    """Return w Δ, where Δ = |goal - heading - Σ turns| is wrapped to 180°, for `turns [H, ...]`.
+    r"""Return the penalty `[...]` on the heading in which `turns [H, ...]` end, all in degrees.
 
-    w is 0.3 if Δ < 90 - 9 max(9 - distance, 0), and 1000 otherwise. Only the commands for straight
-    on, right and left have a penalty.
+    $$w \Delta, \qquad \Delta = \left| \text{goal} - \text{heading} - \sum_t \text{turn}_t \right|$$
+
+    The difference is wrapped to ±180°. The weight $w$ is 0.3 if
+    $\Delta < 90 - 9 \max(9 - \text{distance}, 0)$, and 1000 otherwise. Only the commands for
+    straight on, right and left have a penalty.
     """
     error = _heading_error(turns.sum(0), command, goal, heading)
     return error * jnp.where(error < 90 - 9 * jax.nn.relu(jnp.subtract(9, distance)), 0.3, 1000)
@@ -55,10 +70,13 @@ def heading_penalty(
 def heading_detour(
     turns: jax.Array, command: ArrayLike, *, goal: ArrayLike, heading: ArrayLike
 ) -> jax.Array:
-    """Return Σ max(Δᵢ - Δᵢ₋₁, 0), the degrees that `turns [H, ...]` turn away from the goal.
+    r"""Return the degrees `[...]` that `turns [H, ...]` turn away from the goal heading.
 
-    Δᵢ is the Δ of `heading_penalty` after i turns. That penalty sees only a plan's end, so it
-    allows a swerve whose correction every new plan puts off again. This sum is our own.
+    $$\sum_{i=1}^{H} \max(\Delta_i - \Delta_{i-1}, 0)$$
+
+    $\Delta_i$ is the $\Delta$ of `heading_penalty` after $i$ turns. That penalty sees only a plan's
+    end, so it allows a swerve whose correction every new plan puts off again. This sum is from no
+    paper.
     """
     turned = jnp.cumulative_sum(turns, axis=0, include_initial=True)
     return jax.nn.relu(jnp.diff(_heading_error(turned, command, goal, heading), axis=0)).sum(0)
@@ -67,7 +85,12 @@ def heading_detour(
 def driving_reward(
     speed: jax.Array, collision: jax.Array, offroad: jax.Array, otherlane: jax.Array
 ) -> jax.Array:
-    """Return speed / 10 - 300 collision [collision > 0.3] - 20 offroad - 10 otherlane."""
+    r"""Return the reward for driving fast and safely, in the arguments' common shape.
+
+    $$\frac{\text{speed}}{10} - 300 c - 20 \, \text{offroad} - 10 \, \text{otherlane}$$
+
+    Here $c$ is `collision` where that is above 0.3, and otherwise 0.
+    """
     return speed / 10 - 300 * collision * (collision > 0.3) - 20 * offroad - 10 * otherlane
 
 
@@ -102,7 +125,7 @@ class Driving(Checked, PlanObjective):
 
     reward: Literal["composite", "head", "staged"] = "composite"
     """Use the reward `head`, or a `composite` of speed, collision, offroad and otherlane. `staged`
-    collects with the head, which dares to try turns, and evaluates with the steadier composite."""
+    collects with the head, which explores turns more, and evaluates with the steadier composite."""
     biased: bool = False
     """Start the search with the steering at ±0.5 for a turn."""
     detour: Finite = 0.0

@@ -21,7 +21,7 @@ class Imagined(NamedTuple):
     states: jax.Array
     """`[H, M, F]`: the prior's mean and the belief, after each action."""
     predict: Callable[[str], jax.Array]
-    """A head's name `-> [H, M, ...]`. Rewards, values and signals are in the task's units."""
+    """`head's name -> [H, M, ...]`. Rewards, values and signals are in the task's units."""
     continues: jax.Array | float = 1.0
     """`[H, M]`: the probability that the task goes on after each step."""
     discount: float = 1.0

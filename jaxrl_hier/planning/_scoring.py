@@ -21,10 +21,12 @@ def discounted_return(
     discount: ArrayLike = 1.0,
     terminal_value: ArrayLike = 0.0,
 ) -> jax.Array:
-    """Return Σ_i w_i r_i + w_(H+1) V for `rewards [H, ...]`, where w_i = Π_(j<i) γ c_j.
+    r"""Return the discounted sum `[...]` of `rewards [H, ...]` and a `terminal_value [...]`.
 
-    `continues` is the probability c that the task goes on after each step. What follows a certain
-    end counts for nothing, even if it is NaN.
+    $$\sum_{t=0}^{H-1} w_t r_t + w_H V, \qquad w_t = \prod_{j=0}^{t-1} \gamma c_j$$
+
+    `continues` is the probability $c$ that the task goes on after each step, as a scalar or
+    `[H, ...]`. What follows a certain end counts for nothing, even if it is NaN.
     """
     Shapes().check("rewards", rewards, "H, ...")
     require_broadcasts("continues", continues, rewards.shape, all_axes=True)

@@ -36,10 +36,14 @@ def subgoal_plan_score(
     *,
     discount: float,
 ) -> ScoreFn:
-    """Return a `score_fn` for `cem`: Σ_h w_h r(s_h, s_(h+1)) + w_H V(s_H), for plans `[H, D]`.
+    r"""Return a `score_fn` for `cem`: the discounted return of plans `[H, D]` of subgoals.
 
-    s_0 is `start`, s_(h+1) comes from `predict(s_h, g_h)`, and w_h = Π_(j<h) γ continues_j. The
-    functions take one item, and the reward and the value are scalars in the same unit.
+    $$\sum_{h=0}^{H-1} w_h r(s_h, s_{h+1}) + w_H V(s_H), \qquad w_h = \prod_{j=0}^{h-1} \gamma c_j$$
+
+    Here $s_0$ is `start`, and `predict` gives $s_{h+1}$ and the probability $c_h$ of continuing,
+    from $s_h$ and the subgoal. The functions take one item, and the reward and the value are
+    scalars in the same unit. This is the score of TD-MPC (Hansen et al. 2022, arXiv:2203.04955),
+    with subgoals as the actions.
     """
 
     def step(obs: PyTree, subgoal: jax.Array, _: jax.Array) -> tuple[PyTree, jax.Array, jax.Array]:
@@ -53,7 +57,10 @@ def subgoal_plan_score(
 def imagine_subgoals(
     predict: Predict, policy: Callable[[PyTree, jax.Array], jax.Array], start: PyTree, horizon: int
 ) -> tuple[jax.Array, PyTree]:
-    """Follow `policy(obs, h) -> subgoal` in the model. Return each g_h and s_(h+1), `[H, ...]`."""
+    """Roll out `policy(obs, h) -> subgoal` in the model.
+
+    Return the subgoals `[H, D]`, and the observations `[H, ...]` that follow them.
+    """
 
     def step(obs: PyTree, h: jax.Array) -> tuple[PyTree, PyTree]:
         subgoal = policy(obs, h)
@@ -66,10 +73,14 @@ def imagine_subgoals(
 def is_stalled(
     expected: jax.Array, actual: jax.Array, *, typical: jax.Array, threshold: float
 ) -> jax.Array:
-    """Tell whether a segment was expected to move, and hardly did. All are displacements `[D]`.
+    r"""Tell whether a segment was expected to move, and hardly did. All are displacements `[D]`.
 
-    That is ‖expected‖ > ‖typical‖ / 4 and ‖actual‖ < threshold · ‖expected‖. The model is then
-    wrong about this place, and would make the same plan for ever.
+    $$
+    \| \text{expected} \| > \frac{\| \text{typical} \|}{4} \quad \text{and} \quad \| \text{actual}
+    \| < \text{threshold} \cdot \| \text{expected} \|
+    $$
+
+    The model is then wrong about this place, and would make the same plan for ever.
     """
     chex.assert_equal_shape([expected, actual, typical])
     norm = jnp.linalg.norm

@@ -1,4 +1,4 @@
-"""A graph of the cells of a goal space, whose edges are measured by walking them.
+"""A graph of the cells of a goal space, whose edges are measured by traversing them.
 
 It follows the grids of BEAG (ICML 2024), but grows with the places that have been visited, and so
 needs no bounds. Positions are `[..., D]`, in cells, so that a cell's centre is a point of whole
@@ -39,7 +39,7 @@ class CellGraph(NamedTuple):
     successes: jax.Array
     """`[N, K]`: how often each edge has been crossed."""
     failures: jax.Array
-    """`[N, K]`: how often it has been tried in vain."""
+    """`[N, K]`: how often it has been attempted and not crossed."""
 
     @classmethod
     def init(cls, dimensions: int, *, capacity: int) -> Self:
@@ -72,7 +72,7 @@ class CellGraph(NamedTuple):
         """Take in steps between two positions `[B, D]`, with their `reward [B]`.
 
         Each new cell becomes a node, as do the cells beside it, until the table is full. A step
-        from one cell into a neighbour is a success of that edge, whatever the body was aiming at.
+        from one cell into a neighbour is a success of that edge, whatever the agent's subgoal was.
         """
         chex.assert_equal_shape([start, end])
         chex.assert_shape(reward, end.shape[:1])
@@ -99,7 +99,7 @@ class CellGraph(NamedTuple):
         return self._replace(failures=self.failures + self.edge_counts(source, target))
 
     def forget(self, factor: float | jax.Array) -> "CellGraph":
-        """Multiply the edges' counts by a factor, as a young walker's failures show no wall."""
+        """Decay the edges' counts, since an untrained low-level policy fails where no wall is."""
         return self._replace(successes=factor * self.successes, failures=factor * self.failures)
 
     def edge_counts(self, source: jax.Array, target: jax.Array) -> jax.Array:
@@ -137,12 +137,16 @@ class CellGraph(NamedTuple):
 
 
 def edge_costs(graph: CellGraph, *, clearance: float = 0.0) -> jax.Array:
-    """Return each edge's length / p³, `[N, K]`, where p = (successes + 1) / (attempts + 1).
+    r"""Return the cost `[N, K]` of each edge, which rises as its success rate falls.
 
-    An edge that was never tried thus counts as open. No edge leaves an unvisited cell, and no
-    diagonal enters one: those cost infinity. With `clearance`, an edge into a cell costs 1 +
-    clearance · u times as much, where u is the fraction of its neighbours that are unvisited. That
-    keeps paths off the walls.
+    $$
+    \frac{(1 + \text{clearance} \cdot u) \, \text{length}}{p^3}, \qquad p = \frac{\text{successes} +
+    1}{\text{attempts} + 1}
+    $$
+
+    Here $u$ is the fraction of unvisited neighbours of the cell that the edge enters, so
+    `clearance` keeps paths off the walls. An edge that was never tried counts as open. No edge
+    leaves an unvisited cell, and no diagonal enters one: those cost infinity.
     """
     length = np.linalg.norm(_offsets(graph.cells.shape[1]), axis=1).astype(np.float32)
     chance = (graph.successes + 1) / (graph.successes + graph.failures + 1)
@@ -156,11 +160,14 @@ def edge_costs(graph: CellGraph, *, clearance: float = 0.0) -> jax.Array:
 def shortest_paths(
     neighbours: jax.Array, costs: jax.Array, source: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Return each node's distance `[N]` from a source, and its predecessor `[N]` on the way.
+    r"""Return each node's distance `[N]` from a source, and its predecessor `[N]` on the way.
 
-    Edge `[v, k]` leads from `neighbours[v, k]` into v, at a positive cost. This iterates Bellman's
-    D(v) = min over k of D(neighbours[v, k]) + costs[v, k] until nothing changes. The source, and a
-    node that cannot be reached, have the predecessor -1.
+    Edge $k$ into node $v$ leads from `neighbours[v, k]`, written $n_{vk}$, at the positive cost
+    $c_{vk}$. Both arrays are `[N, K]`. This iterates Bellman's equation until nothing changes:
+
+    $$D(v) = \min_k \left( D(n_{vk}) + c_{vk} \right)$$
+
+    The source, and a node that cannot be reached, have the predecessor -1.
     """
     chex.assert_equal_shape([neighbours, costs])
     nodes, costs = jnp.arange(len(costs)), jnp.where(neighbours < 0, jnp.inf, costs)

@@ -1,6 +1,6 @@
-"""Following a journey through a `CellGraph`, one step at a time. Positions are in cells.
+"""Following a path through a `CellGraph`, one step at a time. Positions are in cells.
 
-Each step notes the body's progress, chooses one `Mode`, and sets the aim that the mode calls for.
+Each step notes the agent's progress, chooses one `Mode`, and sets the aim that the mode calls for.
 """
 
 import enum
@@ -18,18 +18,18 @@ _PROGRESS, _NEAR_GOAL = 0.1, 2.0
 
 
 class Mode(enum.IntEnum):
-    """What the body does at one step."""
+    """What the agent does at one step."""
 
     WAIT = enum.auto()
     """It stands at a stop of its route."""
     ROAM = enum.auto()
-    """It walks on in a straight line, until its patience runs out."""
+    """It moves on in a straight line, until its patience runs out."""
     HOLD = enum.auto()
     """It stays at the goal."""
     LEAVE_GOAL = enum.auto()
-    """It has stayed long enough, becomes an explorer, and plans."""
+    """It has stayed long enough, starts to explore, and plans."""
     START_ROAMING = enum.auto()
-    """It has explored to its path's end, or come to unknown ground, and draws a direction."""
+    """It has explored to its path's end, or come to an unvisited cell, and draws a direction."""
     PLAN = enum.auto()
     """It has no path left, or an edge has failed, so it plans and sets out."""
     FOLLOW = enum.auto()
@@ -46,11 +46,13 @@ def follow_journey(
     *,
     stays: bool = True,
 ) -> tuple[Journey, jax.Array]:
-    """Take one step's decision. Return the journey, and the nodes `[2]` of a failed edge, or -1.
+    """Take one step's decision. Return the `Journey`, and the nodes `[2]` of a failed edge, or -1.
 
-    The body should then move toward `Journey.aim`. A plan is made at the start, after a failure and
-    at a path's end. An explorer first walks on from there in a straight line. At the goal the body
-    stays, or without `stays` it soon turns to exploring. Under `vmap`, only those who must plan do.
+    The `position` and the `goal` are `[D]`, in cells. The agent should then move toward
+    `Journey.aim`. A plan is made at the start, after a failure and at a path's end. While
+    exploring, the agent first moves on from there in a straight line. At the goal it stays, or
+    without `stays` it soon turns to exploring. Under `vmap`, only the environments that need a plan
+    run the search.
     """
     plan_key, roam_key = jax.random.split(key)
     journey = _note_progress(graph, journey, position)
@@ -88,7 +90,7 @@ def follow_journey(
 
 
 def _note_progress(graph: CellGraph, journey: Journey, position: jax.Array) -> Journey:
-    """Move on to the farthest of the next few nodes that the body has come to, and keep time."""
+    """Move on to the farthest of the next nodes that the agent has reached, and count steps."""
     places = journey.reached + 1 + jnp.arange(_LOOKAHEAD)
     nodes = journey.path.at[places].get(mode="fill", fill_value=-1)
     gaps = jnp.linalg.norm(graph.waypoints[nodes] - position, axis=-1)
@@ -118,10 +120,10 @@ def _note_stop(journey: Journey, position: jax.Array, config: JourneyConfig) -> 
 
 
 def _note_failure(journey: Journey, is_late: jax.Array) -> tuple[Journey, jax.Array]:
-    """Bar an edge on which the body is late. Also return its nodes `[2]` if it is to blame."""
+    """Bar an edge on which the agent is stuck. Also return its nodes `[2]` if it is to blame."""
     has_failed = is_late & ~journey.is_at_end
     edge = jax.lax.dynamic_slice(journey.path, [journey.reached], [2])
-    # A body that fails again and again has probably fallen, which is not the edge's fault.
+    # A robot that fails again and again has probably fallen, which is not the edge's fault.
     blamed = jnp.where(has_failed & (journey.setbacks < _BLAMED_IN_A_ROW), edge, -1)
     failed = journey._replace(
         setbacks=journey.setbacks + 1, barred=jnp.roll(journey.barred, 1, 0).at[0].set(edge)

@@ -16,26 +16,27 @@ _BARRED_COST, _FAILURE_IN_VISITS, _UNKNOWN_GROUND_COST = 100.0, 20.0, 3.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JourneyConfig(Checked):
-    """Settings of walking through a graph."""
+    """Settings of following paths through a graph."""
 
     patience: Size = 20
-    """An edge has failed when this many steps bring the body no nearer to its end. A
-    route's wait lasts twice as long."""
+    """An edge has failed when this many steps bring the agent no nearer to its end. A route's wait
+    lasts twice as long."""
     stride: Positive = 1.5
     """On the way, the subgoal lies this many cells off, toward the next waypoint."""
     clearance: NonNegative = 2.0
     """Paths keep off the walls with this weight. With 0 they hug them."""
     novelty_exponent: NonNegative = 2.0
-    """An explorer draws a cell with a weight of visits to minus this power, over distance."""
+    """When exploring, a target cell is drawn with a weight of its visit count to minus this power,
+    divided by its distance."""
 
 
 class Journey(NamedTuple):
-    """One episode's way through a graph."""
+    """One episode's planned path through a graph, and the agent's progress along it."""
 
     path: jax.Array
     """These nodes are planned, padded with -1."""
     reached: jax.Array
-    """The body has come to this index of the path."""
+    """The agent has reached this index of the path."""
     nearest: jax.Array
     """This is the least distance yet to the next waypoint."""
     waited: jax.Array
@@ -45,20 +46,20 @@ class Journey(NamedTuple):
     barred: jax.Array
     """`[8, 2]`: the two nodes of the latest edges that failed, which plans now avoid."""
     aim: jax.Array
-    """`[D]`: the point toward which the body is heading."""
+    """`[D]`: the point toward which the agent is heading."""
     is_exploring: jax.Array
     """Plans lead to seldom visited cells, and not along the route to the goal."""
     is_roaming: jax.Array
-    """The path is done, and the body walks on in a straight line."""
+    """The path is done, and the agent moves on in a straight line."""
     route: Route
     """These stops remain to be made before the goal."""
     at_stop: jax.Array
-    """This many steps have passed since the body came within a cell of the next stop."""
+    """This many steps have passed since the agent came within a cell of the next stop."""
     has_reached_goal: jax.Array
 
     @classmethod
     def init(cls, dimensions: int) -> Self:
-        """Return a journey that will make a plan at its first step."""
+        """Return a state that will make a plan at its first step."""
         zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
         return cls(
             path=jnp.full(_LONGEST_PATH, -1, jnp.int32),
@@ -82,17 +83,19 @@ class Journey(NamedTuple):
 
 
 def exploration_weights(graph: CellGraph, distances: jax.Array, *, exponent: float) -> jax.Array:
-    """Return the weights `[N]` with which an explorer draws its target.
+    r"""Return the weights `[N]` with which a target cell is drawn when exploring.
 
-    They are (1 + visits + 20 failures)^-exponent / (1 + distance). The failures are those of the
-    edges into a cell, so a wall soon looks as dull as a well-trodden place.
+    $$\frac{(1 + \text{visits} + 20 \, \text{failures})^{-\text{exponent}}}{1 + \text{distance}}$$
+
+    The `distances [N]` are those from the agent. The failures are those of the edges into a cell,
+    so a wall soon has as little weight as a cell that is often visited.
     """
     tried = graph.visits + _FAILURE_IN_VISITS * graph.failures.sum(1)
     return (1 + tried) ** -exponent / (1 + distances)
 
 
 def node_toward(graph: CellGraph, distances: jax.Array, goal: jax.Array) -> jax.Array:
-    """Return the node to walk to for a `goal [D]`, given the `distances [N]` from the body.
+    """Return the node to head for, given a `goal [D]` and the `distances [N]` from the agent.
 
     That is the goal's own, if it has been visited and can be reached. Otherwise it is the unvisited
     node that minimises its distance plus three times the straight line from it to the goal.
@@ -116,7 +119,10 @@ def plan_path(
     *,
     config: JourneyConfig,
 ) -> jax.Array:
-    """Return a path from the body to the `goal`, or to a drawn cell if the journey is exploring."""
+    """Return the first nodes `[128]` of the cheapest path from the `position [D]`, padded with -1.
+
+    It leads toward the `goal [D]`, or to a drawn cell if `journey.is_exploring`.
+    """
     gaps = jnp.linalg.norm(graph.waypoints - position, axis=-1)
     here, nearest = graph.find(position), jnp.where(graph.visits > 0, gaps, jnp.inf).argmin()
     source = jnp.where((here >= 0) & (graph.visits[here] > 0), here, nearest)

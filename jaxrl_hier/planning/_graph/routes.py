@@ -1,4 +1,4 @@
-"""Detours to a goal, for tasks in which it matters which way the body came.
+"""Detours to a goal, for tasks in which it matters which way the agent came.
 
 A graph of positions knows nothing of a block that the shortest path pushes into a doorway, or of
 one that needs time to fall. A route is a short list of stops to make first, and is judged only by
@@ -24,7 +24,7 @@ class Route(NamedTuple):
     points: jax.Array
     """`[3, D]`: the stops' positions, in cells."""
     kinds: jax.Array
-    """`[3]`: the body skips a stop of kind 0, passes one of kind 1, and waits at one of kind 2."""
+    """`[3]`: the agent skips a stop of kind 0, passes one of kind 1, and waits at one of kind 2."""
 
     @classmethod
     def direct(cls, dimensions: int) -> Self:
@@ -48,7 +48,7 @@ class RouteBook(NamedTuple):
 
     @property
     def chances(self) -> jax.Array:
-        """These are the routes' arrivals / (tries + 2), `[R]`. A first success is often luck."""
+        """`[R]`: each route's `arrivals / (tries + 2)`, since a first success is often luck."""
         return self.arrivals / (self.tries + _DOUBT)
 
     def best(self) -> Route:
@@ -59,9 +59,10 @@ class RouteBook(NamedTuple):
     def draw(self, graph: CellGraph, key: jax.Array) -> Route:
         """Return the route to try next.
 
-        Let f be one minus the best chance. With probability 0.8 f⁴ the stops are drawn evenly from
-        the visited cells. Otherwise a known route is drawn by Thompson sampling, and with up to
-        f / 2 it is varied. A new or varied route drops a fifth of its stops.
+        Let $f$ be one minus the best of the `chances`. With probability $0.8 f^4$ the stops are
+        drawn uniformly from the visited cells. Otherwise a known route is drawn by Thompson
+        sampling, and with probability up to $f / 2$ it is varied. A new or varied route drops a
+        fifth of its stops.
         """
         known_key, choice_key, vary_key, new_key, drop_key = jax.random.split(key, 5)
         draws = jax.random.beta(known_key, self.arrivals + 0.5, self.tries - self.arrivals + 1)
@@ -96,7 +97,7 @@ class RouteBook(NamedTuple):
         return select((is_known & self.arrivals.any()) | has_arrived, counted, self)
 
     def forget(self, factor: float | jax.Array) -> "RouteBook":
-        """Multiply the counts by a factor, since the walker and the graph change."""
+        """Multiply the counts by a factor, since the low-level policy and the graph change."""
         return self._replace(arrivals=factor * self.arrivals, tries=factor * self.tries)
 
 
