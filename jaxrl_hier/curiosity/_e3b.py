@@ -14,10 +14,13 @@ from jaxrl_hier.curiosity._learned import DEFAULTS, CuriosityState, LearnedBonus
 
 
 def e3b_step(precision: jax.Array, features: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return the next `precision [D, D]`, and the bonus b = eᵀ M e of `features [D]`.
+    r"""Return the next `precision [D, D]`, and the scalar bonus of `features [D]`.
 
-    The precision M is the inverse of λ I + Σ e eᵀ over the episode so far, so it starts at I / λ.
-    By the Sherman-Morrison formula it becomes M - (M e)(M e)ᵀ / (1 + b). This is E3B's algorithm 1.
+    $$b = e^\top M e, \qquad M' = M - \frac{(M e)(M e)^\top}{1 + b}$$
+
+    The precision $M$ is the inverse of $\lambda I + \sum e e^\top$ over the episode's features $e$
+    so far, so it starts at $I / \lambda$. The update is the Sherman-Morrison formula. This is
+    algorithm 1 of Henaff et al. 2022 (arXiv:2210.05805).
     """
     chex.assert_shape(precision, features.shape * 2)
     direction = (precision * features).sum(-1)  # A product of matrices may round too coarsely.

@@ -17,7 +17,10 @@ _FREQUENCIES, _RIDGE, _DECAY = 48, 1e-4, 0.7
 
 
 class FeatureCovariance(NamedTuple):
-    """The second moment C of features φ `[F]`, and the precision (C + 1e-4 I)⁻¹, both `[F, F]`."""
+    """The second moment $C$ of features, and the precision $(C + 10^{-4} I)^{-1}$.
+
+    Both are `[F, F]`.
+    """
 
     moment: jax.Array
     precision: jax.Array
@@ -28,7 +31,10 @@ class FeatureCovariance(NamedTuple):
         return cls(jnp.zeros((size, size)), jnp.eye(size) / _RIDGE)
 
     def update(self, features: jax.Array) -> "FeatureCovariance":
-        """Move C to 0.7 C + 0.3 mean φφᵀ, for `features [B, F]`."""
+        r"""Blend `features [B, F]` into the second moment, and invert it anew.
+
+        $$C' = 0.7 \, C + 0.3 \, \mathbb{E}[\phi \phi^\top]$$
+        """
         chex.assert_shape(features, (None, len(self.moment)))
         products = jnp.matmul(features.T, features, precision="highest")
         moment = _DECAY * self.moment + (1 - _DECAY) * products / len(features)
@@ -36,10 +42,13 @@ class FeatureCovariance(NamedTuple):
 
 
 def elliptical_bonus(covariance: FeatureCovariance, features: jax.Array) -> jax.Array:
-    """Return log max(φᵀ (C + 1e-4 I)⁻¹ φ, 1), `[...]`, for unit vectors `features [..., F]`.
+    r"""Return the novelty `[...]` of unit vectors `features [..., F]`.
 
-    The quadratic form is the posterior variance of a linear model on φ. It is about one over the
-    fraction of visits whose features are like φ.
+    $$\log \max \left( \phi^\top (C + 10^{-4} I)^{-1} \phi, 1 \right)$$
+
+    The quadratic form is the posterior variance of a linear model on the features $\phi$, as in E3B
+    (Henaff et al. 2022, arXiv:2210.05805). It is about one over the fraction of visits whose
+    features are like $\phi$.
     """
     chex.assert_axis_dimension(features, -1, len(covariance.precision))
     # The terms reach 1e4 and nearly cancel, which an accelerator's default rounding would spoil.

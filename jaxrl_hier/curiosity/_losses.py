@@ -11,22 +11,32 @@ from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
 
 
 def forward_error(predicted: jax.Array, target: jax.Array) -> jax.Array:
-    """Return the mean over features of (predicted - sg(target))², for `[..., D]`.
+    r"""Return a forward model's mean squared error `[...]`, for features `[..., D]`.
 
-    It is both the forward model's loss and the bonus. No gradient reaches the target, or the
-    features would collapse.
+    $$\frac{1}{D} \| \hat{\phi} - \operatorname{sg}(\phi) \|^2$$
+
+    It is both the model's loss and the bonus (Burda et al. 2018, arXiv:1808.04355). No gradient
+    reaches the target $\phi$, or the features would collapse.
     """
     chex.assert_equal_shape([predicted, target])
     return ((predicted - jax.lax.stop_gradient(target)) ** 2).mean(-1)
 
 
 def disagreement(predictions: jax.Array) -> jax.Array:
-    """Return the mean over features of the population variance over members, for `[M, ..., D]`."""
+    r"""Return the variance `[...]` of an ensemble's `predictions [M, ..., D]`.
+
+    $$\frac{1}{M D} \sum_{m=1}^{M} \| \phi_m - \bar{\phi} \|^2$$
+
+    Here $\bar{\phi}$ is the mean of the members' predictions.
+    """
     return predictions.var(0).mean(-1)
 
 
 def standard_kl(mean: jax.Array, std: jax.Array) -> jax.Array:
-    """Return KL(N(mean, std²) ‖ N(0, I)) = Σ (μ² + σ² - 1) / 2 - log σ, over the last axis."""
+    r"""Return the KL divergence `[...]` from a diagonal Gaussian `[..., D]` to the standard one.
+
+    $$\sum_i \left( \frac{\mu_i^2 + \sigma_i^2 - 1}{2} - \log \sigma_i \right)$$
+    """
     return ((mean**2 + std**2 - 1) / 2 - jnp.log(std)).sum(-1)
 
 

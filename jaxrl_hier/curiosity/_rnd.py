@@ -17,20 +17,24 @@ _INPUT_LIMIT = 5.0
 
 
 def rnd_novelty(predicted: jax.Array, target: jax.Array) -> jax.Array:
-    """Return N = ‖f(s) - sg(f₀(s))‖², `[...]`, for the outputs `[..., D]` of two networks.
+    r"""Return RND's novelty `[...]`, for the outputs `[..., D]` of two networks.
 
-    The target f₀ is random and fixed. N is both the predictor's loss and the bonus (Burda et al.
-    2019, arXiv:1810.12894, section 2.2).
+    $$N(s) = \| f(s) - \operatorname{sg}(f_0(s)) \|^2$$
+
+    The target $f_0$ is random and fixed, and passes no gradient. $N$ is both the predictor's loss
+    and the bonus (Burda et al. 2019, arXiv:1810.12894, section 2.2).
     """
     chex.assert_equal_shape([predicted, target])
     return ((predicted - jax.lax.stop_gradient(target)) ** 2).sum(-1)
 
 
 def noveld_bonus(novelty: jax.Array, next_novelty: jax.Array, *, scale: float = 0.5) -> jax.Array:
-    """Return max(N(s') - scale · N(s), 0), for novelties `[...]`.
+    r"""Return the rise `[...]` in novelty over a step, for novelties `[...]`.
 
-    NovelD (Zhang et al., NeurIPS 2021) pays this on an episode's first visit to s', which
-    `FirstVisit` tells.
+    $$\max(N(s') - \text{scale} \cdot N(s), 0)$$
+
+    NovelD (Zhang et al., NeurIPS 2021) gives this reward only on an episode's first visit to $s'$,
+    which `FirstVisit` detects.
     """
     chex.assert_equal_shape([novelty, next_novelty])
     return jnp.maximum(next_novelty - scale * novelty, 0)
