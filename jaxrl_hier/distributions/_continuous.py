@@ -24,7 +24,7 @@ class _Normal(distrax.Normal):
 
 
 class Gaussian(Independent):
-    """A diagonal Gaussian, N(loc, scale²)."""
+    """A diagonal Gaussian, with the mean `loc` and the standard deviation `scale`."""
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, event_ndim: int = 1) -> None:
         super().__init__(event_ndim)
@@ -41,7 +41,10 @@ class Gaussian(Independent):
 
 
 class SquaredError(Gaussian):
-    """Scores x as -Σ (x - loc)²: a Gaussian of variance ½, without its normalising constant."""
+    r"""A Gaussian of variance ½ around `loc`, without its normalising constant.
+
+    $$\log p(x) = -\sum_i (x_i - \mu_i)^2$$
+    """
 
     def __init__(self, loc: ArrayLike, *, event_ndim: int = 1) -> None:
         super().__init__(loc, math.sqrt(0.5), event_ndim=event_ndim)
@@ -74,12 +77,14 @@ class Bounded(Independent):
 
 
 class SquashedGaussian(Bounded):
-    """a = c + s · tanh u, for u ~ N(loc, scale²) and the box c ± s from `low` to `high`.
+    r"""A Gaussian that a tanh squashes into the box $c \pm s$, from `low` to `high`.
 
-    `log_prob` recovers u from a, to at most about ±7.25, while `sample_and_log_prob` scores the u
-    that it drew. They differ once the tanh saturates, so take both sides of a ratio by one route.
-    A value outside the box is scored as the nearest bound. The KL to a distribution on another box
-    is NaN.
+    $$a = c + s \tanh u, \qquad u \sim \mathcal{N}(\text{loc}, \text{scale}^2)$$
+
+    `log_prob` recovers $u$ from $a$, to at most about ±7.25, while `sample_and_log_prob` scores the
+    $u$ that it drew. They differ once the tanh saturates, so compute both sides of a ratio with the
+    same method. A value outside the box is scored as the nearest bound. The KL to a distribution on
+    another box is NaN.
     """
 
     def _sample_n(self, key: jax.Array, n: int) -> jax.Array:
@@ -98,11 +103,14 @@ class SquashedGaussian(Bounded):
         return self._change_variable(u, self._parts().log_prob(u))
 
     def mode(self) -> jax.Array:
-        """Return the greedy action c + s · tanh loc, which is the median."""
+        """Return the greedy action: the squashed `loc`, which is the median."""
         return self._squash(self.loc)
 
     def entropy(self) -> jax.Array:
-        """Return H(u) + Σ (E log(1 - tanh² u) + log s), with the expectation by quadrature."""
+        r"""Return the entropy of the action, with the expectation by quadrature.
+
+        $$H(u) + \sum_i \left( \mathbb{E}[\log(1 - \tanh^2 u_i)] + \log s_i \right)$$
+        """
         taylor = _log_slope(self.loc) - self.scale**2 * (1 - jnp.tanh(self.loc) ** 2)
         slope = jnp.where(self._is_narrow, taylor, _expected_log_slope(self.loc, self.scale))
         return super().entropy() + self._sum(slope + jnp.log(self._half_width))

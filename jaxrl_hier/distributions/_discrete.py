@@ -16,7 +16,7 @@ class MultiCategorical(Independent):
     """Independent choices: part k is `start[k]` plus an index below `sizes[k]`.
 
     Args:
-        logits: `[..., Σ sizes]`, one block for each part, in row-major order.
+        logits: `[..., sum(sizes)]`, one block for each part, in row-major order.
         sizes: an integer array of any shape, which is the shape of an action.
         start: the lowest value of each part.
         temperature: divides the logits. A value below 1e-4 is raised to 1e-4.
@@ -83,13 +83,13 @@ class MultiCategorical(Independent):
         return self._parts().entropy()
 
     def part_kl_divergences(self, other: "MultiCategorical") -> jax.Array:
-        """Return each part's KL(self ‖ other), `[..., *sizes.shape]`."""
+        """Return each part's KL divergence from this to `other`, `[..., *sizes.shape]`."""
         self._require_like(other)
         return self._parts().kl_divergence(other._parts())
 
 
 class Categorical(MultiCategorical):
-    """One choice, with log p = log_softmax(logits / temperature). See `MultiCategorical`."""
+    """One choice, with probabilities `softmax(logits / temperature)`. See `MultiCategorical`."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Categorical(MultiCategorical):
 
 
 class Bernoulli(Independent):
-    """Independent int8 bits, each 1 with probability sigmoid(logit)."""
+    """Independent int8 bits, each 1 with probability `sigmoid(logit)`."""
 
     def __init__(self, logits: ArrayLike, *, event_ndim: int = 1) -> None:
         super().__init__(event_ndim)

@@ -94,21 +94,23 @@ class DistributionSpec:
 def for_space(
     space: Space, *, squash: bool = False, deterministic: bool = False
 ) -> DistributionSpec:
-    """Return the family of distributions over a space.
+    r"""Return the family of distributions over a space.
 
     | Space | Distribution | Parameters |
     |---|---|---|
     | Discrete | `Categorical` | n logits |
     | MultiDiscrete, integer Box | `MultiCategorical` | a logit for each value of each entry |
     | MultiBinary | `Bernoulli` | a logit for each entry |
-    | float Box c ± s | `Gaussian`, N(c + s μ, (s σ)²) | all μ, then all log σ, clipped to ±20 |
+    | float Box | `Gaussian` | all μ, then all log σ, clipped to ±20 |
     | with `squash` | `SquashedGaussian` | the same, with log σ clipped to [-20, 2] |
     | with `deterministic` | `Deterministic` | the action, which is clipped to the box |
     | `Simplex` | `Dirichlet` | log concentrations |
     | Tuple, Dict | `Nested` | those of its parts |
 
-    Where a bound is infinite, c = 0 and s = 1. An unsquashed Gaussian's samples can leave the box:
-    store and score them as they are, and send `spec.clip(action)` to the environment.
+    For a box $c \pm s$, the Gaussian has the mean $c + s \mu$ and the standard deviation
+    $s \sigma$. Where a bound is infinite, $c = 0$ and $s = 1$. An unsquashed Gaussian's samples can
+    leave the box: store and score them as they are, and send `spec.clip(action)` to the
+    environment.
     """
     require(not (squash and deterministic), "Choose one of squash and deterministic.")
     families = [_family(part, squash, deterministic) for part in leaf_spaces(space)]

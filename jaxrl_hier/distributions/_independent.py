@@ -49,7 +49,7 @@ class Independent(distrax.Distribution):
         return self._sum(self._parts().entropy())
 
     def kl_divergence(self, other_dist: Any, **kwargs: Any) -> jax.Array:
-        """Return KL(self ‖ other), for another of the same family on the same space."""
+        """Return the KL divergence from this to another of the same family on the same space."""
         self._require_like(other_dist)
         return self._sum(self._parts().kl_divergence(other_dist._parts()))
 

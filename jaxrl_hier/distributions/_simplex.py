@@ -38,7 +38,9 @@ class Simplex(gymnasium.spaces.Box):
 
 
 class Dirichlet(Independent):
-    """Fractions along the last axis, with concentrations exp(clip(z, -5, 8)) + 1e-7.
+    r"""A distribution over fractions along the last axis, whose log concentrations are $z$.
+
+    $$\alpha = \exp(\operatorname{clip}(z, -5, 8)) + 10^{-7}$$
 
     Fractions below 1e-7 are raised to it before they are scored, so a zero has a finite density.
     With `event_ndim` above 1, an event is several simplices.

@@ -38,7 +38,7 @@ class _Standardized(NamedTuple):
 
 
 class TruncatedGaussian(Bounded):
-    """N(loc, scale²) given that it lies in [low, high]. Either bound may be infinite.
+    """A Gaussian, given that it lies between `low` and `high`. Either bound may be infinite.
 
     Samples are differentiable in the parameters. The KL to a distribution on another box is NaN.
     """
