@@ -20,11 +20,12 @@ _CACHED_NUMBERS = 2**19
 
 
 class Conv(nn.Module):
-    """A convolution with a square kernel, on `[..., H, W, C]`.
+    r"""A convolution with a square kernel, on `[..., H, W, C]`.
 
-    A side n becomes ⌊(n - kernel) / stride⌋ + 1, or (n - 1) · stride + kernel if `transposed`. With
-    `same` it becomes ⌈n / stride⌉, or n · stride. Parameters and values are those of Flax's `Conv`
-    and `ConvTranspose`, with "VALID" or "SAME" padding.
+    With kernel $k$ and stride $s$, a side $n$ becomes $\lfloor (n - k) / s \rfloor + 1$, or
+    $(n - 1) s + k$ if `transposed`. With `same` it becomes $\lceil n / s \rceil$, or $n s$.
+    Parameters and values are those of Flax's `Conv` and `ConvTranspose`, with "VALID" or "SAME"
+    padding.
     """
 
     features: int

@@ -7,12 +7,17 @@ import numpy as np
 
 
 def fourier_frequencies(size: int, count: int, *, scale: float, seed: int) -> jax.Array:
-    """Return frequencies W `[size, count]`, drawn from N(0, scale²) by NumPy's generator."""
+    """Draw Gaussian frequencies `[size, count]` of standard deviation `scale`, with NumPy."""
     return jnp.float32(scale * np.random.default_rng(seed).normal(size=(size, count)))
 
 
 def fourier_features(x: jax.Array, frequencies: jax.Array) -> jax.Array:
-    """Return [sin(x W), cos(x W)], `[..., 2 count]`, for `x [..., size]`."""
+    r"""Return the random Fourier features `[..., 2 count]` of `x [..., size]`.
+
+    $$(\sin(x W), \cos(x W))$$
+
+    The `frequencies` $W$ are `[size, count]`. The source is Rahimi and Recht 2007.
+    """
     chex.assert_shape(frequencies, (x.shape[-1], None))
     phase = x @ frequencies
     return jnp.concatenate([jnp.sin(phase), jnp.cos(phase)], -1)

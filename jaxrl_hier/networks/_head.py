@@ -31,7 +31,7 @@ class Head(nn.Module):
         shape: the target's shape. Log-probabilities are summed over its axes.
         hidden: widths of the layers before the linear one that gives the location m.
         output: the family. For "bernoulli", m is a logit.
-        std: the standard deviation, or None to learn it: softplus(linear + 0.55) + 0.01.
+        std: the standard deviation, or None to learn it: `softplus(linear + 0.55) + 0.01`.
         bounds: the limits of the truncated and squashed outputs.
         activation: the activation of the hidden layers.
         mean_activation: applied to m.

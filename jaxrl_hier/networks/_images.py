@@ -46,8 +46,8 @@ def scaled(channels: int, width: float) -> int:
 class ImageEncoder(nn.Module):
     """Maps `[..., side, side, C]` to `[..., embedding]`, for a side of 32, 64, 96 or 128.
 
-    `width` multiplies every layer's channels. The convolutions end in about 1024 · width features,
-    and a linear layer follows if `embedding` asks for another number.
+    `width` multiplies every layer's channels. The convolutions end in about `1024 * width`
+    features, and a linear layer follows if `embedding` asks for another number.
     """
 
     embedding: int | None = None
@@ -109,7 +109,12 @@ class DenseImageDecoder(nn.Module):
 
 
 def preprocess_pixels(key: jax.Array, pixels: jax.Array, *, bits: int = 5) -> jax.Array:
-    """Map uint8 p to (⌊p / 2^(8 - bits)⌋ + u) / 2^bits - ½, with a fresh u ~ U[0, 1) each."""
+    r"""Reduce uint8 `pixels` of any shape to $b$ `bits`, dequantise them, and centre them.
+
+    $$\frac{\lfloor p / 2^{8-b} \rfloor + u}{2^b} - \frac{1}{2}, \qquad u \sim U(0, 1)$$
+
+    Each pixel has its own $u$. The source is PlaNet (Hafner et al. 2019, arXiv:1811.04551).
+    """
     return ((pixels >> (8 - bits)) + jax.random.uniform(key, pixels.shape)) / 2**bits - 0.5
 
 

@@ -18,9 +18,12 @@ CELL = 4
 
 
 def spatial_softmax(logits: jax.Array) -> jax.Array:
-    """Return the points `[..., K, 2]` of maps `[..., H, W, K]` (Finn et al., arXiv:1509.06113).
+    r"""Return the keypoints `[..., K, 2]` of maps `[..., H, W, K]`.
 
-    Point k is Σ_ij p_ijk (x_j, y_i), where p is the softmax of map k over all its cells.
+    $$\sum_{i,j} p_{ijk} \, (x_j, y_i)$$
+
+    Here $p$ is the softmax of map $k$ over all its cells. The coordinates run from -1 to 1, with
+    $x$ to the right and $y$ down. The source is Finn et al. 2016 (arXiv:1509.06113).
     """
     rows, columns, _ = logits.shape[-3:]
     grid = jnp.stack(jnp.meshgrid(jnp.linspace(-1, 1, columns), jnp.linspace(-1, 1, rows)), -1)
@@ -29,19 +32,24 @@ def spatial_softmax(logits: jax.Array) -> jax.Array:
 
 
 def concentration(logits: jax.Array) -> jax.Array:
-    """Return Σ_ij p_ijk² `[..., K]` for the same maps: 1 if p is on one cell, 1/N if even over N.
+    r"""Return how concentrated `[..., K]` the softmax $p$ of each map `[..., H, W, K]` is.
 
-    A map that rests on one cell gives a point that jumps from cell to cell. As a penalty, this
-    keeps maps spread, so that their points move by fractions of a pixel.
+    $$\sum_{i,j} p_{ijk}^2$$
+
+    That is 1 if $p$ is on one cell, and $1 / N$ if it is uniform over $N$. A map that rests on one
+    cell gives a point that jumps from cell to cell. As a penalty, this keeps maps spread, so that
+    their points move by fractions of a pixel.
     """
     return jnp.sum(jax.nn.softmax(jax.lax.collapse(logits, -3, -1), -2) ** 2, -2)
 
 
 def heatmaps(points: jax.Array, rows: int, columns: int, *, std: ArrayLike = 1.0) -> jax.Array:
-    """Return maps `[..., rows, columns, K]` of points `[..., K, 2]` (Jakab et al., 1806.07823).
+    r"""Return the Gaussian maps `[..., rows, columns, K]` of points `[..., K, 2]`.
 
-    A cell holds exp(-d² / 2 std²), where d is its distance from the point, in cells. The `std` is a
-    number or `[K]`.
+    $$\exp \left( -\frac{d^2}{2 \sigma^2} \right)$$
+
+    Here $d$ is a cell's distance from the point, in cells, and the `std` $\sigma$ is a number or
+    `[K]`. The source is Jakab et al. 2018 (arXiv:1806.07823).
     """
 
     def along(coordinate: jax.Array, cells: int) -> jax.Array:
@@ -64,8 +72,9 @@ class KeypointEncoder(nn.Module):
     """Maps frames `[..., H, W, C]` of any size to points `[..., count, 2]`.
 
     Each 2 by 2 patch is mapped to `channels`, and overlapping averages halve the sides again, so
-    that the points waver less as a thing crosses the patches. A 3 by 3 convolution, a linear layer
-    and `spatial_softmax` follow. A colour frame of 64 by 64 takes 0.9 million multiplications.
+    that the points jitter less as an object crosses the patches. A 3 by 3 convolution, a linear
+    layer and `spatial_softmax` follow. A colour frame of 64 by 64 takes 0.9 million
+    multiplications.
     """
 
     count: int = 16
@@ -87,7 +96,7 @@ class KeypointDecoder(nn.Module):
     """Draws frames of this `shape` from points `[..., K, 2]`, at half the side, rounded down.
 
     The points' `heatmaps` have learned widths. They pass a 3 by 3 convolution with a bias for each
-    cell, and a linear layer gives the cell's pixels. So a thing can be drawn only near a point.
+    cell, and a linear layer gives the cell's pixels. So an object can be drawn only near a point.
     """
 
     shape: tuple[int, int, int]

@@ -19,12 +19,13 @@ def _output_init(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> ja
 
 
 class MLP(nn.Module):
-    """An actor or a critic: layers of the `hidden` widths, then a linear one of `outputs`.
+    r"""An actor or a critic: layers of the `hidden` widths, then a linear one of `outputs`.
 
-    Hidden weights start in U(±1/√fan_in), output weights in U(±0.003), and biases at 0.
+    Hidden weights start uniform within $\pm 1 / \sqrt{n}$ for $n$ inputs, output weights within
+    ±0.003, and biases at 0. Before the last layer come any residual `blocks`, as in BRO (Nauman et
+    al. 2024, arXiv:2405.16158), with $f$ the activation and LN layer normalisation:
 
-    Before the last layer come any residual `blocks` x ← x + LN(W₂ f(LN(W₁ x))), with f the
-    activation and LN layer normalisation, as in BRO (Nauman et al. 2024, arXiv:2405.16158).
+    $$x' = x + \operatorname{LN}(W_2 f(\operatorname{LN}(W_1 x)))$$
     """
 
     outputs: int

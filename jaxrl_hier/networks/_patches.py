@@ -18,8 +18,8 @@ _CELL = 4 * _PATCH
 class PatchEncoder(nn.Module):
     """Maps images `[..., H, W, C]` of any size to `[..., embedding]`.
 
-    Each 4 by 4 patch is mapped to 32 · `width` channels. Two 3 by 3 convolutions of stride 2 and
-    64 · `width` channels follow, and a linear layer. With the default width, three stacked colour
+    Each 4 by 4 patch is mapped to `32 * width` channels. Two 3 by 3 convolutions of stride 2 and
+    `64 * width` channels follow, and a linear layer. With the default width, three stacked colour
     frames of 64 by 64 take 1.1 million multiplications.
     """
 

@@ -1,7 +1,7 @@
 """An image encoder and decoder for world models, which pass through points in the frame.
 
-Plain convolutions give unrelated codes for a thin thing in two nearby places, and dynamics on such
-codes are slow to learn. A point's coordinates change smoothly as the thing moves.
+Plain convolutions give unrelated codes for a thin object in two nearby places, and dynamics on such
+codes are slow to learn. A point's coordinates change smoothly as the object moves.
 """
 
 import math
@@ -21,7 +21,7 @@ _SPREAD = 3.0
 class PointEncoder(nn.Module):
     """Maps images `[..., H, W, C]` of any size to `[..., embedding]`: the coordinates of points.
 
-    Each 4 by 4 patch is mapped to 32 · `width` channels, and those to a logit for each point, whose
+    Each 4 by 4 patch is mapped to `32 * width` channels, and those to a logit for each point, whose
     `spatial_softmax` is taken. A colour frame of 64 by 64 takes 0.3 million multiplications.
     """
 
@@ -36,7 +36,7 @@ class PointEncoder(nn.Module):
 
 
 class PointDecoder(nn.Module):
-    """Maps features `[..., F]` to 16 · `width` points, and draws images `[..., *shape]` from them.
+    """Maps features `[..., F]` to `16 * width` points, and draws images `[..., *shape]` from them.
 
     A `KeypointDecoder` does the drawing, so each square of 2 by 2 pixels has one colour.
     """

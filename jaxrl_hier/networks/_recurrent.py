@@ -8,13 +8,15 @@ from jaxrl_hier.networks._mlp import unit_dense
 
 
 class GRU(nn.Module):
-    """Maps inputs `[T, ..., X]` to the hidden states `[T, ..., size]` after each of them.
+    r"""Maps inputs `[T, ..., X]` to the hidden states `[T, ..., size]` after each of them.
 
-    With h' = (1 - first) h the state before a step (Cho et al. 2014, arXiv:1406.1078):
+    With $h$ the state before a step, or 0 where `first` is true (Cho et al. 2014, arXiv:1406.1078):
 
-        r, z = σ(W x + U h'),   n = tanh(Wₙ x + r Uₙ h'),   h = z h' + (1 - z) n.
+    $$r = \sigma(W_r x + U_r h), \qquad z = \sigma(W_z x + U_z h)$$
 
-    The products with x are taken for all steps at once, outside the scan.
+    $$h' = z \odot h + (1 - z) \odot \tanh(W_n x + r \odot U_n h)$$
+
+    The products with $x$ are taken for all steps at once, outside the scan.
     """
 
     size: int
