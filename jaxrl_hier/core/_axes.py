@@ -9,9 +9,9 @@ DATA_AXIS = "data"
 
 @jax.custom_batching.custom_vmap
 def any_over_batch(flag: jax.Array) -> jax.Array:
-    """Return the flag, or under `vmap` one flag for all: whether any copy's is true.
+    """Return the flag, or under `vmap` one flag for all: whether any element's is true.
 
-    A `cond` on it can skip work that no copy needs. On a flag of each copy it would run both sides.
+    A `cond` on it can skip work that no element needs. On a batched flag it would run both sides.
     """
     return flag
 

@@ -25,7 +25,7 @@ def is_image(space: Space) -> bool:
 
 
 def require_channels_last(space: Space) -> None:
-    """Refuse what is surely a stack of channels-first frames, lest it pass for a long vector."""
+    """Refuse a stack of channels-first frames, which would otherwise pass for a long vector."""
     shape = space.shape or ()
     is_stack = space.dtype == np.uint8 and len(shape) == 4 and min(shape[2:]) >= _SMALLEST_SIDE
     require(

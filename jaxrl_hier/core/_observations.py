@@ -21,8 +21,8 @@ _VALUES_AT_ONCE = 2**22
 class Normalizer:
     """Turns observations into float arrays of about unit size, from their running moments.
 
-    An image becomes (x - m) / σ, with the mean image m and one σ for all pixels. All else is joined
-    into one vector, and passes through `RunningStats.standardize`.
+    An image becomes $(x - m) / s$, with the mean image $m$ and one standard deviation $s$ for all
+    pixels. All else is joined into one vector, and passes through `RunningStats.standardize`.
 
     `robust` is for observations that are mostly constant or one-hot, as when exploring. A one-hot
     code of n choices is then multiplied by √n, since standardising would blow up rare choices.
@@ -85,7 +85,7 @@ class Normalizer:
         return {name: normalized(name, x) for name, x in self.split(obs).items()}
 
     def image_std(self, stats: RunningStats) -> jax.Array:
-        """Return σ: the RMS of the pixels' standard deviations, or their mean if `robust`."""
+        """Return an image's scale: the RMS of the pixels' deviations, or their mean if `robust`."""
         if not self._robust:
             return jnp.sqrt(jnp.maximum(stats.variance.mean(), 1))
         std = stats.std.mean()

@@ -15,10 +15,11 @@ An agent gets it only if its `goal_info` names it."""
 
 
 class GoalFunctions(NamedTuple):
-    """A goal task's own judgement of any goal, for hindsight. Both work under `jit` and `vmap`.
+    """A goal task's reward and termination for any goal. Both work under `jit` and `vmap`.
 
-    They map `(achieved_goal, desired_goal, info)` of one step to a scalar. The `info` holds the
-    step's signals and `goal_info`. The task finds any other entry as it was in one example step.
+    Hindsight needs them. They map `(achieved_goal, desired_goal, info)` of one step to a scalar.
+    The `info` holds the step's signals and `goal_info`. The task finds any other entry as it was in
+    one example step.
     """
 
     compute_reward: Callable[[PyTree, PyTree, dict[str, jax.Array]], jax.Array]
@@ -141,7 +142,8 @@ class Agent(Protocol):
       stored episodes end to end.
 
     A class attribute `parts`, a dict of `Part`s by name, says what `init_from` can load and freeze.
-    If `relabels_rewards` is true, as with hindsight, a task that has not yet paid gets no warning.
+    If `relabels_rewards` is true, as with hindsight, a task that has given no reward yet gets no
+    warning.
     """
 
     schedule: Schedule

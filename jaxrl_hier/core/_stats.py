@@ -23,11 +23,16 @@ class RunningStats(NamedTuple):
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.zeros(shape))
 
     def update(self, values: jax.Array, keep: jax.Array | None = None) -> "RunningStats":
-        """Merge in `values [..., *shape]`, or only those where `keep [...]` is true.
+        r"""Merge in `values [..., *shape]`, or only those where `keep [...]` is true.
 
-        Let w be the new batch's fraction of the total count, and d the difference of the two means.
-        The variance becomes (1 - w) old + w new + w (1 - w) d². Values that are not kept have no
-        effect, even if they are NaN.
+        With $w$ the new batch's fraction of the total count, the variance becomes
+
+        $$
+        (1 - w) \sigma_{\text{old}}^2 + w \sigma_{\text{new}}^2 + w (1 - w) (\mu_{\text{new}} -
+        \mu_{\text{old}})^2
+        $$
+
+        Values that are not kept have no effect, even if they are NaN.
         """
         values = values.reshape(-1, *self.mean.shape).astype(jnp.result_type(values, self.mean))
         keep = jnp.ones(len(values), bool) if keep is None else keep.ravel().astype(bool)
@@ -57,7 +62,7 @@ class RunningStats(NamedTuple):
         return jnp.where(jnp.isinf(rms), jnp.hypot(self.std, self.mean), rms)
 
     def standardize(self, x: jax.Array) -> jax.Array:
-        """Return (x - mean) / std, clipped to ±10.
+        """Return `(x - mean) / std`, clipped to ±10.
 
         The divisor has a floor relative to the mean, so rounding in a constant entry stays small.
         """
@@ -105,7 +110,12 @@ class ReturnScale(NamedTuple):
     def update(
         self, rewards: jax.Array, *, discount: float, restart: ArrayLike = False
     ) -> "ReturnScale":
-        """Merge in R_t = γ R_(t-1) + r_t for `rewards [T, num_envs]`. A `restart` drops R_(t-1)."""
+        r"""Merge in the running discounted sums of `rewards [T, num_envs]`.
+
+        $$R_t = \gamma R_{t-1} + r_t$$
+
+        A `restart` drops $R_{t-1}$.
+        """
 
         def step(sums: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             reward, restarts = inputs
