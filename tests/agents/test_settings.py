@@ -1,272 +1,154 @@
-"""Every setting changes what an agent computes. Tracing shows it, so nothing is compiled."""
+"""Which settings an agent has, what their defaults are, and that a run refuses one set in vain."""
 
 import dataclasses
-import functools
+import subprocess
+import sys
 
 import jax
-import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import box
+from probes import Climber, Dial, Reach, Steering, box
 
-from jaxrl_hier.agents import (
-    HIRO,
-    UVF,
-    BonusConfig,
-    HIROConfig,
-    HIROPlan,
-    HIROPlanConfig,
-    OffPolicyConfig,
-    RepresentationConfig,
-    SegmentModelConfig,
-    UVFConfig,
+import jaxrl_hier
+from jaxrl_hier import UsageError, agents
+from jaxrl_hier._settings.nested import merge
+from jaxrl_hier.core import EnvSpec
+from jaxrl_hier.core._trees import named_leaves
+from jaxrl_hier.run._config.effects import ineffective
+from jaxrl_hier.run._config.presets import PRESETS
+from jaxrl_hier.run._config.schema import agent_parts, check, preset_under
+from jaxrl_hier.run._engine.build import make_agent
+from jaxrl_hier.run._sweeps.suitability import _first_problem
+
+IMAGE = spaces.Box(0, 255, (16, 16, 3), "uint8")
+GOALS = spaces.Dict(observation=box(3), achieved_goal=box(2), desired_goal=box(2))
+SEEN_GOALS = spaces.Dict(GOALS.spaces | {"observation": IMAGE})
+
+
+def refused(preset, settings, observations=GOALS, actions=box(2, 1)):  # noqa: B008
+    asked = merge({"agent": settings})
+    config = check(preset_under(preset, asked))
+    agent = make_agent(config, EnvSpec(observations, actions))
+    return {name.removeprefix("agent.") for name in ineffective(preset, asked, config, agent)}
+
+
+def test_a_class_s_defaults_are_those_of_its_first_preset():
+    first = {preset.settings["agent.id"]: name for name, preset in reversed(PRESETS.items())}
+    assert len(first) == 10
+    for name in first.values():
+        cls, config = agent_parts(check(preset_under(name, {})).agent)
+        assert config == cls.Config(), name
+
+
+@pytest.mark.parametrize(
+    ("preset", "name"),
+    [
+        ("td3", "target_entropy"),
+        ("sac", "target_noise"),
+        ("value-plan", "ddpg"),
+        ("hiro-explore", "relabel"),
+        ("hiro-explore", "high.actor_lr"),
+    ],
 )
-from jaxrl_hier.agents._parts.hooks import HookConfig
-from jaxrl_hier.core import EnvSpec, OptimizerConfig, Step, zeros
-from jaxrl_hier.core._trees import batched_zeros
+def test_an_agent_has_only_its_own_settings(preset, name):
+    with pytest.raises(UsageError, match=f"There is no setting agent.{name}"):
+        check(preset_under(preset, {f"agent.{name}": 0.1}))
 
-SPEC = EnvSpec(
-    spaces.Dict(observation=box(5), achieved_goal=box(3), desired_goal=box(4)), box(2, 1)
+
+@pytest.mark.parametrize(
+    ("preset", "in_vain", "others"),
+    [
+        ("td3", {"hindsight_goals": "final", "embedding": 8, "data_fraction": 0.1}, {"tau": 0.1}),
+        ("td3", {"target_noise": 0.1}, {"algorithm": "sac"}),
+        ("td3", {"delay": 3, "critic_reduction": "mean"}, {"ddpg": True}),
+        ("sac", {"noise_decay": 0.5, "curiosity_steps": 9, "convolutions": False}, {}),
+        ("sac", {"curiosity.ridge": 1}, {"curiosity.lr": 0.1, "curiosity.noveld_scale": 0.5}),
+        ("sac", {}, {"curiosity.weight": 0, "curiosity.lr": 0.1}),
+        (
+            "sac-her",
+            {"motion_episodes": 5},
+            {"hindsight": 0, "motion_boost": 0, "motion_rebate": 0.5},
+        ),
+        ("uvf", {"temperature": 1, "train_share": 0.5, "normalize_rewards": False}, {}),
+        ("hiro", {"representation.lr": 0.1, "low.temperature": 1}, {"normalize_rewards": False}),
+        ("hiro", {"high.target_noise": 1}, {"high.algorithm": "sac", "high.temperature": 1}),
+        ("hiro-repr", {}, {"goal_space": [0, 1]}),
+        ("hiro-plan", {"planner.warm_start": True}, {"high.algorithm": "sac"}),
+        ("hiro-explore", {"cell_steps": 3}, {"cell_size": 1}),
+        ("value-plan", {"planner.elites": 4}, {"planner.iterations": 0}),
+        ("ppo", {"sequence_length": 8, "episodic_bonus": True}, {"squash": True}),
+        ("planet", {"epsilon": 0.5, "heads.image.scale": 2, "model.width": 1}, {"noise": 0.5}),
+    ],
 )
-LEVEL = OffPolicyConfig(
-    hidden=(6,), batch_size=7, capacity=111, l1_weight=0.1, l1_from=0, noise_decay=0.9
+def test_just_the_settings_that_have_no_effect_are_refused(preset, in_vain, others):
+    assert refused(preset, in_vain | others) == set(in_vain)
+
+
+def test_the_task_decides_which_settings_have_an_effect():
+    assert not refused("td3", {"embedding": 8, "random_shift": 1}, SEEN_GOALS)
+    both = {"epsilon": 0.5, "noise": 0.5}
+    assert refused("planet", both, actions=spaces.Discrete(3)) == {"noise"}
+
+
+def test_a_refusal_names_the_cause_and_leaves_no_folder(tmp_path):
+    settings, cause = (
+        {"agent.hindsight_goals": "final"},
+        "agent.hindsight_goals has no effect without",
+    )
+    with pytest.raises(UsageError, match=f"{cause} hindsight"):
+        jaxrl_hier.train("td3", tmp_path / "run", env=Reach, settings=settings)
+    assert not (tmp_path / "run").exists()
+    for start in (jaxrl_hier.Training, jaxrl_hier.check_agent):
+        with pytest.raises(UsageError, match=cause):
+            start("td3", env=Reach, settings=settings)
+
+
+class Picky(Climber):
+    def unused_settings(self):
+        return {"diverge_at": "luck"}
+
+
+def test_a_run_s_own_settings_are_not_refused_but_a_change_is(tmp_path, no_pictures):
+    settings = {"agent.diverge_at": 500, "eval.episodes": 0}
+    old = jaxrl_hier.train(Climber, tmp_path / "old", env=Dial, steps=5, settings=settings)
+    given = {"config": old / "config.yaml", "settings": {"agent.id": Picky}}
+    with jaxrl_hier.Training(Picky, **given) as training:
+        assert training.config.agent["diverge_at"] == 500
+        training.configure({"agent.rate": 0.1})
+        with pytest.raises(UsageError, match="diverge_at has no effect without luck"):
+            training.configure({"agent.diverge_at": 400})
+    given["settings"]["agent.diverge_at"] = 400
+    with pytest.raises(UsageError, match="without luck"):
+        jaxrl_hier.Training(Picky, **given)
+
+
+def test_in_a_sweep_one_arm_must_use_a_setting():
+    def arm(env):
+        return "arm", "planet", merge({"env": env, "agent.epsilon": 0.5})
+
+    assert _first_problem([arm(Dial), arm(Steering)], is_new=True) is None
+    assert "epsilon has no effect" in _first_problem([arm(Dial)], is_new=True)
+    assert _first_problem([arm(Dial)], is_new=False) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["TD3", "SAC", "UVF", "ValuePlan", "HIRO", "HIROPlan", "HIROExplore", "PPO"]
 )
-DECAYED = OptimizerConfig(weight_decay=0.1)
-BASE = HIROConfig(low=LEVEL, high=LEVEL, period=9, candidates=11)
+def test_an_image_is_convolved_by_default(name):
+    cls = getattr(agents, name)
+    agent = cls(EnvSpec(SEEN_GOALS, box(2, 1)), cls.Config())
+    policy = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.key(0))
+    kernels = [x.shape for name, x in named_leaves(policy) if name.endswith("Conv_0.kernel")]
+    assert kernels and all(shape[:3] == (4, 4, 3) for shape in kernels)
 
 
-def halved(position, goal, next_position):
-    return goal / 2
+def test_the_plans_of_a_hierarchy_follow_its_critics_discount():
+    high = dataclasses.replace(agents.HIROPlanConfig.high, discount=0.5)
+    agent = agents.HIROPlan(EnvSpec(GOALS, box(2, 1)), agents.HIROPlanConfig(high=high))
+    assert agent.planner.discount == 0.5
 
 
-def paid_twice(position, subgoal, task_reward, next_position, context):
-    return 2 * task_reward, 1.0
-
-
-class Small:
-    def loss(self, networks, batch, key):
-        return sum((x**2).sum() for x in jax.tree.leaves(networks.params)), {}
-
-
-OF_HIRO = {
-    "bootstrap_goal": "new",
-    "candidate_std": 0.3,
-    "candidates": 12,
-    "high_reward": paid_twice,
-    "curiosity": BonusConfig(),
-    "failure_penalty": 0.7,
-    "goal_scale": (1, 2, 3),
-    "goal_space": (0, 2, 4),
-    "goal_transition": halved,
-    "high": dataclasses.replace(LEVEL, l1_weight=0.2),
-    "hindsight": 0.5,
-    "low": dataclasses.replace(LEVEL, l1_weight=0.2),
-    "low_relabel": 0.5,
-    "normalize": False,
-    "normalize_rewards": False,
-    "overlap": True,
-    "period": 13,
-    "relabel": "fun",
-    "relative_goals": False,
-    "reward": "distance",
-    "reward_shift": 0.3,
-    "stall_threshold": 0.5,
-    "state_parts": ("observation",),
-    "subgoal_center": 1.5,
-    "subgoal_range": 2.5,
-    "update_every": 50,
-    "warmup_actions": "policy",
-    "warmup_steps": 77,
-}
-OF_PLANNING = {
-    "explore_fraction": 0.3,
-    "model": SegmentModelConfig(members=2),
-    "novelty": "disagreement",
-    "planner": dataclasses.replace(HIROPlanConfig.planner, iterations=0),
-    "priority_exponent": 0.3,
-    "relabels_per_step": 0.7,
-    "stall_threshold": 0.5,
-    "goal_relabel_prob": 0.3,
-    "fourier_scale": 0.3,
-    "fourier_features": 0,
-}
-OF_A_LEVEL = {
-    "action_norm_weight": 0.1,
-    "activation": "elu",
-    "actor_lr": 0.3,
-    "actor_objectives": {"small": {"id": Small}},
-    "actor_optimizer": DECAYED,
-    "clip_noisy_actions": False,
-    "critic_optimizer": DECAYED,
-    "layer_norm": True,
-    "batch_size": 8,
-    "capacity": 112,
-    "critic_lr": 0.3,
-    "critic_objectives": {"small": {"id": Small}},
-    "ddpg": True,
-    "delay": 3,
-    "discount": 0.3,
-    "dqda_clip": 0.3,
-    "hidden": (14,),
-    "huber_delta": None,
-    "algorithm": "sac",
-    "critic_blocks": 1,
-    "critic_hidden": (15,),
-    "critic_reduction": "mean",
-    "num_critics": 3,
-    "l1_from": 1,
-    "l1_weight": 0.3,
-    "masked_dims": (1,),
-    "noise": 0.3,
-    "noise_decay": 0.3,
-    "noise_decay_steps": 15,
-    "noise_floor": 0.3,
-    "residual_weight": 0.3,
-    "reward_scale": 0.3,
-    "saturation_weight": 0.3,
-    "target_noise": 0.3,
-    "target_noise_clip": 0.3,
-    "target_range": (-1, 1),
-    "tau": 0.3,
-    "updates_per_step": 0.3,
-}
-OF_SAC = {
-    "temperature": 0.3,
-    "temperature_lr": 0.3,
-    "target_entropy": 0.3,
-    "constraint_weight": 0.3,
-}
-OF_A_REPRESENTATION = {
-    "action_hidden": (3,),
-    "activation": "elu",
-    "bank": 200,
-    "layer_norm": True,
-    "optimizer": DECAYED,
-    "batch_size": 8,
-    "discount": 0.3,
-    "hidden": (3,),
-    "lr": 0.3,
-    "masked_dims": (-1,),
-    "size": 3,
-    "updates_per_step": 0.3,
-}
-
-
-def traced(function):
-    program = jax.make_jaxpr(function)(jax.random.key(0))
-    return str(program), str(program.consts)
-
-
-@functools.cache
-def program(config):
-    agent = (HIROPlan if isinstance(config, HIROPlanConfig) else HIRO)(SPEC, config)
-    obs, no = zeros(SPEC.observation_space), np.False_
-
-    def cycle(key):
-        learner = agent.init(key)
-        action, _, extras = agent.act(
-            agent.policy(learner), agent.init_memory(), obs, key, greedy=False
-        )
-        step = Step(obs, action, 0.0, obs, no, no, no, {}, extras)
-        learner, _ = agent.record(learner, batched_zeros(step, 2, 1))
-        return action, agent.update(learner, None, key)
-
-    return agent.schedule.overlap, traced(cycle)
-
-
-@functools.cache
-def program_of_level(level):
-    """The flat agent is one level, and is quicker to trace."""
-    agent = UVF(SPEC, UVFConfig(**vars(level), reward="task"))
-
-    def cycle(key):
-        learner, obs = agent.init(key), zeros(SPEC.observation_space)
-        return agent.act(
-            agent.policy(learner), agent.init_memory(), obs, key, greedy=False
-        ), agent.update(learner, None, key)
-
-    return traced(cycle)
-
-
-@functools.cache
-def program_of_representation(config):
-    agent = HIRO(
-        SPEC,
-        dataclasses.replace(BASE, goal_space="learned", subgoal_range=10, representation=config),
-    )
-    part, learner = agent.low.representation, blank_learner()
-    return traced(
-        lambda key: part.update(part.init(key), learner.replay.segments, learner.stats, key)
-    )
-
-
-@functools.cache
-def blank_learner():
-    return jax.tree.map(
-        jax.numpy.zeros_like, jax.eval_shape(HIRO(SPEC, BASE).init, jax.random.key(0))
-    )
-
-
-def test_the_tables_are_complete_and_equal_settings_give_equal_programs():
-    """The settings that are named here have tests of their own."""
-    assert {*OF_HIRO, "representation", "convolutions", "hindsight_goals"} == set(vars(BASE))
-    assert {
-        *OF_A_LEVEL,
-        *OF_SAC,
-        "actor",
-        "critic",
-        "encoder",
-        "embedding",
-        "width",
-        "image_layers",
-        *vars(HookConfig()),
-    } == set(vars(LEVEL))
-    assert {*OF_A_REPRESENTATION, "frozen"} == set(vars(BASE.representation))
-    assert program(BASE) == program.__wrapped__(BASE)
-
-
-@pytest.mark.slow
-def test_each_setting_of_the_representation_matters():
-    for name, value in OF_A_REPRESENTATION.items():
-        changed = RepresentationConfig(**{name: value})
-        assert program_of_representation(changed) != program_of_representation(
-            BASE.representation
-        ), name
-
-
-@pytest.mark.slow
-def test_each_setting_of_hiro_matters():
-    for name, value in OF_HIRO.items():
-        assert program(dataclasses.replace(BASE, **{name: value})) != program(BASE), name
-
-
-@pytest.mark.slow
-def test_each_setting_of_planning_over_subgoals_matters():
-    base = HIROPlanConfig(low=LEVEL, high=LEVEL)
-    assert set(OF_PLANNING) >= set(vars(base)) - set(vars(BASE))
-    for name, value in OF_PLANNING.items():
-        assert program(dataclasses.replace(base, **{name: value})) != program(base), name
-
-
-@pytest.mark.slow
-def test_each_setting_of_a_level_matters():
-    for name, value in OF_A_LEVEL.items():
-        changed = dataclasses.replace(LEVEL, **{name: value})
-        assert program_of_level(changed) != program_of_level(LEVEL), name
-
-
-@pytest.mark.slow
-def test_each_setting_of_a_level_matters_to_sac():
-    base = dataclasses.replace(LEVEL, algorithm="sac")
-    of_td3 = {"algorithm", "target_noise", "target_noise_clip", "dqda_clip", "residual_weight"}
-    for name, value in (OF_A_LEVEL | OF_SAC).items():
-        if name not in of_td3:
-            changed = dataclasses.replace(base, **{name: value})
-            assert program_of_level(changed) != program_of_level(base), name
-
-
-@pytest.mark.slow
-def test_hiro_s_hindsight_takes_each_kind_of_goal():
-    kinds = ("final", "future", "random")
-    configs = [dataclasses.replace(BASE, hindsight=0.5, hindsight_goals=x) for x in kinds]
-    assert len({program(config) for config in configs}) == 3
+@pytest.mark.thorough
+def test_the_agents_do_not_import_matplotlib():
+    code = "import sys, jaxrl_hier.agents; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
