@@ -26,7 +26,7 @@ _REMEDY = (
 
 
 class StandIn(gymnasium.Env):
-    """Shows the spaces of a vector environment where a single one is expected. It cannot play.
+    """Shows the spaces of a vector environment where a single one is expected. It cannot step.
 
     If it is an `AsyncVectorEnv`, a worker that is silent for `timeout` seconds counts as hung.
     """
@@ -198,7 +198,7 @@ def _allow_partial_resets(layer: Any) -> None:
 
 
 def _own_info(info: dict[str, Any], i: int) -> dict[str, Any]:
-    """Return one copy's entries of a vector environment's info."""
+    """Return one environment's entries of a vector environment's info."""
     return {
         name: _own_info(x, i) if isinstance(x, dict) else x[i]
         for name, x in info.items()

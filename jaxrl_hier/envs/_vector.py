@@ -43,7 +43,7 @@ class VectorEnv(Protocol):
     time_limit: int | None = None
     """Episodes are truncated after this many simulator steps, if such a limit is known."""
     judge: "Judge | None" = None
-    """This copy serves the goal functions, and is closed with the batch."""
+    """This spare environment serves the goal functions, and is closed with the batch."""
 
     def reset(self, key: jax.Array, options: Options) -> tuple[PyTree, PyTree]:
         """Start them all, and return the state and observations. Restarts reuse the options."""
@@ -159,7 +159,7 @@ class JaxVectorEnv(VectorEnv):
             fresh, fresh_obs = self.reset(key, state.options)
             return select(done, (*fresh[:2], fresh_obs), old)
 
-        # A reset can cost far more than a step, and at most steps no copy needs one.
+        # A reset can cost far more than a step, and at most steps no environment needs one.
         kept = jax.tree.map(
             lambda x, new: jnp.asarray(x, new.dtype), old, jax.eval_shape(restarted)
         )

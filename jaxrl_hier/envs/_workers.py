@@ -28,11 +28,11 @@ _SECONDS_TO_LOAD = 60
 
 
 class WorkerVectorEnv(HostVectorEnv):
-    """Shares out the copies over subprocesses, which write their outcomes to shared memory.
+    """Spreads the environments over subprocesses, which write their outcomes to shared memory.
 
-    `make` builds one copy, and `example` is another, which is only asked about the task. `source`
-    is the module or file that the environment's name has, if any. A worker that takes more than
-    `timeout` seconds to answer counts as hung.
+    `make` builds one environment, and `example` is another, which is only asked about the task.
+    `source` is the module or file that the environment's name has, if any. A worker that takes more
+    than `timeout` seconds to answer counts as hung.
     """
 
     def __init__(
@@ -155,16 +155,16 @@ def _outcomes_in(memory: Sequence[Any], spec: EnvSpec) -> Outcome:
 
 
 class _Group:
-    """The copies of one worker. The parent calls its methods, in the order in which they stand."""
+    """One worker's environments. The parent calls its methods, in the order in which they stand."""
 
-    def __init__(self, memory: Sequence[Any], copies: slice) -> None:
-        self._memory, self._copies = memory, copies
+    def __init__(self, memory: Sequence[Any], rows: slice) -> None:
+        self._memory, self._rows = memory, rows
         self._opened = contextlib.ExitStack()
 
     def load(self, pickled: bytes) -> None:
         self._make, self._spec = pickle.loads(pickled)
         shared = _outcomes_in(self._memory, self._spec)
-        self._shared = jax.tree.map(lambda x: x[self._copies], shared)
+        self._shared = jax.tree.map(lambda x: x[self._rows], shared)
         self._actions = jax.tree.structure(zeros(self._spec.action_space))
 
     def import_code(self, script: dict[str, str], source: str, ids: list[bytes]) -> None:
@@ -181,7 +181,7 @@ class _Group:
         self._envs = HostVectorEnv(envs, self._spec)
 
     def reset(self, seeds: Mapping[int, int | None], options: Options) -> None:
-        first, end = self._copies.start, self._copies.stop
+        first, end = self._rows.start, self._rows.stop
         if own := {i - first: seed for i, seed in seeds.items() if first <= i < end}:
             _write(self._shared.obs, list(own), self._envs._reset(own, options))
 

@@ -245,7 +245,7 @@ class TwoRewards(Stairs):
         ("Pendulum-v1", "needs the environment's compute_reward"),
         (Reach, "needs the environment's compute_reward"),
         (Offset, "If it is an offset"),
-        (Rescaled, "paid -0.6 where the environment's compute_reward gives -6"),
+        (Rescaled, "reward was -0.6 where the environment's compute_reward gives -6"),
         (OwnGoal, "must judge the desired_goal that it is given"),
         (ReadsSuccess, "must judge the desired_goal that it is given"),
         (Unlike, r"shapes are \(1,\) and \(2,\)"),

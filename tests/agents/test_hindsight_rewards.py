@@ -267,7 +267,9 @@ class FarByInfo(Near):
         return super().compute_reward(achieved, desired, info) - info["distance"]
 
 
-@pytest.mark.parametrize(("env", "cause"), [(Shaped, "follow the goal"), (FarByInfo, "from info")])
+@pytest.mark.parametrize(
+    ("env", "cause"), [(Shaped, "depend on the goal"), (FarByInfo, "from info")]
+)
 def test_a_reward_that_knows_the_goal_from_elsewhere_is_refused(env, cause):
     with pytest.raises(jaxrl_hier.UsageError, match=cause):
         sample(env)

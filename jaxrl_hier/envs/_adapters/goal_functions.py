@@ -29,11 +29,11 @@ Method = Callable[[PyTree, PyTree, Mapping[str, Any]], Any]
 
 
 class Judge:
-    """A copy of the environment that only judges goals. It is opened when it is first needed.
+    """A spare environment that only evaluates goals. It is opened when it is first needed.
 
-    A task's methods may change it, as by drawing a new goal, so no environment in play can serve.
-    The copy takes the numbers with which `env` starts each episode, so it follows a curriculum.
-    If `env` is `alone`, its simulator may admit no other, and the copy is closed at once.
+    A task's methods may change it, as by drawing a new goal, so no environment in use can serve.
+    The spare takes the numbers with which `env` starts each episode, so it follows a curriculum. If
+    `env` is `alone`, its simulator may admit no other, and the spare is closed at once.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Judge:
         *,
         alone: bool,
     ) -> None:
-        self._in_play, self._make, self._entries, self._alone = env, make, entries, alone
+        self._in_use, self._make, self._entries, self._alone = env, make, entries, alone
         self._closing = contextlib.ExitStack()
 
     def close(self) -> None:
@@ -58,8 +58,8 @@ class Judge:
 
     @functools.cached_property
     def opened(self) -> tuple[dict[str, Method | None], dict[str, Any]]:
-        """These are the copy's methods, and the info of its first step."""
-        checked = _checked(self._in_play)
+        """These are the spare environment's methods, and the info of its first step."""
+        checked = _checked(self._in_use)
         try:
             env = self._closing.enter_context(self._make())
             env.reset(seed=0)
@@ -74,7 +74,7 @@ class Judge:
         return {name: find_method(env, name) for name in RESULTS}, example
 
     def _callable_from_jit(self, name: str) -> Any:
-        if (layer := _owner(self._in_play, name)) is None:
+        if (layer := _owner(self._in_use, name)) is None:
             return None
         field = Field(f"The result of {name}", *RESULTS[name])
         if not isinstance(layer, ToGymnasium):

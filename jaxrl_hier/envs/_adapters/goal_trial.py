@@ -27,7 +27,7 @@ _EPISODES, _STEPS = 5, 8
 _OTHERWISE = "Or set agent.hindsight to 0."
 
 
-class _Played(NamedTuple):
+class _TrialStep(NamedTuple):
     earlier_achieved: PyTree
     earlier_goal: PyTree
     achieved: PyTree
@@ -58,25 +58,25 @@ class _Watched(dict[str, Any]):
 def try_goal_task(env: gymnasium.Env, signals: Collection[str] = ()) -> tuple[str, ...]:
     """Name the numbers in `info` that a task's goal functions read, apart from the `signals`.
 
-    It plays the `Checked` environment, and refuses a task that hindsight would misrepresent. One
+    It steps the `Checked` environment, and refuses a task that hindsight would misrepresent. One
     that is no goal task at all is left for the agent to refuse.
     """
     methods = {name: find_method(env, name) for name in RESULTS}
     if not (methods["compute_reward"] and _has_like_goals(env.observation_space)):
         return ()
-    played = list(_play(env))
+    trial = list(_random_steps(env))
     asked: set[str] = set()
     field = Field("The result of compute_reward", *RESULTS["compute_reward"])
 
-    def judge(step: _Played, goal: PyTree) -> float:
+    def judge(step: _TrialStep, goal: PyTree) -> float:
         arguments = *copy.deepcopy((step.achieved, goal)), _Watched(step.info, asked)
         return float(field(call("compute_reward", methods["compute_reward"], *arguments)))
 
-    judged = np.array([[judge(x, x.earlier_goal), judge(x, x.goal)] for x in played])
+    judged = np.array([[judge(x, x.earlier_goal), judge(x, x.goal)] for x in trial])
     # With one place as both goals, only an info that knows of the real goal can show the distance.
-    first = played[0].achieved
-    by_info = np.array([judge(x._replace(achieved=first), first) for x in played])
-    changes = np.mean([(_flat(x.goal) != _flat(x.earlier_goal)).any() for x in played])
+    first = trial[0].achieved
+    by_info = np.array([judge(x._replace(achieved=first), first) for x in trial])
+    changes = np.mean([(_flat(x.goal) != _flat(x.earlier_goal)).any() for x in trial])
     require(
         changes <= 0.5,
         f"The desired_goal changed in {changes:.0%} of the steps, but hindsight takes it as a "
@@ -85,29 +85,29 @@ def try_goal_task(env: gymnasium.Env, signals: Collection[str] = ()) -> tuple[st
     require(
         any(
             judge(x, goal) != judge(x, x.achieved)
-            for x in played
+            for x in trial
             for goal in _other_goals(x, env.observation_space["desired_goal"])  # type: ignore[index]
         )
         and asked.isdisjoint({"is_success", "success"})
-        and not _follows_goal(by_info, played),
+        and not _follows_goal(by_info, trial),
         "The environment's compute_reward must judge the desired_goal that it is given. This one "
         "takes the goal, the distance or the success from the environment or from info. "
         + _OTHERWISE,
     )
-    _require_same_reward(played, judged, np.array([judge(x, x.achieved) for x in played]))
-    for step in played:
+    _require_same_reward(trial, judged, np.array([judge(x, x.achieved) for x in trial]))
+    for step in trial:
         goals = copy.deepcopy((step.achieved, step.goal))
         call(
             "compute_terminated", methods["compute_terminated"], *goals, _Watched(step.info, asked)
         )
-    _ask_after_rare_events(played[0], methods.values(), asked)
+    _ask_after_rare_events(trial[0], methods.values(), asked)
     keys = sorted(key for key in asked if isinstance(key, str) and key not in signals)
-    return tuple(name for key in keys for name in _steady_names(key, played))
+    return tuple(name for key in keys for name in _steady_names(key, trial))
 
 
-def _steady_names(key: str, played: list[_Played]) -> tuple[str, ...]:
+def _steady_names(key: str, trial: list[_TrialStep]) -> tuple[str, ...]:
     """Name an entry's numbers, unless its shape varies. One that was never seen is one number."""
-    seen = {tuple(entry_names(key, x.info[key])) for x in played if key in x.info} or {(key,)}
+    seen = {tuple(entry_names(key, x.info[key])) for x in trial if key in x.info} or {(key,)}
     return seen.pop() if len(seen) == 1 else ()
 
 
@@ -119,7 +119,7 @@ def _has_like_goals(space: gymnasium.Space) -> bool:
     return bool(achieved == desired)
 
 
-def _play(env: gymnasium.Env) -> Iterator[_Played]:
+def _random_steps(env: gymnasium.Env) -> Iterator[_TrialStep]:
     space: Any = env.observation_space
     goals = spaces.Dict({name: space[name] for name in ("achieved_goal", "desired_goal")})
     reader = ObservationReader(goals)
@@ -135,14 +135,14 @@ def _play(env: gymnasium.Env) -> Iterator[_Played]:
         for _ in range(_STEPS):
             obs, reward, *ends, info = unchecked(env).step(env.action_space.sample())
             earlier, now = (now["achieved_goal"], now["desired_goal"]), read(obs)
-            paid, info = as_number(REWARD, reward), dict(as_info(info))
-            yield _Played(*earlier, now["achieved_goal"], now["desired_goal"], paid, info)
+            step_reward, info = as_number(REWARD, reward), dict(as_info(info))
+            yield _TrialStep(*earlier, now["achieved_goal"], now["desired_goal"], step_reward, info)
             if any(ends):
                 break
 
 
 def _ask_after_rare_events(
-    step: _Played, methods: Collection[Method | None], asked: set[str]
+    step: _TrialStep, methods: Collection[Method | None], asked: set[str]
 ) -> None:
     """Find what is read only when some other entry, such as a crash, is set."""
     for _ in range(2):
@@ -153,7 +153,7 @@ def _ask_after_rare_events(
                     method(*copy.deepcopy((step.achieved, step.goal)), info)
 
 
-def _other_goals(step: _Played, space: gymnasium.Space) -> Iterator[PyTree]:
+def _other_goals(step: _TrialStep, space: gymnasium.Space) -> Iterator[PyTree]:
     yield step.goal
     space.seed(0)
     yield space.sample()
@@ -161,13 +161,13 @@ def _other_goals(step: _Played, space: gymnasium.Space) -> Iterator[PyTree]:
         yield np.add(step.achieved, 1e3, dtype=space.dtype)
 
 
-def _require_same_reward(played: list[_Played], judged: np.ndarray, best: np.ndarray) -> None:
-    """Refuse steps that pay more or less than `compute_reward` in a way that may follow the goal.
+def _require_same_reward(trial: list[_TrialStep], judged: np.ndarray, best: np.ndarray) -> None:
+    """Refuse rewards that differ from `compute_reward` in a way that may depend on the goal.
 
     `judged [N, 2]` are its answers for the goals before and after each step, and `best` at a goal.
     """
-    rewards = np.array([x.reward for x in played])
-    judged = judged[np.arange(len(played)), np.abs(judged - rewards[:, None]).argmin(1)]
+    rewards = np.array([x.reward for x in trial])
+    judged = judged[np.arange(len(trial)), np.abs(judged - rewards[:, None]).argmin(1)]
     rest = rewards - judged
     if not np.isfinite(rest).all() or np.isclose(judged, rewards, 1e-4, 1e-5).mean() > 0.5:
         return
@@ -176,23 +176,24 @@ def _require_same_reward(played: list[_Played], judged: np.ndarray, best: np.nda
         _is_constant(rest) and _is_constant(judged) and abs(rest[0]) > abs(judged[0]) / 10 > 0
     )
     require(
-        not (may_be_scaled or _follows_goal(rest, played, judged))
+        not (may_be_scaled or _follows_goal(rest, trial, judged))
         and np.mean(rest > best - judged) <= 0.5,
-        f"A step paid {rewards[0]:g} where the environment's compute_reward gives {judged[0]:g}, "
-        "and the difference may follow the goal, so hindsight would teach another task. Make them "
-        f"agree, in any wrapper that changes rewards or goals too. {_OTHERWISE}",
+        f"A step's reward was {rewards[0]:g} where the environment's compute_reward gives "
+        f"{judged[0]:g}, and the difference may depend on the goal, so hindsight would teach "
+        "another task. Make them agree, in any wrapper that changes rewards or goals too. "
+        f"{_OTHERWISE}",
     )
 
 
-def _follows_goal(values: np.ndarray, played: list[_Played], *more: np.ndarray) -> bool:
+def _follows_goal(values: np.ndarray, trial: list[_TrialStep], *more: np.ndarray) -> bool:
     """Tell whether the distances from the goal, and any `more`, explain how values `[N]` vary."""
     if not np.isfinite(values).all() or _is_constant(values):
         return False
-    places = np.array([[_flat(x.earlier_achieved), _flat(x.achieved)] for x in played])
-    distances = np.linalg.norm(places - np.array([[_flat(x.goal)] for x in played]), axis=-1)
-    causes = np.nan_to_num(np.column_stack([np.ones(len(played)), distances, *more]))
+    places = np.array([[_flat(x.earlier_achieved), _flat(x.achieved)] for x in trial])
+    distances = np.linalg.norm(places - np.array([[_flat(x.goal)] for x in trial]), axis=-1)
+    causes = np.nan_to_num(np.column_stack([np.ones(len(trial)), distances, *more]))
     unexplained = values - causes @ np.linalg.lstsq(causes, values)[0]
-    return len(played) > 2 * causes.shape[1] and bool(unexplained.var() < 0.1 * values.var())
+    return len(trial) > 2 * causes.shape[1] and bool(unexplained.var() < 0.1 * values.var())
 
 
 def _is_constant(values: np.ndarray) -> bool:

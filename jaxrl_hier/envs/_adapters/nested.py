@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def visit(env: Any, function: Callable[[Any], T], *, held: bool = False) -> list[T]:
-    """Return the results of a picklable function on each layer, and on those of each copy.
+    """Return the results of a picklable function on each layer, in each sub-environment too.
 
     With `held`, that includes the environments that a layer keeps in any attribute.
     """

@@ -18,7 +18,7 @@ _TILES, _COLOURS = 13, 12
 class XLand(JaxEnv):
     """An environment and its parameters, as `xminigrid.make` returns them. It is seen as codes.
 
-    A win pays less the nearer it comes to `max_steps`, so no time limit lets an episode pass that.
+    A win's reward falls as it nears `max_steps`, so no time limit lets an episode pass that.
     """
 
     def __init__(self, env: Any, params: Any) -> None:

@@ -1,4 +1,4 @@
-"""Plans played in a second instance of a MuJoCo environment, Gymnasium's or DeepMind Control's."""
+"""Rollouts of plans in a second MuJoCo environment, Gymnasium's or DeepMind Control's."""
 
 import math
 import numbers
@@ -57,9 +57,9 @@ class MujocoSimulator(HostSimulator):
             _engine_state(model, data, _COMPLETE),
         ]
 
-    def _play(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
+    def _roll_out(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
         if not (self._pool and self._reward):
-            return super()._play(values, plans)
+            return super()._roll_out(values, plans)
         self._restore(values)
         model, data, _, substeps = _parts(self._twin.unwrapped)
         start, controls = _engine_state(model, data, _PHYSICAL), np.repeat(plans, substeps, 1)

@@ -1,4 +1,4 @@
-"""An environment's complete state as part of its observation, and plans played from that state."""
+"""An environment's complete state as part of its observation, and rollouts from that state."""
 
 import threading
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class Simulator(Protocol):
 
 
 class WithState(gymnasium.ObservationWrapper):
-    """Observes a Dict of the "observation" and the "state", from which `simulate` plays plans."""
+    """Observes a Dict of the "observation" and the "state", from which `simulate` rolls out."""
 
     def __init__(self, env: gymnasium.Env, simulator: Simulator) -> None:
         super().__init__(env)
@@ -41,7 +41,7 @@ class WithState(gymnasium.ObservationWrapper):
 
 
 class JaxSimulator(Simulator):
-    """Plays plans in a `JaxEnv`, compiled."""
+    """Rolls out plans in a `JaxEnv`, compiled."""
 
     def __init__(self, env: JaxEnv, repeat: int) -> None:
         self._env, self._repeat = env, repeat
@@ -80,7 +80,7 @@ class JaxSimulator(Simulator):
 
 
 class HostSimulator(Simulator):
-    """Plays plans one by one in a second environment. A state is the bits of float64 numbers.
+    """Rolls out plans one by one in a second environment. A state is the bits of float64s.
 
     As it stands, it serves Gymnasium's classic-control tasks, which keep all in `state`.
     """
@@ -97,13 +97,13 @@ class HostSimulator(Simulator):
         def on_host(state: jax.Array, actions: jax.Array) -> np.ndarray:
             held = np.repeat(np.asarray(actions), self._repeat, 1)
             with self._lock:
-                rewards = self._play(np.array(state).view(float), held)
+                rewards = self._roll_out(np.array(state).view(float), held)
             return rewards.reshape(*actions.shape[:2], -1).sum(-1).astype(np.float32)
 
         shape = jax.ShapeDtypeStruct(actions.shape[:2], np.float32)
         return jax.pure_callback(on_host, shape, state, actions, vmap_method="sequential")
 
-    def _play(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
+    def _roll_out(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
         all_rewards = np.zeros(plans.shape[:2])
         for plan, rewards in zip(plans, all_rewards, strict=True):
             self._restore(values)

@@ -45,8 +45,8 @@ class AntMaze(Maze):
     """Walk a MuJoCo ant to a goal. Episodes end only at the time limit, even if it falls over.
 
     An action is 8 torques within ±30, held for 0.1 s. The `observation` is the ant's 15 positions
-    and 14 velocities, the view if there is one, and 0.001 · steps taken. `achieved_goal` is the
-    torso's (x, y), with its height too in a maze that has a chasm.
+    and 14 velocities, the view if there is one, and 0.001 times the steps taken. `achieved_goal` is
+    the torso's (x, y), with its height too in a maze that has a chasm.
 
     Args:
         layout: the maze as text, see `MazeLayout`. Cells are 8 wide.

@@ -1,4 +1,4 @@
-"""What every body in a maze shares: its goals, its reward and its Gymnasium form."""
+"""What the maze tasks share: their goals, their reward and their Gymnasium form."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal

@@ -29,9 +29,9 @@ class PointState(NamedTuple):
 class PointMaze(Maze):
     """Steer a point to a goal. Episodes end only at the time limit.
 
-    An action (a0, a1), within ±1 and ±0.25, turns the heading by a1 and then moves 0.2 · a0 along
-    it. A move that would enter or cut across a wall is not made. The `observation` is
-    (x, y, cos heading, sin heading), and `achieved_goal` is (x, y).
+    An action `(a0, a1)`, within ±1 and ±0.25, turns the heading by `a1` and then moves `0.2 * a0`
+    along it. A move that would enter or cut across a wall is not made. The `observation` is (x, y,
+    cos heading, sin heading), and `achieved_goal` is (x, y).
 
     Args:
         layout: the maze as text, see `MazeLayout`. Cells are 4 wide.

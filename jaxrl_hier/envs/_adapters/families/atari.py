@@ -80,7 +80,7 @@ def with_whole_games(make: Callable[[], Any], *, lift_limit: bool) -> Any:
 
 
 def fault_of_vector(env: Any) -> str | None:
-    """Say why an `AtariVectorEnv` cannot play whole games for their own scores, if it is one."""
+    """Say why an `AtariVectorEnv` cannot run whole games for their own scores, if it is one."""
     if not has_class(env, "AtariVectorEnv"):
         return None
     version = sys.modules["ale_py"].__version__

@@ -43,7 +43,7 @@ def grid_space(space: gymnasium.Space) -> gymnasium.Space:
 
 
 def with_success(info: dict[str, Any], reward: Any) -> dict[str, Any]:
-    """Add as `success` whether a step pays, which is how MiniGrid's tasks are scored."""
+    """Add as `success` whether a step is rewarded, which is how MiniGrid's tasks are scored."""
     return {"success": reward > 0} | info
 
 

@@ -39,7 +39,7 @@ def adapter_for(env_id: str) -> Adapter | None:
 
 
 def replace_time_limits(env: gymnasium.Env | gymnasium.vector.VectorEnv, limit: int) -> None:
-    """Keep the limits inside an environment or its copies from ending an episode before this one.
+    """Keep the limits inside an environment or a vector's from ending an episode before this one.
 
     A limit that is part of the task stays, such as the one by which MiniGrid scales its rewards.
     """
