@@ -25,8 +25,8 @@ class Normalizer:
     pixels. All else is joined into one vector, and passes through `RunningStats.standardize`.
 
     `robust` is for observations that are mostly constant or one-hot, as when exploring. A one-hot
-    code of n choices is then multiplied by √n, since standardising would blow up rare choices.
-    Whatever has not varied yet is only centred, and other entries are clipped to ±20.
+    code of n choices is then multiplied by the square root of n, since standardising would blow up
+    rare choices. Whatever has not varied yet is only centred, and other entries are clipped to ±20.
 
     Attributes:
         shapes: the shape of each part: "image", "image_2" and so on, and "vector".

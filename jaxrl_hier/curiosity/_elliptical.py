@@ -64,7 +64,7 @@ class EllipticalBonus(NamedTuple):
 
     @classmethod
     def init(cls, size: int, *, scale: float) -> Self:
-        """Start with no visits. The frequencies are as long as N(0, scale²) draws in a plane."""
+        """Start with no visits. The frequencies are as long as 2-D draws of deviation `scale`."""
         scale *= np.sqrt(2 / size)
         frequencies = fourier_frequencies(size, _FREQUENCIES, scale=scale, seed=1)
         return cls(frequencies, FeatureCovariance.init(2 * _FREQUENCIES))
