@@ -10,9 +10,10 @@ from unittest import mock
 
 import pytest
 from harness import build
-from probes import named
+from probes import Climber, named
 
 import jaxrl_hier
+from jaxrl_hier.run import _cli
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._sweeps.spec import parse_sweep
@@ -77,6 +78,27 @@ def test_the_readme():
     names, code = {}, example("../README.md", "load_policy")
     exec(code.replace("steps=20_000", "steps=100"), names)
     assert names["truncated"] and -17 * 200 < names["total"] < 0
+
+
+def test_the_three_ways_to_give_settings(monkeypatch):
+    monkeypatch.setattr(jaxrl_hier, "train", train := mock.Mock())
+    monkeypatch.setattr(_cli, "_cache_compilations", mock.Mock())
+    monkeypatch.setattr(_cli, "gc", mock.Mock())
+    page = (DOCS / "training.md").read_text("utf-8")
+    Path("mine.yaml").write_text(re.findall(r"```yaml\n(.*?)```", page, re.S)[0])
+    exec(example("training.md", "settings="), {"jaxrl_hier": jaxrl_hier})
+    assert _cli.main(re.findall(r"^jaxrl-hier (train hiro .*)", page, re.M)[0].split()) == 0
+    in_python, in_flags = (call.kwargs["settings"] for call in train.call_args_list)
+    for settings in (in_python, in_flags, read_settings("mine.yaml")):
+        low = check(preset_under("hiro", settings)).agent["low"]
+        assert (low["actor_lr"], list(low["hidden"])) == (3e-4, [128, 128])
+
+
+def test_the_loaded_policy(no_pictures):
+    jaxrl_hier.train(Climber, "runs/a", env="Pendulum-v1", steps=40, settings={"eval.episodes": 0})
+    names = {}
+    exec(example("using-runs.md", "policy.reset()"), names)
+    assert names["action"].shape == (1,)
 
 
 def test_the_sweep():
