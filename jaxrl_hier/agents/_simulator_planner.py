@@ -31,7 +31,7 @@ class SimulatorPlannerConfig:
 
 
 class SimulatorPlanner(Agent):
-    """Tries each candidate in a copy of the environment. It learns nothing."""
+    """CEM that rolls out each candidate in the true simulator. It learns nothing."""
 
     Config = SimulatorPlannerConfig
     schedule = Schedule()

@@ -6,9 +6,9 @@ paper's section 3:
 
 1. The low level learns from single transitions, which `LowLevel.sample` draws. `low_level_batch`
    gives each its next subgoal (equation 2) and an intrinsic reward, and TD3 minimises equation 4.
-   The setting `reward: distance` is the paper's equation 3. The default pays for progress instead.
+   The setting `reward: distance` is the paper's equation 3. The default rewards progress instead.
 2. The high level samples segments of c steps. The low level has changed since they were collected,
-   so `relabel_subgoals` finds the subgoal that best explains their actions today (equation 5).
+   so `relabel_subgoals` finds the subgoal that best explains their actions now (equation 5).
 3. `high_level_batch` makes each segment one transition, and TD3 learns from those.
 """
 
@@ -79,7 +79,8 @@ class HIROConfig(HierarchyConfig):
     curiosity.weight, turns it on. `train ppo-curiosity --help` lists them."""
     stall_threshold: Fraction = 0.0
     """If a segment at the pace of its last step would cover less than this fraction of the way to
-    its subgoal, the next subgoal is random, in evaluation too. That frees a body from a wall."""
+    its subgoal, the next subgoal is random, in evaluation too. That frees an agent that is stuck at
+    a wall."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,7 +120,10 @@ Memory: TypeAlias = HIROMemory[HighLevelMemory | None]
 
 
 class HIRO(Agent):
-    """Two levels. Every `period` steps, the high level's action becomes the low one's goal.
+    """Hierarchical reinforcement learning with off-policy correction, in two levels.
+
+    Every `period` steps, the high-level policy's action becomes the low-level policy's goal (Nachum
+    et al. 2018, arXiv:1805.08296).
 
     `Step.extras` holds the "position" in goal space, the "subgoal", the "waypoint" to which it
     leads, and the index of the step in its segment as "slot". If samplers draw the high level's
@@ -248,7 +252,7 @@ class HIRO(Agent):
     def sample_high_level(
         self, learner: State, key: jax.Array, count: int
     ) -> tuple[Transition, Metrics]:
-        """Draw segments, each as a transition whose subgoal is corrected for today's low level."""
+        """Draw segments, each as a transition whose subgoal has the off-policy correction."""
         policy, replay = self.policy(learner), learner.replay
         segment_key, relabel_key = jax.random.split(key)
         rows = replay.segments.finished.sample_positions(segment_key, count)
@@ -348,7 +352,7 @@ class HIRO(Agent):
         )
 
     def _is_stalled(self, policy: LowLevelPolicy, memory: LowLevelMemory, obs: PyTree) -> jax.Array:
-        """Tell whether the body hardly moved in its last step, though its subgoal was far off."""
+        """Tell whether the agent hardly moved in its last step, though its subgoal was far off."""
         goal_space, period = self.low_level.goal_space(policy), self.config.period
         before = goal_space.position(memory.obs)
         return is_stalled(

@@ -2,8 +2,8 @@
 
 The low level first practises on random subgoals. Its speed then fixes the side of a cell, and every
 step from there on grows and measures the `CellGraph`. `follow_journey` takes the high level's
-place: it plans a path to the task's goal or to a seldom visited cell, and sets each subgoal.
-Where the direct way fails, a `RouteBook` finds a detour that works.
+place: it plans a path to the task's goal or to a seldom visited cell, and sets each subgoal. Where
+the direct route fails, a `RouteBook` finds a detour that works.
 """
 
 import dataclasses
@@ -60,12 +60,12 @@ class SegmentsConfig(Checked):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HIROExploreConfig(LowLevelConfig, PreprocessingConfig, PaceConfig):
-    """Settings of the agent that searches a graph of cells, as preset `hiro-explore` has them."""
+    """Settings of the graph search over HIRO's low level, with the defaults of `hiro-explore`."""
 
     low: OffPolicyConfig = dataclasses.replace(
         LowLevelConfig.low, discount=0.95, tau=0.02, actor_lr=1e-3, updates_per_step=0.2
     )
-    """The low level acts toward a subgoal, blind to its position."""
+    """The low-level policy acts toward a subgoal, and does not observe its own position."""
     high: SegmentsConfig = SegmentsConfig()
     """No high level learns, but segments are kept for the low level's hindsight."""
     journey: JourneyConfig = JourneyConfig()
@@ -82,8 +82,8 @@ class HIROExploreConfig(LowLevelConfig, PreprocessingConfig, PaceConfig):
     nodes: Size = 2_048
     """The graph has room for this many cells, visited ones and their neighbours."""
     routes: Size = 16
-    """If the start and the goal never change, this many ways to the goal are kept and compared.
-    With 1, it always takes the direct way."""
+    """If the start and the goal never change, this many routes to the goal are kept and compared.
+    With 1, the agent always takes the direct route."""
     half_life_steps: Steps = 100_000
     """The edges' successes and failures are halved in this many steps."""
     explore_fraction: Fraction = 0.5
@@ -126,9 +126,12 @@ Memory: TypeAlias = HIROMemory[ExplorerMemory]
 
 
 class HIROExplore(Agent):
-    """HIRO's low level under a graph of measured edges, for sparse goals in up to 3 dimensions.
+    """A graph search over HIRO's low-level policy, for sparse goals in up to 3 dimensions.
 
-    On a task without a `desired_goal`, it heads for the cell with the best mean reward.
+    No high-level policy is learned. The subgoals follow shortest paths through a graph of the
+    visited cells, whose edges are weighted by how often the low-level policy crosses them. On a
+    task without a `desired_goal`, the agent heads for the cell with the best mean reward.
+
     `Step.extras` adds to HIRO's the nodes of any "failed_edge", the episode's "route", whether it
     "is_trial" of that route and "has_reached_goal", and in a greedy episode the planned "path".
     """
@@ -294,14 +297,14 @@ class HIROExplore(Agent):
         return jnp.where(sides > 0, sides, 1)
 
     def goal(self, high: MapState, obs: PyTree) -> jax.Array:
-        """Return the task's goal `[D]`, or else the waypoint of the cell that pays best."""
+        """Return the task's goal `[D]`, or else the waypoint of the cell with the best reward."""
         if self._has_goal:
             return self.preprocessor.goal(obs)[0]
         best = jnp.where(high.graph.visits > 0, high.graph.rewards, -jnp.inf).argmax()
         return self.cell_size(high) * high.graph.waypoints[best]
 
     def pictures(self, policy: Policy, episode: Step) -> dict[str, np.ndarray]:
-        """Draw the cells and the failed edges, with an episode's first plan and the way it took."""
+        """Draw the cells and the failed edges, with an episode's first plan and the path taken."""
         from jaxrl_hier.agents._plots.hierarchies import draw_graph
 
         graph, side = jax.device_get((policy.high.graph, self.cell_size(policy.high)))

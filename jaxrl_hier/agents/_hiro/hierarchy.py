@@ -84,7 +84,7 @@ def corrected_subgoals(
     segments: Segment,
     key: jax.Array,
 ) -> jax.Array:
-    """Return the subgoals `[B, D]` that explain the segments' actions under today's low level."""
+    """Return the subgoals `[B, D]` that explain the segments' actions under the current policy."""
     return relabel_subgoals(
         key,
         segments,

@@ -73,7 +73,8 @@ class LowLevelConfig(GoalConfig):
     bootstrap_goal: Literal["carried", "new"] = "carried"
     """At a segment's end, the low level's critic bootstraps under the carried or new subgoal."""
     failure_penalty: NonNegative = 2.0
-    """The low level loses this much when it ends an episode that would have paid to continue."""
+    """The low level's reward falls by this much when it terminates an episode with less task reward
+    than continuing would have earned."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,7 +96,7 @@ class LowLevelState(NamedTuple):
     """These are the statistics of the task's rewards on steps that did not end the task."""
     representation: RepresentationState | None
     comovement: CoMovement | None
-    """This is measured during the warm-up, if the networks are to be blind to the position."""
+    """This is measured during the warm-up, if the position is to be hidden from the networks."""
 
 
 class LowLevelPolicy(NamedTuple):
@@ -326,7 +327,7 @@ class LowLevel:
         return self.goals.space(position, policy.subgoal_bounds)
 
     def actor(self, policy: LowLevelPolicy) -> Callable[[PyTree, jax.Array], jax.Array]:
-        """Return μ_lo, `(obs, subgoal) -> flat action`, without noise."""
+        """Return the policy `(obs, subgoal) -> flat action`, without noise."""
         actor = self.actor_critic.model(self._preprocessor.bounds).actor
         return lambda obs, subgoal: actor(policy.actor, self.inputs(policy, obs, subgoal))
 

@@ -174,7 +174,7 @@ Memory: TypeAlias = HIROMemory[PlannerMemory]
 
 
 class HIROPlan(Agent):
-    """HIRO's low level, under CEM over sequences of subgoals.
+    """HIRO's low-level policy, under a CEM search over subgoals in a learned model of segments.
 
     `Step.extras` adds "imagined" to HIRO's. At a segment's first step, it holds the positions
     `[horizon, D]` that the model expects of the plan.

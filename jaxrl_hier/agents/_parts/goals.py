@@ -46,7 +46,8 @@ class GoalConfig(Checked):
     """The goal-conditioned policy's reward is `progress`, `distance`, `task`, or a function
     `(position, action, task_reward, next_position, context) -> (reward, discount)`."""
     reward_shift: Finite = 0.0
-    """This is added to every goal reward, so that ending an episode early does not pay."""
+    """This is added to every goal reward, so that the agent gains nothing by ending an episode
+    early."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -143,7 +144,7 @@ def fixed_position(
 
 
 def moving_fraction(position: jax.Array, next_position: jax.Array, std: jax.Array) -> jax.Array:
-    """Return the fraction of steps `[..., D]` that are longer than a thousandth of ‖std‖."""
+    """Return the fraction of steps `[..., D]` longer than 0.001 times the norm of `std`."""
     return jnp.mean(
         jnp.linalg.norm(next_position - position, axis=-1) > 1e-3 * jnp.linalg.norm(std)
     )

@@ -26,16 +26,16 @@ from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.hierarchy import judge_goal, motion_rebate, relabel_goal
 
 REST = "rest of reward"
-"""A replay keeps what each step paid beyond its `compute_reward` under this name."""
+"""A replay keeps each step's reward beyond its `compute_reward` under this name."""
 _REMEDY = "Use a goal task as Gymnasium-Robotics defines it, or set agent.hindsight to 0."
 
 
 class HindsightState(NamedTuple):
     """What hindsight has learned of the task.
 
-    A step's *shortfall* is how much less it pays than it would right at the goal. If episodes have
-    terminated at a smaller shortfall than any that went on, then reaching a goal ends an episode.
-    A prize is taken to end it too, until some step that paid more than 0 has gone on.
+    A step's *shortfall* is how much lower its reward is than it would be right at the goal. If
+    episodes have terminated at a smaller shortfall than any that went on, then reaching a goal ends
+    an episode. A positive reward is taken to end it too, until some episode has gone on after one.
     """
 
     least_going_on: jax.Array
@@ -131,7 +131,7 @@ class Hindsight:
         return steps._replace(reward=reward.reshape(steps.reward.shape))
 
     def signals(self, steps: Step) -> dict[str, jax.Array]:
-        """Return the info of `steps [T, B]` to keep, and what each paid beyond `compute_reward`.
+        """Return the info of `steps [T, B]` to keep, and each one's reward beyond `compute_reward`.
 
         At the goal, such a rest may be a bonus for arriving, which another goal would not earn.
         It is then NaN, and the step keeps its own goal.
@@ -222,9 +222,9 @@ class Hindsight:
         reward, least = self._task.compute_reward, state.least_going_on
 
         def compute_terminated(achieved: PyTree, goal: PyTree, info: PyTree) -> jax.Array:
-            best, paid = reward(achieved, self._as_goal(achieved), {}), reward(achieved, goal, {})
-            is_prize = (paid > 0) & (least >= best)
-            return jnp.where(state.least_ending < least, best - paid < least, is_prize)
+            best, earned = reward(achieved, self._as_goal(achieved), {}), reward(achieved, goal, {})
+            is_rewarded = (earned > 0) & (least >= best)
+            return jnp.where(state.least_ending < least, best - earned < least, is_rewarded)
 
         return self._task._replace(compute_terminated=compute_terminated)
 

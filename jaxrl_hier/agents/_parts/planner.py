@@ -57,10 +57,10 @@ class PlannerConfig(Checked):
     kept_elites: Annotated[int, Bound(0, 1_000_000)] = 4
     """This many elites are scored again in the next iteration, and after a warm start."""
     noise_color: NonNegative = 1.0
-    """Candidates vary with the spectrum 1 / f^noise_color, so larger is smoother. 0 is white.
-    Categorical draws are always independent."""
+    """The candidates' noise has a power that falls with frequency by this exponent, so larger is
+    smoother. 0 is white noise. Categorical draws are always independent."""
     temperature: Positive | None = None
-    """Weigh the elites by softmax(score / temperature), as MPPI does. None weighs them alike."""
+    """Weigh the elites by `softmax(score / temperature)`, as MPPI does. None weighs them alike."""
     discrete: Literal["categorical", "scores"] = "categorical"
     """For discrete actions, fit the probabilities of the choices, or Gaussian scores for them."""
 

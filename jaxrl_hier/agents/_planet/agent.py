@@ -80,7 +80,10 @@ class PlaNetCarry(NamedTuple):
 
 
 class PlaNet(Agent):
-    """A world model trained on chunks of past episodes, and CEM over what it imagines."""
+    """A world model trained on chunks of past episodes, and a CEM search in its latent space.
+
+    The source is Hafner et al. 2019 (arXiv:1811.04551).
+    """
 
     Config = PlaNetConfig
     parts: ClassVar = {

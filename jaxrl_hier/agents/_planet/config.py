@@ -80,7 +80,7 @@ class WorldModelConfig(Checked):
     predicted."""
     compute: Literal["float32", "bfloat16"] = "float32"
     """The encoders, dynamics and heads compute in this type. Parameters, losses and scores stay
-    float32. bfloat16 pays only where the hardware has it."""
+    float32. bfloat16 is faster only where the hardware has it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -185,7 +185,7 @@ class PlaNetConfig(Checked):
     """After the warm-up, a decision is still random with this probability."""
     random_hold: Fraction = 0.0
     """A random action is held for one more decision with this probability, again and again. Held
-    actions go where the model is too wary to plan."""
+    actions reach states that the planner avoids."""
     capacity: Steps = 200_000
     """The replay buffer holds this many observations."""
     data_fraction: Fraction = 0.5

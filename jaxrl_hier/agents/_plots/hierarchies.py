@@ -62,7 +62,7 @@ def draw_graph(
         LineCollection(list(blocked), color="tab:red", linewidth=0.8, label="edges that fail")
     )
     axes.plot(*waypoints[path[path >= 0]].T, ".-", color="tab:orange", label="the first plan")
-    axes.plot(*flat(taken).T, color="tab:blue", label="the way taken")
+    axes.plot(*flat(taken).T, color="tab:blue", label="the path taken")
     axes.plot(*flat(taken)[0], "ko", label="start")
     axes.set_aspect(square[0, 0] / square[0, 1])
     axes.spines[["top", "right"]].set_visible(False)

@@ -81,7 +81,7 @@ class PPOConfig(PPOUpdateConfig):
     episodic: bool = True
     """The task's returns stop where an episode ends. Otherwise they run on through the reset."""
     episodic_bonus: bool = False
-    """The bonus's returns stop where an episode ends, which pays the agent for staying alive."""
+    """The bonus's returns stop where an episode ends, which rewards the agent for staying alive."""
     mix_rewards: bool = False
     """Add the weighted rewards before normalising, as one stream that follows `episodic`.
     Otherwise each has its own value, and the weights apply to the advantages."""

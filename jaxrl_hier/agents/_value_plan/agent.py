@@ -1,8 +1,7 @@
-"""Planning with a value and a policy prior, after TD-MPC2 (Hansen et al. 2024, arXiv:2310.16828).
+"""Planning with a value and a policy prior, an agent of TD-MPC2's family.
 
 `ValuePlan.update` fits a model by `latent_model_loss`, and SAC's actor and critics on the model's
-features. `ValuePlan.plan` searches with `cem` from the actor's rollouts. A plan of H decisions has
-the score Σ_(t<H) γ^t r(z_t, a_t) + γ^H Q(z_H, π(z_H)).
+features. `ValuePlan.plan` searches with `cem` from the actor's rollouts.
 """
 
 import dataclasses
@@ -82,7 +81,7 @@ _IMAGES_AT_ONCE = 8
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ValuePlanConfig(FlatConfig, SACUpdateConfig):
-    """Settings of the agent that plans with a value. The defaults are those of `value-plan`."""
+    """Settings of the agent of TD-MPC2's family. The defaults are those of preset `value-plan`."""
 
     model: LatentModelConfig = LatentModelConfig()
     """The model predicts the next features, the reward and any end. It alone trains any encoder."""
@@ -160,7 +159,18 @@ class ValuePlanState(NamedTuple):
 
 
 class ValuePlan(Agent):
-    """A learned model, an actor and its critics, and a short search that joins them."""
+    r"""An agent of TD-MPC2's family: SAC, a learned model, and a short search that joins them.
+
+    As in Hansen et al. 2024 (arXiv:2310.16828), the model has no decoder, the search starts from
+    the actor's rollouts, and the critics value a plan's end. A plan of $H$ decisions has the score
+
+    $$
+    \sum_{t=0}^{H-1} w_t \, r(z_t, a_t) + w_H \, Q(z_H, \pi(z_H)),
+    \qquad w_t = \prod_{j=0}^{t-1} \gamma c_j
+    $$
+
+    Here $z$ are the model's features, and $c$ is its probability that the task goes on.
+    """
 
     Config = ValuePlanConfig
     parts: ClassVar = {
@@ -343,7 +353,7 @@ class ValuePlan(Agent):
         return self.rollout(policy, starts, key, self.planner.horizon).action.swapaxes(0, 1)
 
     def value(self, policy: ValuePlanPolicy, features: jax.Array) -> jax.Array:
-        """Return Q(z, π(z)), `[...]`, in the unit of the model's rewards."""
+        """Return the critics' value `[...]` of the actor's action, in the model's reward units."""
         config, inputs = self.config, NetworkInputs(features, ())
         action = self._networks.actor(policy.actor, inputs)
         values = jnp.stack([self._networks.critic(x, inputs, action) for x in policy.critics])

@@ -79,7 +79,7 @@ class KeypointParams(NamedTuple):
     encoders: dict[str, PyTree]
     decoders: dict[str, PyTree]
     averaged_encoders: dict[str, PyTree]
-    """These find the points. The encoders in training waver from step to step."""
+    """These find the points. The encoders in training fluctuate from step to step."""
     moments: RunningStats
     """These are the features' recent moments."""
 
@@ -325,7 +325,8 @@ def _normalized(moments: RunningStats, frames: jax.Array) -> jax.Array:
 def _joined(points: Points) -> jax.Array:
     """Return the newest points and the movements of each image, as one vector.
 
-    A point leaps when its thing leaves the view. The asinh keeps that from dwarfing true movements.
+    A point jumps when its object leaves the view. The asinh keeps that from dwarfing true
+    movements.
     """
     parts = []
     for x in points.values():
