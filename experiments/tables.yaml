@@ -15,8 +15,8 @@ off-policy:
   - &sbx {<<: *hopper, name: sbx-sac, where: {env: Hopper-v5}, preset: SBX's SAC, steps: 200_000}
   - {<<: *hopper, name: sac-walker2d-v5, task: Walker2d-v5}
   - {<<: *sbx, where: {env: Walker2d-v5}, task: Walker2d-v5, machine: Zen 3}
-  - &puck {name: sac-her-push, task: The built-in puck, preset: "`sac-her`", measures: [success], machine: Zen 3}
-  - {<<: *puck, name: sac-her-push-no-hindsight, preset: "The same without hindsight, and so without its boost and rebate", machine: Zen 5}
+  - &puck {name: sac-her-push, task: Built-in puck, preset: "`sac-her`", measures: [success], machine: Zen 3}
+  - {<<: *puck, name: sac-her-push-no-hindsight, preset: "Without hindsight, boost or rebate", machine: Zen 5}
   - {<<: *puck, name: sac-her-fetch-push, task: FetchPush-v4}
   - {<<: *puck, name: sac-her-fetch-pick, task: FetchPickAndPlace-v4, preset: "`sac-her`, with 25 demonstrations"}
 
@@ -27,36 +27,36 @@ pixels:
   - {<<: *frames, name: value-plan-pixels-walker, task: Walker walk, published: "DreamerV3: 639. DrQ: 448"}
 
 hiro:
-  - &maze {name: hiro-point-maze, task: The point maze, preset: "`hiro-point-maze`", measures: [worst], machine: Zen 3}
-  - {<<: *maze, name: hiro-point-maze-none, preset: "The same, with `relabel none`"}
-  - {<<: *maze, name: hiro-point-maze-fun, preset: "The same, with `relabel fun`"}
-  - {<<: *maze, name: hiro-point-maze-no-stalls, preset: "The same, with `stall_threshold 0`"}
+  - &maze {name: hiro-point-maze, task: Point maze, preset: "`hiro-point-maze`", measures: [worst], machine: Zen 3}
+  - {<<: *maze, name: hiro-point-maze-none, preset: "With `relabel none`"}
+  - {<<: *maze, name: hiro-point-maze-fun, preset: "With `relabel fun`"}
+  - {<<: *maze, name: hiro-point-maze-no-stalls, preset: "With `stall_threshold 0`"}
   - {<<: *maze, name: td3-point-maze, preset: "`td3`, with more updates in all", machine: Xeon 2.8}
-  - {<<: *maze, name: hiro-repr-noisy-maze, task: "The point maze, hidden in noise", preset: "`hiro-repr`", machine: Xeon 2.8}
-  - {<<: *maze, name: hiro-noisy-maze, task: "The point maze, hidden in noise", preset: "The same, with all 12 entries as the goal space", machine: Xeon 2.8}
+  - {<<: *maze, name: hiro-repr-noisy-maze, task: "Noisy point maze", preset: "`hiro-repr`", machine: Xeon 2.8}
+  - {<<: *maze, name: hiro-noisy-maze, task: "Noisy point maze", preset: "With all 12 entries as the goal space", machine: Xeon 2.8}
   - {name: hiro-umaze, task: PointMaze_UMazeDense-v3, preset: "`hiro`", measures: [success], machine: Zen 3}
   - {name: hiro-inverted-pendulum, task: InvertedPendulum-v5, preset: "`hiro`", measures: [return], machine: Zen 3}
   - {<<: *maze, name: hiro-ant-maze, task: Ant Maze, preset: "`hiro-ant-maze`", machine: Xeon 2.8}
 
 subgoals:
-  - &dense {name: hiro-plan-dense, task: The point maze, preset: "`hiro-plan`", measures: [worst, solved], machine: Xeon 2.0}
+  - &dense {name: hiro-plan-dense, task: Point maze, preset: "`hiro-plan`", measures: [worst, solved], machine: Xeon 2.0}
   - {<<: *dense, name: hiro-matched-dense, preset: "`hiro`, with as many updates"}
-  - &sparse {<<: *dense, name: hiro-plan-sparse, task: The sparse U-maze, measures: [success, solved]}
-  - {<<: *sparse, name: hiro-plan-sparse-no-planning, preset: The same without planning}
-  - &failed {<<: *sparse, name: hiro-plan-sparse-no-curiosity, preset: The same without curiosity, measures: [success]}
+  - &sparse {<<: *dense, name: hiro-plan-sparse, task: Sparse U-maze, measures: [success, solved]}
+  - {<<: *sparse, name: hiro-plan-sparse-no-planning, preset: Without planning}
+  - &failed {<<: *sparse, name: hiro-plan-sparse-no-curiosity, preset: Without curiosity, measures: [success]}
   - {<<: *failed, name: hiro-sparse, preset: "`hiro`, with as many updates"}
   - {<<: *failed, name: td3-sparse, preset: "`td3`, with as many updates"}
   - {<<: *failed, name: planet-sparse, preset: "`planet`, holding each action for 10 steps", machine: Zen 3}
-  - {<<: *sparse, name: hiro-plan-long, task: The long sparse maze}
-  - {<<: *sparse, name: hiro-plan-sac-long, task: The long sparse maze, preset: "The same, with SAC at the high level", machine: Zen 5}
+  - {<<: *sparse, name: hiro-plan-long, task: Long sparse maze}
+  - {<<: *sparse, name: hiro-plan-sac-long, task: Long sparse maze, preset: "With SAC at the high level", machine: Zen 5}
   - {<<: *dense, name: hiro-plan-ant, task: Ant Maze, preset: "`hiro-plan`'s high level over `hiro-ant-maze`'s low one"}
 
 graphs:
-  - &long {name: hiro-explore-long, task: The long sparse maze, preset: "`hiro-explore`", measures: [success, solved], machine: Zen 3}
+  - &long {name: hiro-explore-long, task: Long sparse maze, preset: "`hiro-explore`", measures: [success, solved], machine: Zen 3}
   - &large {<<: *long, name: hiro-explore-large, task: PointMaze_Large-v3, measures: [success], machine: Zen 5}
   - {<<: *large, name: sac-her-large, preset: "`sac-her`, with a boost that never fades"}
   - &ant {<<: *large, name: hiro-explore-ant-maze, task: "Ant Maze, rewarded only at its far target", preset: "`hiro-explore-ant`", machine: Zen 3, published: "DHRL: 0.91, with random targets"}
-  - {<<: *ant, name: hiro-explore-ant-complex, task: The ant's Complex maze, published: "DHRL: 0.40 at 4M steps"}
+  - {<<: *ant, name: hiro-explore-ant-complex, task: Ant Complex maze, published: "DHRL: 0.40 at 4M steps"}
   - {<<: *ant, name: hiro-explore-ant-push, task: Ant Push, published: "HIRO: 0.92 at 10M steps, by its best checkpoint"}
   - {<<: *ant, name: hiro-explore-ant-fall, task: Ant Fall, published: "HIRO: 0.66, likewise"}
 
@@ -64,38 +64,38 @@ ablations:
   tasks: {complex: "the Complex maze after 500,000 steps", push: "Ant Push after 1,000,000"}
   arms:
     whole: "`hiro-explore-ant`"
-    no-counts: Edges are not measured, though a failed one is avoided for its episode
-    no-forgetting: The edges' counts never fade
-    no-exploring: No episode explores before it has reached the goal
-    no-novelty: An explorer does not prefer seldom visited cells
+    no-counts: Failed edges are avoided only within an episode
+    no-forgetting: Edge counts never fade
+    no-exploring: No exploration before reaching the goal
+    no-novelty: Exploration ignores visit counts
     no-clearance: Paths hug the walls
-    no-relabelling: The walker's subgoals are not relabelled
-    no-routes: It always takes the direct way
+    no-relabelling: Subgoals are not relabelled
+    no-routes: Only the direct route is tried
 
 planet:
   - &pendulum {name: planet-pendulum, task: Pendulum-v1, preset: "`planet`", measures: [return], machine: Zen 3}
-  - {<<: *pendulum, name: planet-pendulum-bfloat16, preset: "The same, in bfloat16", machine: Xeon 2.0}
+  - {<<: *pendulum, name: planet-pendulum-bfloat16, preset: "In bfloat16", machine: Xeon 2.0}
   - {<<: *pendulum, name: planet-ranking, preset: "`planet-ranking`"}
   - {<<: *pendulum, name: planet-ensemble, preset: "`planet-ensemble`"}
   - {<<: *pendulum, name: planet-cartpole, task: "CartPole-v1, with a repeat of 2"}
   - {<<: *pendulum, name: planet-swingup, task: Cartpole swingup}
   - {<<: *pendulum, name: cem-simulator, task: Cartpole swingup, preset: "`cem-simulator`", steps: None, machine: null}
   - {<<: *pendulum, name: planet-cheetah, task: Cheetah run, machine: Xeon 2.0, published: "TD-MPC2: 519"}
-  - &pixels {name: planet-pixel-pendulum, task: The pixel pendulum, preset: "`planet-pixels`", measures: [return], machine: Zen 3}
+  - &pixels {name: planet-pixel-pendulum, task: Pixel pendulum, preset: "`planet-pixels`", measures: [return], machine: Zen 3}
   - {<<: *pixels, name: planet-cpc, preset: "`planet-cpc`"}
-  - {<<: *pixels, name: planet-pixels-distractor, task: "The pixel pendulum, with its distractor"}
-  - {<<: *pixels, name: planet-cpc-distractor, task: "The pixel pendulum, with its distractor", preset: "`planet-cpc`"}
+  - {<<: *pixels, name: planet-pixels-distractor, task: "Pixel pendulum with distractor"}
+  - {<<: *pixels, name: planet-cpc-distractor, task: "Pixel pendulum with distractor", preset: "`planet-cpc`"}
   - {<<: *pixels, name: planet-pixel-swingup, task: "Cartpole swingup, from frames", published: "PlaNet: 563"}
-  - {name: planet-driving, task: The intersection, preset: "`planet-driving`", measures: [worst], machine: Zen 3}
+  - {name: planet-driving, task: Intersection, preset: "`planet-driving`", measures: [worst], machine: Zen 3}
 
 ppo:
   - &ppo {name: ppo-cartpole, task: CartPole-v1, preset: "`ppo`", measures: [return], machine: Zen 3}
   - {<<: *ppo, name: ppo-pendulum, task: Pendulum-v1}
-  - &lake {name: exploration-lake, where: {arm: curiosity}, task: The open lake, preset: "`ppo-curiosity`", steps: 1_000_000, measures: [return, first], machine: Zen 5}
-  - {<<: *lake, where: {arm: plain}, preset: The same with no bonus}
-  - {<<: *lake, where: {arm: constant}, preset: The same with a constant bonus}
+  - &lake {name: exploration-lake, where: {arm: curiosity}, task: Open lake, preset: "`ppo-curiosity`", steps: 1_000_000, measures: [return, first], machine: Zen 5}
+  - {<<: *lake, where: {arm: plain}, preset: With no bonus}
+  - {<<: *lake, where: {arm: constant}, preset: With a constant bonus}
   - &car {<<: *lake, name: exploration-car, task: MountainCar-v0, steps: 300_000, machine: Zen 3}
-  - {<<: *car, where: {arm: plain}, preset: The same with no bonus}
+  - {<<: *car, where: {arm: plain}, preset: With no bonus}
   - &grid {name: ppo-explore-doorkey-8, task: DoorKey-8x8, preset: "`ppo-explore`, sampled", measures: [small return], machine: Zen 5, published: "DEIR: 0.91 at 123,000 steps"}
   - &hard {<<: *grid, name: ppo-explore-doorkey-16, task: DoorKey-16x16, published: "E3B: 0.98. ICM: 0.07"}
   - {<<: *hard, name: ppo-explore-multiroom, task: MultiRoom-N6, measures: [success], published: "PPO and ICM: 0"}

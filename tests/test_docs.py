@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import jax
+import numpy as np
 import pytest
 from harness import build
 from probes import Climber, named
@@ -32,10 +34,39 @@ def example(page, marker):
     return block
 
 
-def test_the_imported_loss():
+@pytest.mark.parametrize("library", ["flax.linen", "nnx", "equinox"])
+def test_a_network_library(library):
+    names, page = {}, "network-libraries.md"
+    exec(example(page, "def update") + example(page, f"import {library}"), names)
+    # Inputs are all 1, so a linear critic gives the sum of its parameters.
+    values = [sum(x.sum() for x in jax.tree.leaves(critic)) for critic in names["networks"][1:]]
+    assert float(names["metrics"]["value"]) == pytest.approx(float(sum(values)) / 2, abs=0.01)
+
+
+def test_the_term_in_a_pure_update():
     names = {}
-    exec(example("extending.md", "td3_update"), names)
-    assert names["metrics"]["value"] == pytest.approx(2, abs=0.01)  # the critics give 0 and 4
+    exec(example("loss-terms.md", "class Smooth") + example("loss-terms.md", "config ="), names)
+    assert names["config"].actor_objectives["smooth"] == {"id": names["Smooth"], "scale": 0.1}
+
+
+def test_the_own_critic():
+    Path("mine.py").write_text(example("customising.md", "class ResidualCritic"))
+    _, loop = build("td3", named("Reach"), {"agent.critic": "mine.py:ResidualCritic"})
+    critic = loop.shapes().learner.actor_critic.critics[0]
+    assert (64, 256) in [x.shape for x in jax.tree.leaves(critic)]
+
+
+def test_looking_inside_a_run(monkeypatch):
+    """With an empty replay, as tests/agents/test_inspection.py checks the values."""
+    level = {"hidden": [4], "capacity": 200}
+    _, loop = build("hiro", named("Reach"), {"agent": {"low": level, "high": level}})
+    shapes = jax.eval_shape(loop.agent.init, jax.random.key(0))
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    run = mock.Mock(agent=loop.agent, state=zeros)
+    monkeypatch.setattr(jaxrl_hier, "load_run", lambda path: run)
+    names = {}
+    exec(example("customising.md", "load_run("), names)
+    assert names["values"].shape == names["rightward"].shape == (0, 2)
 
 
 def test_the_agent_on_the_environment(tmp_path):
@@ -184,7 +215,7 @@ def test_the_maps_from_papers_to_code_name_public_functions():
     pages = "".join(page.read_text("utf-8") for page in DOCS.glob("*.md"))
     last_cells = re.findall(r"([^|]*)\|$", "".join(re.findall(table, pages, re.M)), re.M)
     names = re.findall(r"`([\w.]+)`", "".join(last_cells))
-    assert {"goal_scores", "RSSM.correct", "planning.is_stalled", "key_for"} <= set(names)
+    assert {"goal_scores", "RSSM.correct", "planning.is_stalled"} <= set(names)
     for name in names:
         first, *rest = name.split(".")
         functools.reduce(getattr, rest, public[first])

@@ -14,8 +14,8 @@ from jaxrl_hier import UsageError
 from jaxrl_hier.run._cli import main
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-MANUAL = (Path(__file__).parents[2] / "docs/customising.md").read_text("utf-8")
-(EXAMPLE,) = (x for x in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "Smooth" in x)
+MANUAL = (Path(__file__).parents[2] / "docs/loss-terms.md").read_text("utf-8")
+EXAMPLE = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[0]
 MORE = """
 
 @dataclasses.dataclass(frozen=True)
