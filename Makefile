@@ -5,7 +5,7 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 PYTEST := $(BIN)/pytest $(PARALLEL)
 OLDEST ?= .venv/oldest
 
-.PHONY: run test test-thorough test-all test-oldest coverage lint bench accelerator notebooks api constraints
+.PHONY: run test test-thorough test-all test-oldest coverage lint bench accelerator notebooks docs constraints
 
 run: .venv/base
 	$(BIN)/jaxrl-hier train hiro-point-maze --out runs/hiro-point-maze
@@ -47,16 +47,20 @@ bench: .venv/dev .venv/peers/installed
 accelerator: .venv/dev
 	$(BIN)/python experiments/accelerator.py
 
-api: .venv/dev
-	$(BIN)/python docs/make_api.py
+# Any warning, such as a broken link, fails the build. So that none is missed, it starts afresh.
+docs: .venv/docs
+	rm -rf build/site build/doctrees
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/_generator \
+		--doctree-dir build/doctrees . build/site
+	@echo "Open build/site/index.html"
 
 notebooks: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --inplace notebooks/*.ipynb
 
 # Pins the newest versions, for every Python from 3.11. Needs uv. Test on 3.11 and 3.13 afterwards.
 constraints:
-	uv pip compile setup.cfg --extra dev --extra experiments --universal --python-version 3.11 \
-		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
+	uv pip compile setup.cfg --extra dev --extra docs --extra experiments --universal \
+		--python-version 3.11 --upgrade --no-header --no-annotate --quiet --output-file constraints.txt
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl_hier needs Python 3.11 or later. Name one: make PYTHON=python3.13 ...")'
@@ -67,6 +71,11 @@ constraints:
 	$(INSTALL) -e .
 	@touch $@
 
+.venv/docs: setup.cfg constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing into .venv, which takes a minute or two."
+	$(INSTALL) -e '.[docs]'
+	@touch .venv/base $@
+
 .venv/peers/installed: experiments/bench/peers.txt | .venv/pyvenv.cfg
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check -r $<
@@ -74,5 +83,5 @@ constraints:
 
 .venv/dev: setup.cfg constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing into .venv, which takes a minute or two."
-	$(INSTALL) -e '.[dev]'
-	@touch .venv/base $@
+	$(INSTALL) -e '.[dev,docs]'
+	@touch .venv/base .venv/docs $@

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import re
-import runpy
 import sys
 from pathlib import Path
 from unittest import mock
@@ -200,13 +199,6 @@ def test_the_actor_alone(no_pictures):
     assert names["with_search"]["return_mean"] != names["alone"]["return_mean"]
 
 
-def test_the_reference_is_current():
-    """`make api` renews it."""
-    script = runpy.run_path(str(DOCS / "make_api.py"))
-    for path, text in script["pages"]().items():
-        assert (DOCS / path).read_text("utf-8") == text, path
-
-
 def test_the_maps_from_papers_to_code_name_public_functions():
     packages = [x.parent.name for x in Path(jaxrl_hier.__file__).parent.glob("*/__init__.py")]
     modules = {x: importlib.import_module(f"jaxrl_hier.{x}") for x in packages}
@@ -219,14 +211,3 @@ def test_the_maps_from_papers_to_code_name_public_functions():
     for name in names:
         first, *rest = name.split(".")
         functools.reduce(getattr, rest, public[first])
-
-
-def test_every_link_leads_somewhere():
-    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md"), DOCS / "../experiments/README.md"]:
-        for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            target = page.parent / file if file else page
-            assert target.exists(), (page.name, file)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
-                slugs = [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
-                assert anchor in slugs, (page.name, file, anchor)

@@ -26,6 +26,7 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y libosmesa6
       - run: make test-all
       - run: make lint
+      - run: make docs
 
   oldest:
     runs-on: ubuntu-latest
