@@ -1,6 +1,8 @@
 """Settings that a release has stored under other names still mean the same."""
 
 import dataclasses
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from jaxrl_hier import UsageError, agents
 from jaxrl_hier._settings.nested import merge
 from jaxrl_hier._settings.references import portable
 from jaxrl_hier.run._config.schema import check, preset_under
+from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.folder import read_config_file
 from jaxrl_hier.run._storage.upgrade import upgraded
 
@@ -63,3 +66,37 @@ def test_a_user_s_agent_keeps_its_own_names_and_is_imported_only_if_trusted():
     stored = merge(own, {"agent.low.blind_to": [1]})
     assert upgraded(stored, trusted=True) == merge(own, {"agent.low.masked_dims": [1]})
     assert upgraded(stored) == stored
+
+
+def stored_config(archive, preset, tmp_path, **edits):
+    """Return the agent's settings in an archived config.yaml, as `--config` reads a copy of it."""
+    with zipfile.ZipFile(Path(__file__).with_name(f"{archive}.zip")) as runs:
+        (file := tmp_path / "copy.yaml").write_bytes(runs.read(f"{preset}/config.yaml"))
+    stored = merge(read_settings(file), {"agent": edits})
+    return check(preset_under(preset, upgraded(stored, preset))).agent
+
+
+def test_a_stored_run_keeps_the_defaults_of_its_time(tmp_path):
+    assert stored_config("format-1", "td3", tmp_path)["convolutions"] is False
+    assert stored_config("format-1", "hiro-plan", tmp_path)["planner"]["discount"] == 0.97
+    assert stored_config("format-1", "ppo-curiosity", tmp_path)["kl_weight"] == 0
+    assert stored_config("format-2", "ppo-curiosity", tmp_path, kl_weight=2)["kl_weight"] == 2
+    assert stored_config("format-2-more", "value-plan", tmp_path)["curiosity_steps"] is None
+
+
+def test_a_stored_run_loses_only_the_settings_that_had_no_effect(tmp_path):
+    idle = stored_config("format-2", "td3", tmp_path, target_entropy=-1)
+    assert idle["id"] == "jaxrl_hier.agents:TD3" and "target_entropy" not in idle
+    tuned = stored_config("format-2", "td3", tmp_path, target_entropy=-1, algorithm="sac")
+    assert (tuned["id"], tuned["target_entropy"]) == ("jaxrl_hier.agents:SAC", -1)
+    assert tuned["discount"] == idle["discount"] == 0.99
+    single = stored_config("format-2-more", "sac", tmp_path, ddpg=True)
+    assert (single["num_critics"], single["delay"]) == (1, 1)
+    assert stored_config("format-2-more", "hiro-explore", tmp_path)["high"] == {"capacity": 40}
+
+
+def test_a_new_file_with_another_algorithm_s_setting_is_refused():
+    for settings in ({}, dataclasses.asdict(check(preset_under("td3", {})))):
+        written = merge(settings, {"agent.target_entropy": -1})
+        with pytest.raises(UsageError, match=r"no setting agent\.target_entropy"):
+            check(preset_under("td3", upgraded(written, "td3")))
