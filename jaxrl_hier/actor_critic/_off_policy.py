@@ -42,6 +42,7 @@ from jaxrl_hier.core import (
 from jaxrl_hier.core._shapes import Shapes
 
 Reduction = Literal["min", "mean", "auto"]
+Tau = Annotated[float, Bound(0, 1, above=True)]
 _PENALTIES = ("action_norm", "saturation", "l1", "constraint")
 _LARGE_CRITICS = 150_000  # parameters
 
@@ -60,7 +61,7 @@ class ActorCriticConfig(Checked):
     """This optimiser trains the actor. A pure update also takes an optax transformation."""
     critic_optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the critics. A pure update also takes an optax transformation."""
-    tau: Annotated[float, Bound(0, 1, above=True)] = 0.005
+    tau: Tau = 0.005
     """The target networks move this fraction of the way after each actor update."""
     delay: Steps = 2
     """The critics are updated this many times for each update of the actor."""

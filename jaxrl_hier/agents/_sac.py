@@ -21,7 +21,7 @@ from jaxrl_hier._settings.bounds import (
     Widths,
 )
 from jaxrl_hier.actor_critic import SACUpdateConfig, TD3UpdateConfig, n_step_transition
-from jaxrl_hier.actor_critic._off_policy import Reduction
+from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
 from jaxrl_hier.actor_critic._sac import Entropy
 from jaxrl_hier.agents._parts.actor_critic import (
     ActorAndCritics,
@@ -64,7 +64,7 @@ class SACConfig(FlatConfig, SACUpdateConfig):
     algorithm: Reference = "sac"
     discount: Fraction = 0.985
     actor_lr: Positive = 5e-4
-    tau: float = 0.05
+    tau: Tau = 0.05
     critic_reduction: Reduction = "auto"
     huber_delta: Positive | None = None
     # A policy of lower entropy settles into the first gait that it finds.

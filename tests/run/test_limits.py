@@ -91,12 +91,20 @@ def test_a_config_holds_plain_numbers_and_can_be_hashed():
         ({"x" + ".x" * 2000: 1}, "32 levels"),
         ({"agent.capacity": 1e12}, "agent.capacity must be at most 2,000,000,000"),
         ({"agent.hidden": [8] * 101}, "agent.hidden .* at most 100 items"),
-        ({"agent.update_every": 1e6, "agent.updates_per_step": 100}, "times"),
     ],
 )
 def test_a_size_past_its_limit_is_refused(settings, cause):
     with pytest.raises(UsageError, match=cause):
         check(preset_under("td3", settings))
+
+
+def test_a_product_of_sizes_past_its_limit_is_refused():
+    with pytest.raises(UsageError, match="candidates times horizon"):
+        check(preset_under("planet", {"agent.planner.candidates": 2e6}))
+    with pytest.raises(UsageError, match="update_every times"):
+        jaxrl_hier.Training(
+            "td3", settings={"agent": {"update_every": 1e6, "updates_per_step": 100}}
+        )
 
 
 @pytest.mark.parametrize("seeds", [range(10**12), "0-4000000000"])

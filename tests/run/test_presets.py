@@ -20,8 +20,10 @@ def test_an_ant_preset_fits_every_ant_task(preset, task):
     _, loop = build(preset, f"jaxrl_hier/Ant{task}-v0")
     policy = jax.eval_shape(loop.agent.policy, loop.shapes().learner)
     goal_size = 15 if preset == "hiro-orig-paper" else 2
-    assert policy.low["params"]["Dense_0"]["kernel"].shape[0] == 30 + goal_size
-    assert policy.high["params"]["Dense_0"]["kernel"].shape[0] == 30 + (3 if task == "Fall" else 2)
+    assert policy.low.actor["params"]["Dense_0"]["kernel"].shape[0] == 30 + goal_size
+    assert policy.high.actor["params"]["Dense_0"]["kernel"].shape[0] == 30 + (
+        3 if task == "Fall" else 2
+    )
 
 
 @pytest.mark.parametrize(("preset", "noise"), [("hiro-orig-paper", 1), ("hiro-repr-paper", 5)])

@@ -49,7 +49,7 @@ class Pace:
     def count(self, per_step: float) -> int:
         """Return how often to do, after each rollout, what is due `per_step` times a step."""
         count = max(1, round(per_step * self.steps_per_rollout))
-        require_at_most("update_every times updates_per_step", count, MOST_AT_ONCE)
+        require_at_most("update_every times a rate such as updates_per_step", count, MOST_AT_ONCE)
         return count
 
     def in_gradient_steps(self, config: OptimizerConfig, count: int) -> OptimizerConfig:

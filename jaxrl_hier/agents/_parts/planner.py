@@ -67,7 +67,7 @@ class PlannerConfig(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_sizes(1, self.candidates + self.policy_candidates, self.elites, 0, self.kept_elites)
-        actions = self.candidates * (self.horizon or 1)
+        actions = self.candidates * (self.horizon or _DISCRETE["horizon"])
         require_at_most("candidates times horizon", actions, MOST_AT_ONCE)
 
 

@@ -26,7 +26,7 @@ from jaxrl_hier.actor_critic import (
     sac_update,
     squashed_policy,
 )
-from jaxrl_hier.actor_critic._off_policy import Reduction
+from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
 from jaxrl_hier.agents._parts.actor_critic import with_paced_optimizers
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.core import Bounds, Metrics, PyTree, Transition, index, merge_time
@@ -56,7 +56,7 @@ class PriorConfig(SACUpdateConfig):
     """The critics discount rewards by this factor for each decision. None takes the planner's."""
     actor_lr: Positive = 3e-4
     critic_lr: Positive = 5e-4
-    tau: float = 0.03
+    tau: Tau = 0.03
     critic_reduction: Reduction = "auto"
     huber_delta: Positive | None = None
 

@@ -27,7 +27,7 @@ from jaxrl_hier._settings.bounds import (
     Widths,
 )
 from jaxrl_hier.actor_critic import SACUpdateConfig, n_step_transition, reduce_critics
-from jaxrl_hier.actor_critic._off_policy import Reduction
+from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
 from jaxrl_hier.actor_critic._sac import Entropy
 from jaxrl_hier.agents._parts.actor_critic import (
     ActorAndCritics,
@@ -114,7 +114,7 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     critic_lr: Positive = 5e-4
     actor_optimizer: OptimizerConfig = OptimizerConfig(weight_decay=0.1)
     critic_optimizer: OptimizerConfig = OptimizerConfig(weight_decay=0.1)
-    tau: float = 0.03
+    tau: Tau = 0.03
     critic_reduction: Reduction = "auto"
     huber_delta: Positive | None = None
     target_entropy: Entropy = -0.25
