@@ -42,7 +42,7 @@ class Presets:
 
 @dataclasses.dataclass(frozen=True)
 class Check:
-    """Play random episodes, describe the environment, and suggest presets.
+    """Run random episodes, describe the environment, and suggest presets.
 
     Any setting under env is a flag too, such as --env.kwargs.size 9.
     """
@@ -50,7 +50,7 @@ class Check:
     env: Annotated[str, tyro.conf.arg(metavar="ID")]
     """Name a Gymnasium id, or a class or factory as file.py:name or module:name."""
     episodes: int = 10
-    """Play this many episodes, or as many as 30 seconds allow."""
+    """Run this many episodes, or as many as 30 seconds allow."""
     seed: int = 0
     """The seed decides the episodes."""
     json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
@@ -143,7 +143,7 @@ class Eval:
     folder: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")]
     """This folder holds the run."""
     episodes: int = 10
-    """Play this many episodes, for each target if the environment names targets."""
+    """Run this many episodes, for each target if the environment names targets."""
     seed: int = 0
     """The seed decides the episodes."""
     video: Annotated[Path | None, tyro.conf.arg(metavar="FILE.gif")] = None

@@ -127,7 +127,7 @@ def test_fixed_statistics_and_monitors_are_accepted(name):
 
 def test_the_environment_of_a_stored_run_can_still_be_described():
     config = EnvConfig(id=f"{__file__}:wrapped", kwargs={"name": "NormalizeReward"})
-    assert open_env(config, to_play=False).observation_space.shape == (1,)
+    assert open_env(config, to_step=False).observation_space.shape == (1,)
 
 
 def grid_with_bonus():

@@ -210,7 +210,7 @@ def test_a_ready_made_vector_gives_only_real_steps(mode, kind):
     ("settings", "cause"),
     [
         ({"count": 2, "steps": 60}, "ignores the option reset_mask"),
-        ({"count": 3}, "has 2 copies"),
+        ({"count": 3}, "has 2 environments"),
         ({"count": 2, "action_repeat": 2}, "Set env.action_repeat to 1"),
     ],
 )

@@ -55,7 +55,7 @@ def test_the_figures_are_those_of_whole_episodes():
         ("unseeded", "cannot be repeated"),
         ("outside", "['observation'] was -1, outside"),
         ("nan", "['observation'] was NaN"),
-        ("misjudges", "compute_reward gave 1 for a step that paid 2"),
+        ("misjudges", "compute_reward gave 1 for a step whose reward was 2"),
     ],
 )
 def test_a_breach_is_named(fault, cause):

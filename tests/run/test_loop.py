@@ -76,7 +76,7 @@ def test_evaluation_judges_the_last_step_of_whole_episodes(ends_at, success):
     settings = {"env.kwargs.ends_at": ends_at, "eval.metrics.length": named("episode_length")}
     config, loop = build(named("Recorder"), HostCounter, settings)
     evaluator, key = Evaluator(config, loop.agent, 13), jax.random.PRNGKey(0)
-    assert len(list(evaluator.play((), key, {}))) == 13
+    assert len(list(evaluator.run_episodes((), key, {}))) == 13
     expected = {"return_mean": ends_at, "return_std": 0, "success": success, "length": ends_at}
     assert evaluator((), key, 0) == expected
 

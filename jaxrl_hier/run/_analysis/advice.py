@@ -20,7 +20,7 @@ class Traits(NamedTuple):
     is_long: bool
     """Episodes last 200 steps or more."""
     travels: bool
-    """The achieved goal has up to 3 entries and moves at most steps, as a body's position does."""
+    """The achieved goal has up to 3 entries and moves at most steps, as a robot's position does."""
 
 
 def suitable_presets(traits: Traits, spec: EnvSpec, settings: Settings) -> dict[str, str]:
@@ -29,13 +29,16 @@ def suitable_presets(traits: Traits, spec: EnvSpec, settings: Settings) -> dict[
     has_images = any(map(is_image, parts))
     is_exact = not any(isinstance(x, spaces.Box) and x.dtype.kind == "f" for x in parts)
     is_sparse_goal = traits.is_goal_task and traits.is_sparse and not has_images
-    is_journey = traits.is_goal_task and traits.is_long and traits.travels and not has_images
+    is_navigation = traits.is_goal_task and traits.is_long and traits.travels and not has_images
     rules = {
-        "hiro-explore": (is_journey, "it maps the places that the body can reach, and plans a way"),
+        "hiro-explore": (
+            is_navigation,
+            "it maps the places that the agent can reach, and plans a path",
+        ),
         "sac-her": (is_sparse_goal, "hindsight turns missed goals into successes"),
         "hiro": (
-            is_journey and not traits.is_sparse,
-            "its subgoals suit a long way with a dense reward",
+            is_navigation and not traits.is_sparse,
+            "its subgoals suit a distant goal with a dense reward",
         ),
         "ppo-explore": (
             traits.is_sparse and is_exact and not has_images,

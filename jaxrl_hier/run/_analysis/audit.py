@@ -45,7 +45,7 @@ def audit(
     out: str | os.PathLike[str] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Play a run's planner greedily, and score all candidates of some decisions in the simulator.
+    """Act greedily with a run's planner, and score some decisions' candidates in the simulator.
 
     A return here is the plain sum of a plan's rewards. The elites are the best tenth.
 

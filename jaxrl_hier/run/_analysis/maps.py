@@ -21,7 +21,7 @@ def draw_paths(maze: Maze, episodes: Mapping[str, Sequence[Step]], path: Path) -
     columns = min(len(episodes), 4)
     rows = -(-len(episodes) // columns)
     figure = Figure(figsize=(3.8 * columns, 4 * rows), layout="constrained")
-    for panel, (name, played) in enumerate(episodes.items(), 1):
+    for panel, (name, of_target) in enumerate(episodes.items(), 1):
         axes = figure.add_subplot(rows, columns, panel, title=f"to {name}")
         axes.imshow(cell_colours(layout), origin="lower", extent=tuple(corners.T.ravel()))
         target = maze.evaluation_targets[name]["target"][:2]
@@ -29,11 +29,11 @@ def draw_paths(maze: Maze, episodes: Mapping[str, Sequence[Step]], path: Path) -
         for corner in layout.blocks - layout.cell_size / 2:
             side = layout.cell_size
             axes.add_patch(Rectangle(corner, side, side, color="tab:red", alpha=0.3))
-        for episode in played:
+        for episode in of_target:
             axes.plot(*maze.locate(episode.obs).T, color="tab:blue", linewidth=1, alpha=0.7)
 
-        xy = maze.locate(played[0].obs)
-        if (waypoints := waypoint_of(played[0].extras, xy)) is not None:
+        xy = maze.locate(of_target[0].obs)
+        if (waypoints := waypoint_of(of_target[0].extras, xy)) is not None:
             new = np.linalg.norm(np.diff(waypoints, axis=0, prepend=np.inf), axis=-1) > 1e-3
             arrows = (*xy[new].T, *(waypoints - xy)[new].T)
             to_scale: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1}

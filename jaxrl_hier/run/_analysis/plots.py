@@ -33,14 +33,14 @@ def draw_all(
     _draw_curve(read_rows(run), title, paths["Learning curve"])
 
     @functools.cache
-    def played(target: str) -> list[Step]:
-        episodes = evaluator.play(
+    def episodes_for(target: str) -> list[Step]:
+        episodes = evaluator.run_episodes(
             policy.params, jax.random.PRNGKey(0), evaluator.targets[target], SHOWN_STEPS
         )
         return evaluator.latest.get(target) or list(itertools.islice(episodes, KEPT_EPISODES))
 
     if isinstance(maze := evaluator.envs.env, Maze):
-        episodes = {target: played(target) for target in evaluator.targets}
+        episodes = {target: episodes_for(target) for target in evaluator.targets}
         paths["Paths"] = run / "paths.png"
         draw_paths(maze, episodes, paths["Paths"])
         steps = jax.tree.map(lambda *xs: np.concatenate(xs), *itertools.chain(*episodes.values()))
@@ -49,7 +49,9 @@ def draw_all(
             paths["Goal space"] = run / "goal_space.png"
             draw_goal_space(xy, extras["position"], paths["Goal space"])
     if pictures := getattr(policy.agent, "pictures", None):
-        longest = max(played(list(evaluator.targets)[-1]), key=lambda episode: len(episode.reward))
+        longest = max(
+            episodes_for(list(evaluator.targets)[-1]), key=lambda episode: len(episode.reward)
+        )
         for name, picture in pictures(policy.params, longest).items():
             paths[name] = run / re.sub(r"[/\\:]", "_", f"{name}.png")  # A name is no path.
             with replacing(paths[name]) as stream:

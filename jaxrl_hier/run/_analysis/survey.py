@@ -33,7 +33,7 @@ def check_env(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Play random episodes, and return what they show and which presets suit the environment.
+    """Run random episodes, and return what they show and which presets suit the environment.
 
     The result has the spaces, `steps_per_second`, the scale of the rewards and how often they
     differ from the usual one, how the episodes ended, any `breaches` of the environment's
@@ -42,7 +42,7 @@ def check_env(
 
     Args:
         env: a Gymnasium id, or an environment class or factory, or its reference.
-        episodes: how many to play.
+        episodes: how many to run.
         seed: decides the episodes.
         settings: those under `env`, as for `train`: `{"env.kwargs.size": 9}`.
 
@@ -62,7 +62,7 @@ def check_env(
     envs = make_vector_env(task, 1, num_host_envs=1)
     with contextlib.closing(envs):
         spec = envs.spec
-        tally, speed, is_repeatable = _play(envs, episodes, jax.random.PRNGKey(seed))
+        tally, speed, is_repeatable = _run_episodes(envs, episodes, jax.random.PRNGKey(seed))
         breaches = [*tally.faults.values(), *(unfit or _reward_breaches(tally.goal_steps, spec))]
         if not is_repeatable:
             breaches.append(
@@ -106,7 +106,7 @@ class _Random(Agent):  # type: ignore[misc]
         return Decision(self._actions.clip(drawn))
 
 
-def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float, bool]:
+def _run_episodes(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float, bool]:
     """Return the tally of the episodes, the steps a second, and whether the seed decides them."""
     collector = Collector(_Random(envs.spec), envs, _ROLLOUT, greedy=False)  # type: ignore[abstract]
 
@@ -117,12 +117,12 @@ def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float,
 
     _, rehearsal = roll(collector.start(key, {}), 0)  # This also compiles.
     tally, state = Tally(envs.spec), collector.start(key, {})
-    played, seconds, deadline = 0, 0.0, time.perf_counter() + _MOST_SECONDS
+    taken, seconds, deadline = 0, 0.0, time.perf_counter() + _MOST_SECONDS
     for number in itertools.count():
         began = time.perf_counter()
         state, steps = roll(state, number)
         seconds += time.perf_counter() - began
-        played += int(simulator_steps(steps).sum()) * envs.spec.num_envs
+        taken += int(simulator_steps(steps).sum()) * envs.spec.num_envs
         if number == 0:
             pairs = zip(jax.tree.leaves(rehearsal), jax.tree.leaves(steps), strict=True)
             is_repeatable = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
@@ -131,19 +131,19 @@ def _play(envs: VectorEnv, episodes: int, key: jax.Array) -> tuple[Tally, float,
                 tally.add(index(steps, piece))
         if len(tally.ended) == episodes or time.perf_counter() > deadline:
             break
-    return tally, played / seconds, is_repeatable
+    return tally, taken / seconds, is_repeatable
 
 
 def _reward_breaches(steps: list[GoalStep], spec: EnvSpec) -> list[str]:
-    """Check that a goal task's `compute_reward` gives what its steps paid, as hindsight needs."""
+    """Check that a goal task's `compute_reward` gives its steps' rewards, as hindsight needs."""
     if not spec.goal_functions or spec.action_repeat > 1:
         return []
     try:
-        for achieved, desired, info, paid in steps:
+        for achieved, desired, info, reward in steps:
             judged = spec.goal_functions.compute_reward(achieved, desired, info)
-            if not np.isclose(judged, paid, rtol=1e-3, atol=1e-4):
+            if not np.isclose(judged, reward, rtol=1e-3, atol=1e-4):
                 return [
-                    f"compute_reward gave {judged:g} for a step that paid {paid:g}, "
+                    f"compute_reward gave {judged:g} for a step whose reward was {reward:g}, "
                     "which misleads hindsight."
                 ]
     except UsageError as error:
@@ -169,10 +169,10 @@ def describe_check(result: Mapping[str, Any]) -> str:
     lines = {
         "Observations": result["observation_space"],
         "Actions": result["action_space"],
-        "Speed": f"{result['steps_per_second']:,.0f} steps a second in one copy"
+        "Speed": f"{result['steps_per_second']:,.0f} steps a second in one environment"
         + result["compiled"] * ", compiled",
         "Rewards": "From {reward_min:.4g} to {reward_max:.4g}, with a mean of {reward_mean:.4g}\n"
-        "{0}: {reward_unusual:.1%} of {steps:,} random steps paid other than the usual".format(
+        "{0}: {reward_unusual:.1%} of {steps:,} random steps had an unusual reward".format(
             "Sparse" if result["sparse"] else "Dense", **result
         ),
         "Episodes": ended,

@@ -1,4 +1,4 @@
-"""What `check_env` keeps of the steps that it plays, in a memory that does not grow with them."""
+"""What `check_env` keeps of the steps that it takes, in a memory that does not grow with them."""
 
 import collections
 import math
@@ -24,7 +24,7 @@ class Episode(NamedTuple):
 
 
 class GoalStep(NamedTuple):
-    """The arguments of `compute_reward` for one step, and what that step paid."""
+    """The arguments of `compute_reward` for one step, and that step's reward."""
 
     achieved: PyTree
     desired: PyTree
@@ -88,7 +88,7 @@ class Tally:
 
     @property
     def goal_steps(self) -> list[GoalStep]:
-        """The first steps of a goal task that paid other than the usual, and the first that did."""
+        """A goal task's first steps with an unusual reward, and its first with the usual one."""
         return self._unusual_steps + self._usual_steps
 
     def figures(self) -> dict[str, Any]:
@@ -113,7 +113,7 @@ class Tally:
 
     def traits(self) -> Traits:
         figures, moves = self.figures(), np.array(self._moves or [0])
-        # A task that pays alike at each step, until the agent fails, densely rewards lasting.
+        # A constant reward at each step, until the agent fails, is a dense one for surviving.
         is_survival = self._usual()[0] > 0 and figures["terminated"] > len(self.ended) / 2
         longest = max(x.length for x in (*self.ended, self.running))
         return Traits(

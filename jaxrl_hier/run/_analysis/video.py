@@ -27,7 +27,7 @@ def film(env: gymnasium.Env, policy: Policy, path: Path, *, seed: int = 0) -> No
 def _frames(
     env: gymnasium.Env, policy: Policy, options: dict[str, Any], seed: int
 ) -> list[Image.Image]:
-    """Play one episode. Whenever it has too many frames, every second one is dropped."""
+    """Run one episode. Whenever it has too many frames, every second one is dropped."""
     obs, _ = env.reset(seed=seed, options=options or None)
     policy.reset()
     frames: list[Image.Image] = []

@@ -80,7 +80,7 @@ _CLIP_ALONE = _PPO | {"agent.kl_weight": 0.0}
 
 PRESETS = {
     "td3": Preset(
-        "Flat TD3 for continuous actions, goal-conditioned on goal tasks (Pendulum-v1)",
+        "TD3 for continuous actions, goal-conditioned on goal tasks (Pendulum-v1)",
         {"agent.id": "jaxrl_hier.agents:TD3", "env.id": "Pendulum-v1", "steps": 20_000},
     ),
     "sac": Preset(
@@ -88,7 +88,7 @@ PRESETS = {
         {"agent.id": "jaxrl_hier.agents:SAC"} | _CONTROL,
     ),
     "sac-her": Preset(
-        "SAC with hindsight replay, for goal tasks with a sparse reward (a puck to push)",
+        "SAC with hindsight replay, for goal tasks with a sparse reward (puck pushing)",
         {
             "agent.id": "jaxrl_hier.agents:SAC",
             "agent": {"actor_lr": 6e-4, "critic_lr": 6e-4, "discount": 0.98},
@@ -109,7 +109,7 @@ PRESETS = {
         },
     ),
     "uvf": Preset(
-        "TD3 under a context, with your own samplers, reward and conditions (the point maze)",
+        "Goal-conditioned TD3 with your own goal samplers and reward (point maze)",
         {
             "agent.id": "jaxrl_hier.agents:UVF",
             "env.id": _MAZE,
@@ -120,7 +120,7 @@ PRESETS = {
         },
     ),
     "hiro": Preset(
-        "Two-level HIRO that measures its subgoal range, for your own task (the point maze)",
+        "Two-level HIRO that measures its subgoal range, for your own task (point maze)",
         {
             "agent.id": "jaxrl_hier.agents:HIRO",
             "env.id": _MAZE,
@@ -157,7 +157,7 @@ PRESETS = {
         },
     ),
     "hiro-repr": Preset(
-        "HIRO that learns its goal space, for tasks that name no position (the point maze)",
+        "HIRO that learns its goal space, for tasks that name no position (point maze)",
         {
             "agent.id": "jaxrl_hier.agents:HIRO",
             "agent.goal_space": "learned",
@@ -181,7 +181,7 @@ PRESETS = {
         },
     ),
     "hiro-plan": Preset(
-        "HIRO that plans its subgoals in a learned model, and explores (the point maze)",
+        "HIRO that plans its subgoals in a learned model, and explores (point maze)",
         {
             "agent.id": "jaxrl_hier.agents:HIROPlan",
             "env.id": _MAZE,
@@ -192,7 +192,7 @@ PRESETS = {
         },
     ),
     "hiro-explore": Preset(
-        "A walker under a graph of the places it has been, for sparse goals (a sparse point maze)",
+        "A graph search over HIRO's low level, for sparse goals (sparse point maze)",
         {
             "agent.id": "jaxrl_hier.agents:HIROExplore",
             "env": {"id": _MAZE, "num_envs": 10},
@@ -213,7 +213,7 @@ PRESETS = {
             "agent.high": {
                 "hidden": [128, 128],
                 "masked_dims": [*range(2, 29), -1],
-                # The lesser of two critics undervalues places seldom seen, so the ant stops short.
+                # The minimum of two critics undervalues rarely seen places, so the ant stops short.
                 "ddpg": True,
                 "discount": 0.98,
                 "tau": 0.01,
@@ -225,7 +225,7 @@ PRESETS = {
         },
     ),
     "hiro-explore-ant": Preset(
-        "That graph over a walker sized for the ant; ends with a video (the sparse ant maze)",
+        "A graph search over HIRO's low level, tuned for the ant (sparse ant maze)",
         _ANT
         | {
             "agent.id": "jaxrl_hier.agents:HIROExplore",
@@ -238,25 +238,25 @@ PRESETS = {
         },
     ),
     "hiro-orig-paper": Preset(
-        "HIRO as published, with the ant's whole pose as the goal (the ant maze)",
+        "HIRO as published, with the ant's whole pose as the goal (ant maze)",
         paper_settings(POSE_RANGE, subgoal_noise=1)
         | {"agent.goal_space": [*range(15)], "agent.low.masked_dims": [0, 1]},
     ),
     "hiro-xy-paper": Preset(
-        "HIRO as published, with the ant's x and y as the goal (the ant maze)",
+        "HIRO as published, with the ant's x and y as the goal (ant maze)",
         paper_settings([10, 10], subgoal_noise=1) | {"agent.goal_space": [0, 1]},
     ),
     "hiro-repr-paper": Preset(
-        "HIRO as published, with a learned goal space (the ant maze)",
+        "HIRO as published, with a learned goal space (ant maze)",
         paper_settings([10, 10], subgoal_noise=5)
         | {"agent.goal_space": "learned", "agent.representation.masked_dims": [-1]},
     ),
     "value-plan": Preset(
-        "SAC with a learned model, and a short search from its actor to its critics (Pendulum-v1)",
+        "SAC that plans in a learned model, of TD-MPC2's family (Pendulum-v1)",
         {"agent.id": "jaxrl_hier.agents:ValuePlan"} | _CONTROL,
     ),
     "value-plan-pixels": Preset(
-        "That agent on keypoints that it finds in frames, without curiosity (the pixel pendulum)",
+        "Planning of TD-MPC2's family, on keypoints found in images (pixel pendulum)",
         _CONTROL
         | {
             "agent.id": "jaxrl_hier.agents:ValuePlan",
@@ -275,11 +275,11 @@ PRESETS = {
         },
     ),
     "planet": Preset(
-        "A learned world model and CEM planning, for vector observations (Pendulum-v1)",
+        "PlaNet: CEM in a learned world model, for vector observations (Pendulum-v1)",
         _PENDULUM,
     ),
     "planet-pixels": Preset(
-        "The same from rendered frames, small enough for a CPU (the pixel pendulum)",
+        "PlaNet from images, small enough for a CPU (pixel pendulum)",
         _PIXELS
         | {
             "agent.updates_per_step": 0.375,
@@ -290,10 +290,10 @@ PRESETS = {
         },
     ),
     "planet-paper": Preset(
-        "PlaNet as published, which wants a GPU (DeepMind Control's cartpole swingup)", PLANET
+        "PlaNet as published, which needs a GPU (DeepMind Control's cartpole swingup)", PLANET
     ),
     "planet-cpc": Preset(
-        "PlaNet from frames with no decoder, by contrastive prediction (the pixel pendulum)",
+        "PlaNet from images, with a contrastive loss and no decoder (pixel pendulum)",
         _PIXELS
         | {
             "agent.updates_per_step": 1.0,
@@ -305,7 +305,7 @@ PRESETS = {
         },
     ),
     "planet-ranking": Preset(
-        "PlaNet whose reward head learns only to rank stretches of episodes (Pendulum-v1)",
+        "PlaNet whose reward head learns only to rank parts of episodes (Pendulum-v1)",
         _PENDULUM
         | {
             "agent.heads": {"reward.scale": 0.0, "continues.scale": 0.0},
@@ -313,7 +313,7 @@ PRESETS = {
         },
     ),
     "planet-ensemble": Preset(
-        "PlaNet with a bootstrap ensemble, which explores where it disagrees (Pendulum-v1)",
+        "PlaNet with an ensemble, which explores where it disagrees (Pendulum-v1)",
         _PENDULUM
         | {
             "agent.model.members": 3,
@@ -322,13 +322,13 @@ PRESETS = {
         },
     ),
     "planet-driving": Preset(
-        "PlaNet that follows commands by its predicted heading (an intersection)",
+        "PlaNet that follows driving commands by its predicted heading (intersection)",
         _PLANET
         | {
             "agent.state_parts": ["observation"],
             "agent.heads": {f"{name}.scale": 30.0 for name in _SIGNALS} | {"value.scale": 0.0},
             "agent.gradient_heads": ["vector", "reward", "continues", *_SIGNALS],
-            # The composite reward makes a young model too wary to try a turn and learn it, and
+            # The composite reward keeps an untrained model from trying a turn and learning it, and
             # a longer horizon lets every plan put the turn off.
             "agent.plan_objectives": {"return.scale": 0.0, "driving.reward": "staged"},
             "agent.plan_objectives.driving.detour": 0.3,
@@ -342,7 +342,7 @@ PRESETS = {
         },
     ),
     "cem-simulator": Preset(
-        "CEM in the true simulator of a task, which learns nothing (the pixel pendulum)",
+        "CEM in the true simulator of a task, which learns nothing (pixel pendulum)",
         {
             "agent.id": "jaxrl_hier.agents:SimulatorPlanner",
             "env": {
@@ -359,7 +359,7 @@ PRESETS = {
         _PPO | {"env.id": "CartPole-v1", "steps": 100_000},
     ),
     "ppo-recurrent": Preset(
-        "PPO with a memory, for tasks that are partly observed (CartPole-v1)",
+        "PPO with a GRU, for partially observed tasks (CartPole-v1)",
         _CLIP_ALONE
         | {
             "agent": {"memory": 64, "hidden": [64], "lam": 0.95, "epochs": 4},
@@ -370,7 +370,7 @@ PRESETS = {
         },
     ),
     "ppo-explore": Preset(
-        "PPO with NovelD, for grids such as MiniGrid's that pay about 1 for a win (a FrozenLake)",
+        "PPO with NovelD, for grids whose reward is about 1 for a win (open FrozenLake)",
         _CLIP_ALONE
         | {
             "agent": {"hidden": [128, 64], "activation": "relu", "shared": True},
@@ -390,7 +390,7 @@ PRESETS = {
         },
     ),
     "ppo-curiosity": Preset(
-        "PPO with a curiosity bonus, for sparse rewards (an open 12 by 12 FrozenLake)",
+        "PPO with a curiosity bonus, for sparse rewards (open FrozenLake)",
         _CLIP_ALONE
         | {
             "agent.curiosity.weight": 1.0,
@@ -400,7 +400,7 @@ PRESETS = {
         },
     ),
     "ppo-curiosity-paper": Preset(
-        "Curiosity with no task reward, as published, which wants a GPU (Breakout)", CURIOSITY
+        "PPO on curiosity alone, as published, which needs a GPU (Breakout)", CURIOSITY
     ),
 }
 
@@ -427,5 +427,8 @@ _FIRST_CHOICES = ("sac", "ppo", "sac-her", "hiro-explore", "value-plan", "ppo-ex
 
 
 def presets() -> dict[str, str]:
-    """Return each preset's name, with a line on what it is. Those to start from come first."""
+    """Return each preset's name, with a line on what it is. Those to start from come first.
+
+    The task in parentheses is the one that a preset trains on if no environment is given.
+    """
     return {name: PRESETS[name].summary for name in (*_FIRST_CHOICES, *PRESETS)}

@@ -46,11 +46,11 @@ class EnvConfig(Checked):
     num_envs: Size = 1
     """This many environments collect experience in parallel."""
     workers: Count = 0
-    """This many subprocesses step the copies of a Gymnasium environment in training, which changes
-    no result. 0 steps them here, one after another. JAX environments ignore this."""
+    """This many subprocesses step the Gymnasium environments in training, which changes no result.
+    0 steps them here, one after another. JAX environments ignore this."""
     worker_timeout: Positive = 300.0
     """A worker counts as hung if it takes more seconds than this to import your code, or to make,
-    step or reset its copies."""
+    step or reset its environments."""
     action_repeat: Horizon | Literal["auto"] = 1
     """Each action is held for this many steps. With auto, that is 1, except in known simulators:
     PlaNet's published value for a DeepMind Control task, and 2 for its others and the pendulums.
@@ -76,8 +76,8 @@ class EnvConfig(Checked):
     `compute_reward`. A new run with hindsight finds them by itself, and with an action repeat adds
     `held_steps`, the number of simulator steps that a decision took."""
     simulator: bool = False
-    """Let the agent play plans in a copy of a JAX, MuJoCo or classic-control environment. The
-    observation becomes a Dict of the "observation" and the complete "state"."""
+    """Let the agent roll out plans in a second instance of a JAX, MuJoCo or classic-control
+    environment. The observation becomes a Dict of the "observation" and the complete "state"."""
     batched_reward: str | None = None
     """A function `(qpos, qvel, action) -> reward` of many states at once, as file.py:name, makes
     a MuJoCo simulator faster. None takes a built-in one, or else the task's own, step by step."""
@@ -98,14 +98,14 @@ class EvalConfig(Checked):
     every: Annotated[int, Bound(0)] = 5_000
     """The policy is evaluated every this many steps. 0 evaluates at the end only."""
     episodes: Annotated[int, Bound(0, MAX_EPISODES)] = 10
-    """An evaluation plays this many episodes, for each target if the environment names targets.
-    0 turns evaluation off. The copies of a ready-made VectorEnv all play, and equally often."""
+    """An evaluation runs this many episodes, for each target if the environment names targets. 0
+    turns evaluation off. Every environment of a ready-made VectorEnv runs equally many."""
     max_steps: Steps = 100_000
     """An evaluation episode is cut after this many steps if the environment has no time limit. The
     score then counts its `cut_episodes`."""
     sample: bool = False
     """Draw the actions as in training, and mark the score as `sampled`. Where observations repeat,
-    the likeliest action of a policy without memory can lead round in a circle."""
+    the greedy actions of a policy without memory can get stuck in a loop."""
     metrics: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each of these named functions `episode -> number` is logged at every evaluation. An episode
     is a `Step` of `[T, ...]` arrays."""

@@ -76,11 +76,11 @@ class SpaceReader:
         self._kind, self._stored, self._own = kind, stored, own
         self._fields = ObservationReader(own, f"The {kind}").fields
         self._space = _renamed(own, stored, stored, _as_space)
-        self._player: gymnasium.Env | None = None
+        self._adapters: gymnasium.Env | None = None
         if kind == "observation" and _images(self._space) and not _is_alike(self._space, own):
-            self._player = _image_adapters(_Tape(self._space), own, config)
+            self._adapters = _image_adapters(_Tape(self._space), own, config)
         require(
-            _is_alike(self._player.observation_space if self._player else self._space, own),
+            _is_alike(self._adapters.observation_space if self._adapters else self._space, own),
             f"The {kind}_space of the dataset {dataset} does not match that of {config.id}.\n"
             f"  dataset:     {describe_space(stored)}\n  environment: {describe_space(own)}\n"
             "Train with the environment, wrappers and env settings that recorded it.",
@@ -91,9 +91,9 @@ class SpaceReader:
         values = _renamed(self._own, self._stored, values)
         for part in leaf_values(self._space, values):
             require_count(f"{self._kind}s", part, count)
-        if self._player:
-            first, _ = self._player.reset(options={"observations": values, "count": count})
-            values = stack([first, *(self._player.step(None)[0] for _ in range(count - 1))])
+        if self._adapters:
+            first, _ = self._adapters.reset(options={"observations": values, "count": count})
+            values = stack([first, *(self._adapters.step(None)[0] for _ in range(count - 1))])
         pairs = zip(self._fields, leaf_values(self._own, values), strict=True)
         return nest(self._own, [field.stack(x) for field, x in pairs])
 

@@ -44,7 +44,7 @@ def export(
     Args:
         run: the run's folder.
         dataset: a Minari id that is not taken, such as "pendulum/expert-v0".
-        episodes: write this many fresh episodes, as `evaluate` plays them, and not the replay.
+        episodes: write this many fresh episodes, as `evaluate` runs them, and not the replay.
         seed: decides those episodes.
         checkpoint: "last", "best" or a step. The best and the snapshots hold no replay.
         trust: run the code that the run names from now on, as for `load_run`.
@@ -63,9 +63,9 @@ def export(
     config, spec, agent, (step, _, params) = open_run(run, checkpoint, trust=trust)
     writer, evaluator = _Writer(config, spec), Evaluator(config, agent, episodes)
     with contextlib.closing(evaluator.envs):
-        played = evaluator.play(params, evaluation_key(seed, during_training=False), {})
+        fresh = evaluator.run_episodes(params, evaluation_key(seed, during_training=False), {})
         kind = "Sampled" if config.eval.sample else "Greedy"
-        return writer.write(dataset, played, f"{kind} episodes at step {step}.")
+        return writer.write(dataset, fresh, f"{kind} episodes at step {step}.")
 
 
 def _split(steps: Step, spec: EnvSpec, subject: str) -> Iterator[Step]:

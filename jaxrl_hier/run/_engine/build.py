@@ -75,9 +75,9 @@ def make_vector_env(
     The `state_parts` are the agent's. A `shared` environment serves as the first of the batch.
     Evaluation gives `num_host_envs`, and uses no workers.
     """
-    is_training, copies = num_host_envs is None, num_host_envs or num_envs
+    is_training, count = num_host_envs is None, num_host_envs or num_envs
     if is_training:  # A ready-made vector is evaluated at the size at which it trains.
-        config = dataclasses.replace(config, num_envs=copies)
+        config = dataclasses.replace(config, num_envs=count)
     with contextlib.ExitStack() as on_failure:
         env = on_failure.enter_context(make_env(config, fallback_limit, shared=shared))
         judge = _judge(config, env)
@@ -90,9 +90,9 @@ def make_vector_env(
         elif isinstance(env.unwrapped, StandIn):
             batch = ReadyMadeVectorEnv(env.unwrapped, spec, time_limit(env))
             require(
-                not is_training or batch.spec.num_envs == copies,
-                f"{config.id} has {batch.spec.num_envs} copies. Set env.num_envs to that, or let "
-                "the factory take the argument num_envs.",
+                not is_training or batch.spec.num_envs == count,
+                f"{config.id} has {batch.spec.num_envs} environments. Set env.num_envs to that, "
+                "or let the factory take the argument num_envs.",
             )
         elif config.workers and is_training:
             require(
@@ -110,7 +110,7 @@ def make_vector_env(
             )
         else:
             envs = [env]
-            while len(envs) < copies:
+            while len(envs) < count:
                 with making_another():
                     envs.append(on_failure.enter_context(make_env(config, fallback_limit)))
             batch = HostVectorEnv(envs, spec)
@@ -173,7 +173,7 @@ def _open_plain(config: EnvConfig) -> gymnasium.Env:
 
 def read_spec(config: RunConfig) -> EnvSpec:
     """Describe a run's environment, which is made and closed again but never rendered."""
-    with open_env(config.env, to_play=False) as opened:
+    with open_env(config.env, to_step=False) as opened:
         env = make_env(config.env, shared=opened)
     return make_spec(config.env, env, config.agent.get("state_parts"))
 

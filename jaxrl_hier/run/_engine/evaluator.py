@@ -61,11 +61,11 @@ class _Tally:
 
 
 class Evaluator:
-    """Plays a fixed number of episodes for each target, in its own or a `shared` environment.
+    """Runs a fixed number of episodes for each target, in its own or a `shared` environment.
 
     Attributes:
-        episodes: how many are played. The copies of a ready-made `VectorEnv` may be different
-            tasks, so there the number is rounded up until all play equally often.
+        episodes: how many are run. The environments of a ready-made `VectorEnv` may be different
+            tasks, so there the number is rounded up until all run equally many.
         latest: the first few episodes for each target, from the last evaluation.
     """
 
@@ -130,7 +130,7 @@ class Evaluator:
             )
         return result | ({"sampled": True} if self._config.sample else {})
 
-    def play(
+    def run_episodes(
         self, policy: PyTree, key: jax.Array, options: Options, max_steps: int | None = None
     ) -> Iterator[Step]:
         """Yield episodes of `[T, ...]`. One that had to be cut ends with a truncation."""
@@ -170,7 +170,7 @@ class Evaluator:
     def _pieces(
         self, policy: PyTree, key: jax.Array, options: Options, max_steps: int | None = None
     ) -> Iterator[_Piece]:
-        """Play the episodes, with a quota for each environment so as to favour no length.
+        """Run the episodes, with a quota for each environment so as to favour no length.
 
         An environment whose episode is cut waits for the others, and then all start again.
         """
@@ -178,27 +178,27 @@ class Evaluator:
         limit = (
             math.inf if self.envs.time_limit else min(self._config.max_steps, max_steps or math.inf)
         )
-        episodes = list(range(num_envs))  # Each environment plays every num_envs-th.
-        while playing := {i: 0 for i, episode in enumerate(episodes) if episode < self.episodes}:
+        episodes = list(range(num_envs))  # Each environment runs every num_envs-th.
+        while running := {i: 0 for i, episode in enumerate(episodes) if episode < self.episodes}:
             key, start_key = jax.random.split(key)
             collector = self._collector.start(start_key, options)
-            while playing:
+            while running:
                 key, roll_key = jax.random.split(key)
                 collector, rollout = self._collector.roll(policy, collector, roll_key)
                 self.envs.check(collector.env)
                 rollout = jax.device_get(rollout)
-                if not self.envs.pure and SHOWN_STEPS <= max(playing.values()) < limit < math.inf:
+                if not self.envs.pure and SHOWN_STEPS <= max(running.values()) < limit < math.inf:
                     self._tell_of_long_episode()
-                for i in list(playing):
+                for i in list(running):
                     ends = np.flatnonzero(rollout.done[:-1, i]) + 1
                     for times in np.split(np.arange(_ROLLOUT_STEPS), ends):
-                        steps, is_cut = _within(index(rollout, (times, i)), limit - playing[i])
+                        steps, is_cut = _within(index(rollout, (times, i)), limit - running[i])
                         yield _Piece(episodes[i], steps, is_cut)
-                        playing[i] += int(simulator_steps(steps).sum())
+                        running[i] += int(simulator_steps(steps).sum())
                         if steps.done[-1]:
-                            episodes[i], playing[i] = episodes[i] + num_envs, 0
+                            episodes[i], running[i] = episodes[i] + num_envs, 0
                         if is_cut or episodes[i] >= self.episodes:
-                            del playing[i]
+                            del running[i]
                             break
 
 

@@ -65,10 +65,10 @@ def make_env(
     return WithState(env, _simulator(config)) if config.simulator else env
 
 
-def open_env(config: EnvConfig, *, filmed: bool = False, to_play: bool = True) -> gymnasium.Env:
+def open_env(config: EnvConfig, *, filmed: bool = False, to_step: bool = True) -> gymnasium.Env:
     """Make the simulator once, with its time limit and checks, and able to render if it must.
 
-    One that is `to_play`, and not only to be described, must give the task's own score. It also
+    One that is `to_step`, and not only to be described, must give the task's own score. It also
     draws a frame, so that a missing graphics library shows at once.
     """
     env, failure = None, None
@@ -81,7 +81,7 @@ def open_env(config: EnvConfig, *, filmed: bool = False, to_play: bool = True) -
         env = _construct(config, config.kwargs)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(env.close)
-        if to_play:
+        if to_step:
             require_own_score(env)
         env = Checked(_with_time_limit(env, config.time_limit), config.signals, config.goal_info)
         if config.fast_rendering:
@@ -93,7 +93,7 @@ def open_env(config: EnvConfig, *, filmed: bool = False, to_play: bool = True) -
             name = config.id.rpartition(":")[2]
             if adapter := adapter_for(name):
                 adapter.set_camera(name, env.unwrapped, side or _VIDEO_SIDE)
-            if to_play:
+            if to_step:
                 _require_frames(env, failure, observed=bool(side))
         on_failure.pop_all()
     return env

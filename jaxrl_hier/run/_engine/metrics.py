@@ -33,7 +33,7 @@ def non_finite(steps: Step) -> dict[str, jax.Array]:
 
 
 class RewardsSeen(NamedTuple):
-    """What the task has paid since the run began."""
+    """The rewards that the task has given since the run began."""
 
     lowest: jax.Array
     highest: jax.Array
