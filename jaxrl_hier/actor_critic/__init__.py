@@ -1,4 +1,7 @@
-"""Actor-critic losses and updates, as pure functions of arrays and plain callables."""
+"""Actor-critic losses and updates, as pure functions of arrays and plain callables.
+
+In shapes, T is time, B the batch, A the size of an action, and K the number of reward streams.
+"""
 
 from jaxrl_hier.actor_critic._constraint import policy_constraint
 from jaxrl_hier.actor_critic._exploration import gaussian_noise, noise_decay

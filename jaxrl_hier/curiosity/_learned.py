@@ -21,6 +21,8 @@ DEFAULTS = CuriosityConfig()
 
 
 class CuriosityState(NamedTuple):
+    """The networks of a learned bonus, the observations' moments, and the optimiser's state."""
+
     params: dict[str, PyTree]
     """These are the parameters of each network. `Curiosity` has those of the "features", and a
     list with those of each "forward" model."""

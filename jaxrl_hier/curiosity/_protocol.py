@@ -77,6 +77,8 @@ def episodic_factors(
 
 
 class ProductState(NamedTuple):
+    """The state of a `Product`."""
+
     states: dict[str, PyTree]
     """This holds each bonus's own state, under its name."""
 

@@ -1,4 +1,9 @@
-"""Goals, HIRO's two batches, its off-policy correction and relabelling, as pure functions."""
+"""Goals, HIRO's two batches, its off-policy correction and relabelling, as pure functions.
+
+In shapes, T is a segment's length, B the batch, and S, A and D the sizes of a state, an action and
+a goal. A *position* $f(s)$ is an observation mapped into goal space. A *relative* goal is a
+displacement from the position, and an *absolute* one is a point.
+"""
 
 from jaxrl_hier.hierarchy._batches import (
     SegmentEnd,

@@ -1,4 +1,8 @@
-"""Planning over action sequences, with any model or simulator that can score them."""
+"""Planning over action sequences, with any model or simulator that can score them.
+
+In shapes, H is the horizon, and A and D are the sizes of an action and a goal. A graph has room for
+N nodes with K neighbours each, and its positions are measured in cells.
+"""
 
 from jaxrl_hier.planning._cem import CEMInfo, CEMState, CEMTrace, cem
 from jaxrl_hier.planning._diagnostics import Agreement, Audit, agreement, audit

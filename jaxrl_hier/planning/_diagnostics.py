@@ -38,7 +38,8 @@ def audit(
 ) -> Audit:
     """With some probability, score every candidate of a `CEMTrace` under each function.
 
-    Give the true simulator's first, then the model's, then any rival's. None affects the search.
+    The `candidates` are `[iterations, candidates, H, A]`. Give the true simulator's function first,
+    then the model's, then any rival's. None affects the search.
     """
     coin_key, score_key = jax.random.split(key)
     iterations, count = candidates.shape[:2]

@@ -16,8 +16,9 @@ def sample_mixed(
 ) -> PyTree:
     """Draw `count` items, of which a `fraction` come from `data(key, n)` and the rest from `own`.
 
-    The two kinds alternate evenly along the `axis` of items, so each slice of the batch has the
-    same fraction. One half is the symmetric sampling of RLPD (Ball et al. 2023, arXiv:2302.02948).
+    Both samplers give PyTrees `[n, ...]`, or with the items along another `axis`. The two kinds
+    alternate evenly along that axis, so each slice of the batch has the same fraction. One half is
+    the symmetric sampling of RLPD (Ball et al. 2023, arXiv:2302.02948).
     """
     from_data = np.diff(np.floor(fraction * np.arange(count + 1) + 0.5)) > 0
     sources = zip((own, data), jax.random.split(key), (~from_data, from_data), strict=True)

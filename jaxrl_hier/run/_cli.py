@@ -32,7 +32,7 @@ def _none() -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Presets:
-    """List the presets."""
+    """List the presets, each with the task that it trains on by default."""
 
     def run(self, flags: Sequence[str]) -> None:
         _refuse(flags)

@@ -1,4 +1,8 @@
-"""Latent dynamics, and the objectives that train them. The functions know nothing of Flax."""
+"""Latent dynamics, and the objectives that train them. The functions know nothing of Flax.
+
+In shapes, T is time, H an imagined horizon, B the batch, and A, E and S the sizes of an action, an
+embedding and a stochastic state. A mask is false for padding.
+"""
 
 from jaxrl_hier.world_model._augmentation import augment, draw_offsets
 from jaxrl_hier.world_model._consistency import (

@@ -112,8 +112,9 @@ def total_loss(
 ) -> tuple[jax.Array, Metrics]:
     """Return the sum of the objectives that `scales` names, each times its scale, and metrics.
 
-    A term of scale 0 is not computed. The metrics hold each loss, unscaled, under its name, and its
-    own metrics under `name/`.
+    The arrays in `filtered` are `[T, B, ...]`, and the sum is a scalar. A term of scale 0 is not
+    computed. The metrics hold each loss, unscaled, under its name, and its own metrics under
+    `name/`.
     """
     for name in scales:
         require(name in objectives, f"There is no objective {name}.{suggestion(name, objectives)}")
