@@ -50,7 +50,7 @@ _OTHER_AGENT = {
     "jaxrl_hier.agents:TD3": ("td3", _OF_SAC, "jaxrl_hier.agents:SAC"),
     "jaxrl_hier.agents:SAC": ("sac", _OF_TD3, "jaxrl_hier.agents:TD3"),
 }
-"""If one of these took the other algorithm and tuned it, it is now the agent with those settings."""
+"""If one of these took the other algorithm and tuned it, it is now that algorithm's agent."""
 _BUILT_IN = {preset.settings["agent.id"] for preset in PRESETS.values()}
 
 
