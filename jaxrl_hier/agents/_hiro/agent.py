@@ -32,7 +32,7 @@ from jaxrl_hier.agents._hiro.hierarchy import (
 from jaxrl_hier.agents._hiro.level import make_level
 from jaxrl_hier.agents._hiro.low_level import LowLevelMemory, LowLevelPolicy, segment_pace
 from jaxrl_hier.agents._hiro.low_level_view import LowLevelView
-from jaxrl_hier.agents._hiro.replay import HIROReplay, step_transitions
+from jaxrl_hier.agents._hiro.replay import step_transitions
 from jaxrl_hier.agents._hiro.state import (
     SHARED_PARTS,
     HIROMemory,
@@ -161,17 +161,11 @@ class HIRO(Agent):
             samplers=self.samplers,
         )
         self.bonus = IntrinsicReward(config.curiosity, spec, pace, preprocessor)
-        self.replay = HIROReplay(
-            spec,
-            transitions=config.low.capacity,
-            segments=high.capacity,
-            period=config.period,
-            goal_size=size,
-            context=self.samplers.example if self._draws_context else (),
-            skips_steps=bool(config.low.store_when),
-            keeps_factors=self.bonus.is_episodic,
-        )
         self._conditions = Conditions(high, "high.")
+        context = self.samplers.example if self._draws_context else ()
+        self.replay = self.low_level.make_replay(
+            high.capacity, self._conditions, context, self.bonus.is_episodic
+        )
         observe_by(self, self._observe, self._conditions, self.low_level.conditions)
 
     def init(self, key: jax.Array) -> State:
@@ -219,15 +213,7 @@ class HIRO(Agent):
         bonus, factors = self.bonus.record(learner.high.bonus, steps)
         context = steps.extras.get("context", ())
         context_stats = tuple(map(RunningStats.update, learner.high.context_stats, context))
-        replay = self.replay.record(
-            learner.replay,
-            steps,
-            stores_step=self.low_level.conditions("store_when", steps),
-            stores_segment=self.low_level.ends_segment(steps)
-            & self._conditions("store_when", steps),
-            is_first_rollout=learner.stats.steps == 0,
-            factors=factors,
-        )
+        replay = self.replay.record(learner.replay, steps, learner.stats.steps, factors)
         high = HighLevelState(learner.high.actor_critic, bonus, context_stats)
         stats = self.preprocessor.update_stats(learner.stats, steps)
         return HIROState(low, high, stats, replay), metrics

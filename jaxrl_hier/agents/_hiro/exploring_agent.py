@@ -20,7 +20,6 @@ from jaxrl_hier._settings.bounds import Checked, Fraction, Positive, Size, Steps
 from jaxrl_hier.agents._hiro.level import OffPolicyConfig
 from jaxrl_hier.agents._hiro.low_level import LowLevel, LowLevelConfig, segment_pace
 from jaxrl_hier.agents._hiro.low_level_view import LowLevelView
-from jaxrl_hier.agents._hiro.replay import HIROReplay
 from jaxrl_hier.agents._hiro.state import SHARED_PARTS, HIROMemory, HIROPolicy, HIROState
 from jaxrl_hier.agents._parts.checks import Unused, require_size, unused
 from jaxrl_hier.agents._parts.goals import diagnose_goal_space
@@ -167,14 +166,7 @@ class HIROExplore(Agent):
         )
         has_graph = "replay" in spec.loaded
         self._practice_ends = 0 if has_graph else self.schedule.warmup_steps + config.practice_steps
-        self.replay = HIROReplay(
-            spec,
-            transitions=config.low.capacity,
-            segments=config.high.capacity,
-            period=config.period,
-            goal_size=size,
-            skips_steps=bool(config.low.store_when),
-        )
+        self.replay = self.low_level.make_replay(config.high.capacity)
         observe_by(self, self._observe, self.low_level.conditions)
 
     def init(self, key: jax.Array) -> State:
@@ -260,13 +252,7 @@ class HIROExplore(Agent):
         goals = self.preprocessor.goal(flat.obs)[0] if self._has_goal else 0 * start
         high = high._replace(ends=high.ends.update(jnp.stack([start, goals], 1), flat.first))
         low, metrics = self.low_level.record(learner.low, learner.stats, steps)
-        replay = self.replay.record(
-            learner.replay,
-            steps,
-            stores_step=self.low_level.conditions("store_when", steps),
-            stores_segment=self.low_level.ends_segment(steps),
-            is_first_rollout=learner.stats.steps == 0,
-        )
+        replay = self.replay.record(learner.replay, steps, learner.stats.steps)
         stats = self.preprocessor.update_stats(learner.stats, steps)
         return HIROState(low, high, stats, replay), metrics | {
             "graph/visited": (high.graph.visits > 0).sum(),

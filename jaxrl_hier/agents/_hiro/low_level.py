@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import Fraction, Horizon, NonNegative, Positive
 from jaxrl_hier.agents._hiro.level import SMALL_LEVEL, OffPolicyConfig, make_level
-from jaxrl_hier.agents._hiro.replay import HIROReplayState
+from jaxrl_hier.agents._hiro.replay import HIROReplay, HIROReplayState
 from jaxrl_hier.agents._hiro.representation import Representation, RepresentationState
 from jaxrl_hier.agents._parts.actor_critic import ActorCriticState, make_encoder
 from jaxrl_hier.agents._parts.checks import Unused, require_capacity, require_size, unused, within
 from jaxrl_hier.agents._parts.goals import GoalConfig, Goals, fixed_position, moving_fraction
-from jaxrl_hier.agents._parts.hooks import Conditions, Samplers
+from jaxrl_hier.agents._parts.hooks import Conditions, HookConfig, Samplers
 from jaxrl_hier.agents._parts.pace import Pace, PaceConfig
 from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats, Preprocessor
 from jaxrl_hier.core import (
@@ -35,6 +35,7 @@ from jaxrl_hier.core import (
 )
 from jaxrl_hier.hierarchy import (
     CoMovement,
+    Context,
     GoalSpace,
     GoalSpaceStats,
     SubgoalTransition,
@@ -48,6 +49,7 @@ from jaxrl_hier.hierarchy import (
 from jaxrl_hier.hierarchy._hindsight import Strategy
 
 _LOGGED = 8  # The subgoal range is logged for this many dimensions.
+_NO_CONDITIONS = Conditions(HookConfig())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -166,6 +168,27 @@ class LowLevel:
             action_size=action_size,
             normalize=preprocessor.config.normalize,
             samplers=self.samplers,
+        )
+
+    def make_replay(
+        self,
+        segments: int,
+        high: Conditions = _NO_CONDITIONS,
+        context: Context = (),
+        keeps_factors: bool = False,
+    ) -> HIROReplay:
+        """Return a replay of this level's steps, and of so many `segments` for a `high` level."""
+        return HIROReplay(
+            self._spec,
+            self.ends_segment,
+            self.conditions,
+            high,
+            transitions=self._config.low.capacity,
+            segments=segments,
+            period=self._config.period,
+            goal_size=self.goals.size,
+            context=context,
+            keeps_factors=keeps_factors,
         )
 
     def init(self, key: jax.Array, space_key: jax.Array) -> LowLevelState:

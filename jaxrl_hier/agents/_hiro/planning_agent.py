@@ -25,7 +25,6 @@ from jaxrl_hier.agents._hiro.hierarchy import (
 from jaxrl_hier.agents._hiro.level import OffPolicyConfig, make_level
 from jaxrl_hier.agents._hiro.low_level import LowLevelPolicy, segment_pace
 from jaxrl_hier.agents._hiro.low_level_view import LowLevelView
-from jaxrl_hier.agents._hiro.replay import HIROReplay
 from jaxrl_hier.agents._hiro.segment_model import (
     HighLevelObs,
     SegmentModel,
@@ -215,18 +214,11 @@ class HIROPlan(Agent):
         domain = {"low": -np.ones(size), "high": np.ones(size)}
         self.planner = Planner(config.planner, domain, config.high.discount)
         self.rarity = Rarity(size, scale=config.fourier_scale)
-        self.replay = HIROReplay(
-            spec,
-            transitions=config.low.capacity,
-            segments=config.high.capacity,
-            period=config.period,
-            goal_size=size,
-            skips_steps=bool(config.low.store_when),
-        )
+        self._conditions = Conditions(config.high, "high.")
+        self.replay = self.low_level.make_replay(config.high.capacity, self._conditions)
         self._size, self._unit_box = size, Bounds(jnp.zeros(size), jnp.ones(size))
         self._is_explorer = np.array([False, True] if config.explore_fraction else [False])
         self._num_relabelled = pace.count(config.relabels_per_step)
-        self._conditions = Conditions(config.high, "high.")
         observe_by(self, self._observe, self._conditions, self.low_level.conditions)
 
     def init(self, key: jax.Array) -> State:
@@ -295,14 +287,7 @@ class HIROPlan(Agent):
 
     def record(self, learner: State, steps: Step) -> tuple[State, Metrics]:
         low, metrics = self.low_level.record(learner.low, learner.stats, steps)
-        replay = self.replay.record(
-            learner.replay,
-            steps,
-            stores_step=self.low_level.conditions("store_when", steps),
-            stores_segment=self.low_level.ends_segment(steps)
-            & self._conditions("store_when", steps),
-            is_first_rollout=learner.stats.steps == 0,
-        )
+        replay = self.replay.record(learner.replay, steps, learner.stats.steps)
         stats = self.preprocessor.update_stats(learner.stats, steps)
         return HIROState(low, learner.high, stats, replay), metrics
 

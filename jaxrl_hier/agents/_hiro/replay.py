@@ -1,5 +1,6 @@
 """HIRO's two replay buffers: transitions for the low level, and segments for the high level."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier.agents._parts.episodes import episodes_in_order
+from jaxrl_hier.agents._parts.hooks import Conditions
 from jaxrl_hier.agents._parts.preprocessing import as_transitions, example_transition
 from jaxrl_hier.core import (
     EnvSpec,
@@ -48,26 +50,30 @@ class HIROReplayState(NamedTuple):
 class HIROReplay:
     """Stores so many `transitions`, and so many `segments` of up to `period` steps.
 
-    A step may be stored with a `context` like this example, or with the factor of a bonus.
+    `ends_segment` flags the last step of each. The conditions of the `low` and the `high` level may
+    leave out steps and segments. A step may be stored with a `context` like this example, or with
+    the factor of a bonus.
     """
 
     def __init__(
         self,
         spec: EnvSpec,
+        ends_segment: Callable[[Step], jax.Array],
+        low: Conditions,
+        high: Conditions,
         *,
         transitions: int,
         segments: int,
         period: int,
         goal_size: int,
         context: Context = (),
-        skips_steps: bool = False,
         keeps_factors: bool = False,
     ) -> None:
         obs, action, reward, _, _ = example_transition(spec)
         self._step = SegmentStep(obs, jnp.zeros(goal_size), action, reward, context)
-        self._spec, self._capacity = spec, transitions
+        self._spec, self._capacity, self._keeps_factors = spec, transitions, keeps_factors
         self._sizes = {"length": period, "num_envs": spec.num_envs, "capacity": segments}
-        self._skips_steps, self._keeps_factors = skips_steps, keeps_factors
+        self._ends_segment, self._low, self._high = ends_segment, low, high
 
     def init(self) -> HIROReplayState:
         step, no, num_envs = self._step, jnp.array(False), self._spec.num_envs
@@ -78,7 +84,7 @@ class HIROReplay:
             transitions=ReplayBuffer.init(transition, capacity=self._capacity),
             last_step=batched_zeros((step, end), num_envs),
             segments=SegmentBuffer.init(step, end, **self._sizes),
-            stores_last_step=jnp.zeros(num_envs, bool) if self._skips_steps else None,
+            stores_last_step=jnp.zeros(num_envs, bool) if "store_when" in self._low else None,
             factors=factors,
         )
 
@@ -86,13 +92,12 @@ class HIROReplay:
         self,
         state: HIROReplayState,
         rollout: Step,
-        *,
-        stores_step: jax.Array,
-        stores_segment: jax.Array,
-        is_first_rollout: jax.Array,
+        seen: jax.Array,
         factors: jax.Array | None = None,
     ) -> HIROReplayState:
-        """Store the flagged steps of a `rollout [T, num_envs]`, and the flagged steps' segments."""
+        """Store a `rollout [T, num_envs]`, before which so many steps were `seen`."""
+        stores_step = self._low("store_when", rollout)
+        stores_segment = self._ends_segment(rollout) & self._high("store_when", rollout)
         subgoal, segment_step = rollout.extras["subgoal"], rollout.extras["slot"]
         obs, action, reward, next_obs, _ = as_transitions(rollout)
         steps = SegmentStep(obs, subgoal, action, reward, rollout.extras.get("context", ()))
@@ -111,7 +116,7 @@ class HIROReplay:
         subgoal_changed = (segment_step == 0) & ~rollout.first
         transitions = SubgoalTransition(step, end, subgoal_changed, subgoal)
         stores_last = stores_step[0] if state.stores_last_step is None else state.stores_last_step
-        stored = jnp.roll(stores_step, 1, 0).at[0].set(stores_last & ~is_first_rollout)
+        stored = jnp.roll(stores_step, 1, 0).at[0].set(stores_last & (seen > 0))
         return HIROReplayState(
             transitions=state.transitions.add(*merge_time((transitions, stored))),
             last_step=index((steps, ends), -1),

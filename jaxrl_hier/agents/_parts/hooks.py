@@ -111,6 +111,9 @@ class Conditions:
         self._functions = {name: resolve(own) for name, own in settings.items() if own}
         self._prefix = prefix
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._functions
+
     def __bool__(self) -> bool:
         return bool(self._functions)
 
