@@ -1,4 +1,4 @@
-"""Time three ways to step 20 ants, in steps a second: the figures of docs/results.md.
+"""Time three ways to step 20 ants, in steps a second: the figures of docs/speed.md.
 
 python experiments/ant_speed.py
 """

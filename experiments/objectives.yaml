@@ -1,4 +1,4 @@
-# Each objective added to PlaNet, for the table in docs/objectives.md.
+# Each objective added to PlaNet, for the table in docs/results.md.
 #   jaxrl-hier sweep experiments/objectives.yaml --out runs/objectives
 #   jaxrl-hier report runs/objectives --out reports/objectives
 preset: planet

@@ -139,7 +139,7 @@ def fixed_position(
         return preprocessor.state(obs)
 
     (size,) = traced("goal_space", position, preprocessor.example_obs).shape
-    require(size, "The state is only images, so set goal_space to a function, or to learned.")
+    require(size, "The state is only images, so set goal_space to a function. hiro can learn one.")
     return position, size
 
 
