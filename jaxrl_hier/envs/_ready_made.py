@@ -11,7 +11,6 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorObservationWrapper, VectorWrapper
-from gymnasium.vector.async_vector_env import AsyncState
 from gymnasium.vector.utils import iterate
 
 from jaxrl_hier._errors import WorkerError, require
@@ -43,11 +42,6 @@ class StandIn(gymnasium.Env):
         require(False, "This needs a single environment, but the run's is a VectorEnv.")
 
     def close(self) -> None:
-        if (
-            isinstance(pool := self.vector.unwrapped, AsyncVectorEnv)
-            and pool._state != AsyncState.DEFAULT
-        ):
-            self._kill_workers()  # It was interrupted, and would wait for their answers.
         self.vector.close()
 
     @contextlib.contextmanager
@@ -55,6 +49,9 @@ class StandIn(gymnasium.Env):
         """Turn the death or the silence of an `AsyncVectorEnv`'s worker into an error."""
         try:
             yield
+        except (KeyboardInterrupt, SystemExit):
+            self._kill_workers()  # Closing would wait for their answers.
+            raise
         except (multiprocessing.TimeoutError, EOFError, ConnectionError) as error:
             if not self._kill_workers():
                 raise
@@ -72,8 +69,8 @@ class StandIn(gymnasium.Env):
             return False
         for process in pool.processes:
             process.kill()
-        pool._state = AsyncState.DEFAULT  # No answer is awaited any more.
-        pool.close(terminate=True)
+            process.join()
+        pool.closed = True
         return True
 
 
