@@ -9,6 +9,7 @@ import jax
 
 PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, jax.Array]
+ACTION_MASK = "action_mask"
 HELD_STEPS = "held_steps"
 """With an action repeat, this entry of a step's info counts the simulator steps that it took.
 An agent gets it only if its `goal_info` names it."""
@@ -50,6 +51,15 @@ class EnvSpec:
     and an agent saves time by making none."""
     goal_info: tuple[str, ...] = ()
     """`Step.info` also holds these entries, which the `goal_functions` read."""
+    masked: bool = False
+    """Some actions are illegal. The observation is then a Dict with an "action_mask"."""
+
+    def action_mask(self, obs: PyTree) -> jax.Array | None:
+        """Flag the legal choices `[..., N]` in observations, or return None if all always are.
+
+        The values of each discrete entry of the action lie end to end, and a bit has two.
+        """
+        return obs[ACTION_MASK].astype(bool) if self.masked else None
 
     @property
     def info_names(self) -> tuple[str, ...]:

@@ -97,6 +97,39 @@ def zeros(space: Space) -> PyTree:
     )
 
 
+def choice_sizes(space: Space) -> tuple[int, ...]:
+    """Return how many values each discrete entry of a space has, in the space's order.
+
+    A bit has two, and an integer Box has those between its bounds. An action mask has these values
+    end to end.
+    """
+    sizes: list[int] = []
+    for part in leaf_spaces(space):
+        if not is_continuous(part):
+            sizes += np.ravel(_choice_range(part)[1]).tolist()
+    return tuple(sizes)
+
+
+def is_continuous(part: Space) -> bool:
+    return isinstance(part, spaces.Box) and part.dtype.kind == "f"
+
+
+def first_choice(part: Space) -> np.ndarray:
+    """Return the lowest value of each entry of a discrete space, in its shape."""
+    return _choice_range(part)[0]
+
+
+def _choice_range(part: Any) -> tuple[np.ndarray, np.ndarray]:
+    match part:
+        case spaces.Discrete():
+            return np.asarray(part.start), np.asarray(part.n)
+        case spaces.MultiDiscrete():
+            return part.start, part.nvec
+        case spaces.Box():
+            return part.low.astype(int), part.high.astype(int) - part.low.astype(int) + 1
+    return np.zeros(zeros(part).shape, int), np.full(zeros(part).shape, 2)
+
+
 def is_supported(space: Space) -> bool:
     """Tell whether a space's members are arrays, or dicts and tuples of them."""
     return all(isinstance(leaf, _ARRAY_SPACES) for leaf in leaf_spaces(space))

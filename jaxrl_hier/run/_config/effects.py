@@ -13,7 +13,7 @@ def ineffective(preset: str, asked: Settings, config: RunConfig, agent: Agent) -
     A setting may keep its default or the preset's value, whatever is switched off. A run's complete
     settings list those without an effect too, so they ask for nothing.
     """
-    unused = getattr(agent, "unused_settings", dict)()
+    unused: dict[str, str] = getattr(agent, "unused_settings", dict)()
     if not config.data and hasattr(agent, "prepare_data"):
         unused = unused | {"data_fraction": "--data"}
     given = {} if is_complete(asked) else dict(flatten(asked.get("agent", {}), "agent."))

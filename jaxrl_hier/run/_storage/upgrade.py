@@ -65,7 +65,7 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     # Formats 1 and 2 are told by a setting that every later run stores.
     is_old_run = is_complete(settings) and "env.goal_info" not in dotted
     of_preset = PRESETS[preset].settings["agent.id"] if preset in PRESETS else preset
-    agent = dotted.get("agent.id", of_preset)
+    agent = str(dotted.get("agent.id", of_preset))
     has_old_name = any(x.startswith("agent.") and x.rpartition(".")[2] in _RENAMED for x in dotted)
     if not ((is_old_run or has_old_name) and is_reference(agent)):
         return settings
