@@ -1,9 +1,10 @@
-"""Write the tables of docs/results.md from experiments/results, as tables.yaml sets them out.
+"""Write the tables of docs/results.md and README.md from experiments/results.
 
     python experiments/tables.py
 
-A table stands between the comments `<!-- table: NAME -->` and `<!-- end -->`. The text around it is
-left alone. A test fails if the page is out of date.
+tables.yaml and headlines.yaml set them out. A table stands between the comments
+`<!-- table: NAME -->` and `<!-- end -->`, and the text around it is left alone. A test fails if a
+page is out of date.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from ruamel.yaml import YAML
 from suite import PUBLISHED, TASKS
 
 HERE = Path(__file__).parent
-PAGE, RESULTS = HERE.parent / "docs/results.md", HERE / "results"
+PAGES, RESULTS = (HERE.parent / "docs/results.md", HERE.parent / "README.md"), HERE / "results"
 
 
 def whole(value: float) -> str:
@@ -123,16 +124,67 @@ def ablation_table(grid: dict, results: Path) -> str:
     return markdown(["Agent", "ARM", *titles], rows)
 
 
+def grand_mean(tasks: list[list[dict]], key: str) -> float:
+    """Return the mean over tasks of the mean over each task's seeds."""
+    return mean(mean(run[key] for run in runs) for runs in tasks)
+
+
+def success_by_seed(tasks: list[list[dict]]) -> str:
+    (runs,) = tasks
+    return f"Success {' / '.join(fraction(run['success']) for run in runs)}"
+
+
+def seeds_solved(tasks: list[list[dict]]) -> str:
+    """Count the seeds that reach each target in 90% of their episodes or more."""
+    (runs,) = tasks
+    return f"Solved in {sum(min(run['success_by_target'].values()) >= 0.9 for run in runs)}"
+
+
+SUMMARIES: dict[str, Callable[[list[list[dict]]], str]] = {
+    "mean return": lambda tasks: f"Return {whole(grand_mean(tasks, 'return_mean'))}",
+    "mean small return": lambda tasks: f"Return {fraction(grand_mean(tasks, 'return_mean'))}",
+    "mean success": lambda tasks: f"Success {fraction(grand_mean(tasks, 'success'))}",
+    "success by seed": success_by_seed,
+    "seeds solved": seeds_solved,
+}
+"""Each gives one entry for all the seeds of a row's tasks."""
+
+
+def headline_table(rows: list[dict], results: Path) -> str:
+    """Return one figure for each row, beside the fewest seeds that any of its tasks has."""
+    published = {name: whole(mean(returns)) for name, (_, returns) in PUBLISHED.items()}
+    lines = []
+    for row in rows:
+        names = row.get("names") or [f"{row['preset']}-{task}" for task in TASKS]
+        tasks = [read_lines(results / f"{name}.jsonl") for name in names]
+        lines.append(
+            [
+                f"`{row['preset']}`",
+                row["task"],
+                whole(tasks[0][0]["step"]),
+                str(min(map(len, tasks))),
+                SUMMARIES[row["measure"]](tasks),
+                row.get("published", "").format_map(published),
+                minutes([*itertools.chain(*tasks)]),
+            ]
+        )
+    header = ["Preset", "Task", "Steps", "Seeds", "Result", "Published", "CPU minutes"]
+    return markdown(header, lines)
+
+
 def rewritten(page: str, results: Path = RESULTS) -> str:
     """Return the page with each of its tables made anew."""
-    tables = YAML(typ="safe", pure=True).load(HERE / "tables.yaml")
+    load = YAML(typ="safe", pure=True).load
+    tables = load(HERE / "tables.yaml") | {"headlines": load(HERE / "headlines.yaml")}
+    makers = {"suite": suite_table, "ablations": ablation_table, "headlines": headline_table}
 
     def table(found: re.Match) -> str:
-        make = {"suite": suite_table, "ablations": ablation_table}.get(found[1], family_table)
+        make = makers.get(found[1], family_table)
         return f"<!-- table: {found[1]} -->\n\n{make(tables[found[1]], results)}\n<!-- end -->"
 
     return re.sub(r"<!-- table: (\S+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
 
 
 if __name__ == "__main__":
-    PAGE.write_text(rewritten(PAGE.read_text("utf-8")), "utf-8")
+    for page in PAGES:
+        page.write_text(rewritten(page.read_text("utf-8")), "utf-8")

@@ -107,7 +107,16 @@ def test_the_readme():
     """With too few steps to learn, as the presets' own results are measured elsewhere."""
     names, code = {}, example("../README.md", "load_policy")
     exec(code.replace("steps=20_000", "steps=100"), names)
-    assert names["truncated"] and -17 * 200 < names["total"] < 0
+    (torque,) = names["policy"](np.array([1, 0, 0], np.float32))
+    assert -2 <= torque <= 2
+
+
+def test_the_functions_in_the_readme():
+    names = {}
+    exec(example("../README.md", "consistency_loss"), names)
+    assert names["plan"][:, 0].tolist() == pytest.approx([1, 1, 0.5, 0], abs=0.02)
+    squares = (1 + 2**2 / 2 + 2.5**2 / 4 + 2.5**2 / 8) / 4  # The loss is (w - 1)² times this.
+    assert [names["loss"], names["grad"]] == pytest.approx([squares / 4, -squares], rel=0.02)
 
 
 def test_the_three_ways_to_give_settings(monkeypatch):

@@ -49,10 +49,24 @@ def store(file, *runs):
     file.write_text("".join(json.dumps(run) + "\n" for run in runs))
 
 
-def test_the_results_page_is_current(tables):
-    """`python experiments/tables.py` renews it."""
-    page = tables.PAGE.read_text("utf-8")
-    assert page.count("<!-- table: ") > 1 and tables.rewritten(page) == page
+def test_the_results_page_and_the_readme_are_current(tables):
+    """`python experiments/tables.py` renews them."""
+    for page in (file.read_text("utf-8") for file in tables.PAGES):
+        assert "<!-- table: " in page and tables.rewritten(page) == page
+
+
+def test_a_headline_weighs_tasks_alike_and_counts_the_fewest_seeds(tables, tmp_path):
+    run = {"step": 2000, "cpu_seconds": 60}
+    store(tmp_path / "a.jsonl", *(run | {"return_mean": x} for x in (100, 200, 600)))
+    store(tmp_path / "b.jsonl", *(run | {"return_mean": x, "cpu_seconds": x} for x in (60, 120)))
+    by_target = ({"near": 1.0, "far": far} for far in (0.9, 0.89, 1.0))
+    store(tmp_path / "c.jsonl", *(run | {"success_by_target": x} for x in by_target))
+    row = {"preset": "p", "task": "T", "names": ["a", "b"], "measure": "mean return"}
+    rows = [row | {"published": "BRO {BRO}"}, row | {"names": ["c"], "measure": "seeds solved"}]
+    assert tables.headline_table(rows, tmp_path).splitlines()[2:] == [
+        "| `p` | T | 2,000 | 2 | Return 195 | BRO 860 | 2.0 |",  # (300 + 90) / 2
+        "| `p` | T | 2,000 | 3 | Solved in 2 |  | 1.0 |",
+    ]
 
 
 def test_every_experiment_has_a_row(tables):
