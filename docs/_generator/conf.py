@@ -27,7 +27,7 @@ smartquotes = False  # They would turn the two hyphens of a flag into a dash.
 
 add_module_names = False
 maximum_signature_line_length = 80
-toc_object_entries_show_parents = "hide"
+toc_object_entries = False  # They double the time of a build. Each page lists its names.
 
 html_theme = "furo"
 html_math_renderer = "mathml"

@@ -38,7 +38,7 @@ def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
     elif page.endswith("/index"):
         source[0] += toctree(":hidden:", ":glob:", "*")
     elif page == "notebooks/README":
-        source[0] += toctree(":maxdepth: 1", ":glob:", "*")
+        source[0] += toctree(":maxdepth: 1", ":glob:", "?-*", "??-*")  # 9 comes before 10.
     elif page in ("README", "CONTRIBUTING", "experiments/README"):
         app.env.metadata[page]["orphan"] = True
 

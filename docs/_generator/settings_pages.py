@@ -155,7 +155,7 @@ def class_section(cls: type) -> Iterator[str]:
         if built_in := terms(cls, name):
             facts.append(", ".join(f"`{k}` is {class_link(x)}" for k, x in built_in.items()) + ".")
         yield (
-            f"```{{py:attribute}} {cls.__name__}.{name}\n:no-contents-entry:\n\n"
+            f"```{{py:attribute}} {cls.__name__}.{name}\n\n"
             f"{meaning(cls, name)}\n\n{' '.join(facts)}\n```"
         )
     for base, entries in inherited.items():
@@ -177,7 +177,11 @@ def cell(name: str, values: Values) -> str:
         groups.setdefault(text, []).append(preset)
     if len(groups) == 1:
         return next(iter(groups))
-    return "<br>".join(f"{text} in {', '.join(presets)}" for text, presets in groups.items())
+    lines = {text: ", ".join(presets) for text, presets in groups.items()}
+    if len(groups[usual := max(groups, key=lambda text: len(groups[text]))]) > 3:
+        del lines[usual]
+        lines[usual] = "the others"
+    return "<br>".join(f"{text} in {presets}" for text, presets in lines.items())
 
 
 def table(rows: Iterable[tuple[str, str]]) -> str:
@@ -186,15 +190,15 @@ def table(rows: Iterable[tuple[str, str]]) -> str:
 
 def changed(cls: type, values: Values) -> list[str]:
     """Return the names under a class to which a preset gives another value than their default."""
-    found = {}
+    found = set()
     for settings in values.values():
         for name, value in settings.items():
             if name.split(".")[0] in fields(cls):
                 inner, field = find(cls, name)
                 usual = json.dumps(default(fields(inner)[field]), default=repr)
                 if value != json.loads(usual):
-                    found[name] = True
-    return [*found]
+                    found.add(name)
+    return sorted(found)
 
 
 def other_rows(cls: type, values: Values, shown: list[str]) -> Iterator[tuple[str, str]]:
