@@ -76,12 +76,12 @@ def own_record_of_trust(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def one_reading_of_the_repository():
-    """A run of a class from a test file would compile and hash the whole repository many times."""
+def repository_is_not_hashed():
+    """To trust a class in a test, each run would otherwise read all the Python files here."""
     from jaxrl_hier.run._storage.trust import facts
 
-    read, once = facts._contents, functools.cache(facts._contents)
-    facts._contents = lambda x: dict(once(x)) if x.is_relative_to(ROOT) else read(x)
+    files = facts.importable_files
+    facts.importable_files = lambda folder: [] if folder.is_relative_to(ROOT) else files(folder)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from one_program import compiled
 
 from jaxrl_hier.world_model import Batch, Filtered, Latent
 
@@ -60,17 +61,27 @@ def kl(q, p):
     return terms.sum(-1)
 
 
-def evaluate(objective, inputs, params=None, key=KEY):
+def initial_params(objective):
+    return jax.jit(lambda: objective.init(KEY, filtered()))()
+
+
+def evaluator(objective):
+    """Return `evaluate` as a function of the parameters and the inputs, which compiles once."""
+
+    def run(params, inputs):
+        def loss(params, parts):
+            return objective.loss(params, inputs._replace(**parts), KEY)
+
+        parts = {name: getattr(inputs, name) for name in ("embeddings", "priors", "posteriors")}
+        (value, metrics), (own, others) = jax.value_and_grad(loss, (0, 1), True)(params, parts)
+        return value, metrics, {"params": own, **others}
+
+    return compiled(run)
+
+
+def evaluate(objective, inputs, params=None):
     """Return the loss, the metrics, and the gradients to the parameters and to `inputs`."""
-    params = jax.jit(lambda: objective.init(KEY, filtered()))() if params is None else params
-
-    def loss(params, parts):
-        return objective.loss(params, inputs._replace(**parts), key)
-
-    parts = {name: getattr(inputs, name) for name in ("embeddings", "priors", "posteriors")}
-    run = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))
-    (value, metrics), (own, others) = jax.device_get(run(params, parts))
-    return value, metrics, {"params": own, **others}
+    return evaluator(objective)(initial_params(objective) if params is None else params, inputs)
 
 
 def reached(gradients):

@@ -30,7 +30,7 @@ def test_the_installed_wheel_works_in_another_folder(tmp_path):
         env = os.environ | {"PYTHONPATH": str(site)}
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
 
-    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
     run(sys.executable, "-m", "pip", "install", *offline, "--target", site, source)
     shutil.rmtree(source)
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 from scipy import special, stats
 
 from jaxrl_hier.actor_critic import (
@@ -46,13 +47,15 @@ def test_advantages_equal_a_plain_sum_that_stops_at_both_kinds_of_end():
             if terminated[t, b] or truncated[t, b]:
                 break
     ends = {"terminated": terminated, "truncated": truncated}
-    got = gae(rewards, values, next_values, **ends, discount=0.9, lam=0.7)
+    got = compiled(gae)(rewards, values, next_values, **ends, discount=0.9, lam=0.7)
     np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def test_the_clip_removes_only_the_gradients_that_push_a_ratio_further_out():
     ratio, advantage = np.array([1.5, 1.5, 0.5, 0.5, 1.1, 1e30]), np.array([2, -2, 2, -2, 2, 2.0])
-    loss, slope = jax.value_and_grad(clipped_surrogate)(np.log(ratio), advantage, clip=0.2)
+    loss, slope = compiled(jax.value_and_grad(clipped_surrogate))(
+        np.log(ratio), advantage, clip=0.2
+    )
     assert loss == pytest.approx(-(2.4 - 3 + 1 - 1.6 + 2.2 + 2.4) / 6)
     np.testing.assert_allclose(6 * slope, [0, 3, -1, 0, -2.2, 0], rtol=1e-5)
 
@@ -90,6 +93,7 @@ def test_the_exact_kl_is_a_metric_and_on_request_a_penalty():
     def gaussian(mean):
         return distrax.Normal(mean, 1.0)
 
+    @compiled
     def loss(weight):
         zeros, config = jnp.zeros(3), PPOUpdateConfig(kl_weight=weight)
         batch = PPOBatch(zeros, zeros, zeros, zeros, zeros)

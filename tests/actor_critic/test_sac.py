@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from one_program import compiled
 from scipy import integrate, optimize, stats
 
 from jaxrl_hier import UsageError
@@ -49,7 +50,7 @@ ACTOR, CRITICS = jnp.array([0.3, np.log(0.6)]), (jnp.array([1.0, 2.0]), jnp.arra
 
 
 def batch_of(count, reward=1.0, continues=1.0):
-    blank, ones = jnp.zeros((count, 1)), jnp.ones(count)
+    blank, ones = np.zeros((count, 1), np.float32), np.ones(count, np.float32)
     return Transition(blank, blank + 10, reward * ones, blank, continues * ones)
 
 
@@ -74,7 +75,7 @@ def test_the_policy_s_standard_deviation_stays_in_its_range():
 def test_the_target_is_the_soft_value_and_does_not_depend_on_the_box(reduction, offset):
     config = dataclasses.replace(CONFIG, critic_reduction=reduction)
     state = sac_init(ACTOR, CRITICS, config)._replace(critics=None)  # It reads only the targets.
-    target = sac_target(state, batch_of(100_000), KEY, MODEL, config)
+    target = compiled(sac_target)(state, batch_of(100_000), KEY, MODEL, config)
     assert target.mean() == pytest.approx(1 + 0.9 * (offset + 2 * ACTION + 0.5 * ENTROPY), abs=0.01)
 
 
@@ -91,7 +92,7 @@ def test_auto_takes_the_mean_until_a_termination_and_then_always_the_minimum():
 
 def test_a_termination_leaves_the_reward_alone_and_the_critics_regress_on_it():
     state, batch = sac_init(ACTOR, CRITICS, CONFIG), batch_of(5, reward=3.0, continues=0.0)
-    gradient, metrics = jax.grad(sac_critic_loss, has_aux=True)(
+    gradient, metrics = compiled(jax.grad(sac_critic_loss, has_aux=True))(
         CRITICS, state, batch, KEY, MODEL, CONFIG
     )
     assert metrics["critic_loss"] == pytest.approx(((1 - 3) ** 2 / 2 + (7 - 3) ** 2 / 2) / 2)
@@ -103,8 +104,8 @@ def test_the_actor_s_loss_and_its_gradient():
         action, entropy = mean_action_and_entropy(params[0], np.exp(params[1]))
         return -0.5 * entropy - (1 + 2 * action)
 
-    state, obs = sac_init(ACTOR, CRITICS, CONFIG), jnp.zeros((200_000, 1))
-    gradient, metrics = jax.grad(sac_actor_loss, has_aux=True)(
+    state, obs = sac_init(ACTOR, CRITICS, CONFIG), np.zeros((200_000, 1), np.float32)
+    gradient, metrics = compiled(jax.grad(sac_actor_loss, has_aux=True))(
         ACTOR, state, obs, KEY, MODEL, CONFIG
     )
     params = np.array(ACTOR, float)
@@ -128,9 +129,8 @@ def test_updates_find_the_best_action_at_the_target_entropy():
     def train(state, keys):
         return jax.lax.scan(lambda x, key: sac_update(x, batches, key, model, config), state, keys)
 
-    # Without optimisations, the older code generator of conftest.py gets this gradient wrong.
-    train = jax.jit(train, compiler_options={"xla_backend_optimization_level": 2})
-    state, metrics = train(sac_init(ACTOR, CRITICS, config), jax.random.split(KEY, 2500))
+    start = sac_init(ACTOR, CRITICS, config)
+    state, metrics = compiled(train)(start, jax.random.split(KEY, 2500))
     assert model.actor(state.actor, jnp.zeros((1, 1))).item() == pytest.approx(22, abs=0.5)
     assert metrics["entropy"][-200:].mean() == pytest.approx(-1, abs=0.05)
     # The best policy is a Gaussian of variance α / 2, whose entropy is ½ log(π e α).
@@ -140,7 +140,7 @@ def test_updates_find_the_best_action_at_the_target_entropy():
 def test_the_targets_follow_by_tau_and_a_temperature_can_be_fixed():
     config = dataclasses.replace(CONFIG, tau=0.25, critic_lr=0.5, temperature_lr=0.0)
     batches = jax.tree.map(lambda x: x[None], batch_of(4, reward=3.0, continues=0.0))
-    state, _ = sac_update(sac_init(ACTOR, CRITICS, config), batches, KEY, MODEL, config)
+    state, _ = compiled(sac_update)(sac_init(ACTOR, CRITICS, config), batches, KEY, MODEL, config)
     np.testing.assert_allclose(np.array(state.critics)[:, 0], [1.5, 6.5], rtol=1e-4)
     np.testing.assert_allclose(np.array(state.target_critics)[:, 0], [1.125, 6.875], rtol=1e-4)
     assert np.exp(state.log_temperature) == pytest.approx(0.5)
@@ -150,7 +150,7 @@ def test_the_targets_follow_by_tau_and_a_temperature_can_be_fixed():
 def test_td3_takes_the_minimum_or_the_mean_of_several_critics(reduction, value):
     config = TD3UpdateConfig(num_critics=3, critic_reduction=reduction, discount=0.5)
     model = TD3Model(lambda _, obs: obs, lambda params, obs, _: params + 0 * obs[:, 0], BOX)
-    target = td3_target(None, [9.0, 1.0, 2.0], batch_of(2), KEY, model, config)
+    target = compiled(td3_target)(None, [9.0, 1.0, 2.0], batch_of(2), KEY, model, config)
     np.testing.assert_allclose(target, 1 + 0.5 * value)
 
 
@@ -162,6 +162,9 @@ def test_impossible_settings_are_refused(setting):
         SACUpdateConfig(**setting)
 
 
+join = jax.jit(lambda window, mask: n_step_transition(window, mask, discount=0.8))
+
+
 @given(st.integers(0, 10**6))
 def test_an_n_step_transition_has_the_return_of_a_plain_loop(seed):
     rng, n, count = np.random.default_rng(seed), 4, 6
@@ -169,7 +172,7 @@ def test_an_n_step_transition_has_the_return_of_a_plain_loop(seed):
     rewards, continues = rng.normal(size=(n, count)), rng.choice([0, 0.5, 1, 1], (n, count))
     mask = np.arange(n)[:, None] < lengths
     window = Transition(-values, values, np.where(mask, rewards, np.nan), values, continues)
-    joined = n_step_transition(jax.tree.map(jnp.float32, window), mask, discount=0.8)
+    joined = jax.device_get(join(jax.tree.map(np.float32, window), mask))
     for i, length in enumerate(lengths):
         total = values[length - 1, i]
         for t in reversed(range(length)):
@@ -193,6 +196,8 @@ def test_the_constraint_draws_the_actor_toward_the_behaviour_action():
     def loss(weight):
         config = dataclasses.replace(CONFIG, constraint_weight=weight)
         state = sac_init(sure, CRITICS, config)
-        return sac_actor_loss(sure, state, batch.obs, KEY, MODEL, config, batch.action - 15)[0]
+        return compiled(sac_actor_loss)(
+            sure, state, batch.obs, KEY, MODEL, config, batch.action - 15
+        )[0]
 
     assert loss(3) - loss(0) == pytest.approx(3 * (1 + np.log(2 * np.pi)) / 2, rel=1e-4)

@@ -1,6 +1,9 @@
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 
 from jaxrl_hier.actor_critic import RewardStream, stream_advantages, stream_rewards
 from jaxrl_hier.core import ReturnScale
@@ -11,6 +14,10 @@ ENDS = np.array([[True], [False]])
 
 
 def estimate(ending, **streams):
+    return compiled(lambda: estimates(ending, streams))()  # As an argument, a dict would be sorted.
+
+
+def estimates(ending, streams):
     """Take the steps 1 → 3 and 20 → 22, with an episode's end between them, where V(x) = x."""
     scales = {name: ReturnScale.init(1) for name in streams}
     rewards, _ = stream_rewards(
@@ -39,6 +46,7 @@ def test_each_stream_is_divided_by_the_standard_deviation_of_its_discounted_sums
     """The sums are 1, 1 for the task, which restarts, and 100, 150 for the bonus."""
     streams = {"task": TASK, "bonus": BONUS}
     scales = {name: ReturnScale.init(1) for name in streams}
-    rewards, scales = stream_rewards(streams, REWARDS, scales, first=~ENDS, discount=0.5)
+    divide = compiled(functools.partial(stream_rewards, streams))
+    rewards, scales = divide(REWARDS, scales, first=~ENDS, discount=0.5)
     np.testing.assert_allclose(rewards[:, 0, 1], 100 / 25, rtol=1e-2)
     assert (scales["task"].sums, scales["bonus"].sums) == (1, 150)

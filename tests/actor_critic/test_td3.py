@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 from scipy import special, stats
 
 from jaxrl_hier.actor_critic import (
@@ -62,15 +63,15 @@ def quiet(**settings):
 
 
 def test_the_target_takes_the_lesser_critic_and_stops_at_an_ending():
-    target = td3_target(ACTOR, CRITICS, BATCH, KEY, MODEL, quiet())
+    target = compiled(td3_target)(ACTOR, CRITICS, BATCH, KEY, MODEL, quiet())
     np.testing.assert_allclose(target, plain_target(ACTOR, CRITICS), atol=1e-5)
-    clipped = td3_target(ACTOR, CRITICS, BATCH, KEY, MODEL, quiet(target_range=(-1, 0.5)))
+    clipped = compiled(td3_target)(ACTOR, CRITICS, BATCH, KEY, MODEL, quiet(target_range=(-1, 0.5)))
     np.testing.assert_allclose(clipped, plain_target(ACTOR, CRITICS).clip(-1, 0.5), atol=1e-5)
 
 
 def test_ddpg_has_one_critic_no_noise_and_no_delay():
     config = TD3UpdateConfig(ddpg=True, discount=0.9)
-    target = td3_target(ACTOR, CRITICS[:1], BATCH, KEY, MODEL, config)
+    target = compiled(td3_target)(ACTOR, CRITICS[:1], BATCH, KEY, MODEL, config)
     np.testing.assert_allclose(target, plain_target(ACTOR, CRITICS[:1]), atol=1e-5)
     assert (config.critics, config.critic_steps) == (1, 1)
 
@@ -79,7 +80,7 @@ def test_ddpg_has_one_critic_no_noise_and_no_delay():
 def test_the_critic_loss_is_huber_over_rows_and_critics(delta):
     target = plain_target(STATE.target_actor, STATE.target_critics)
     errors = np.array([critic(w, BATCH.obs, BATCH.action) - target for w in CRITICS])
-    loss, _ = td3_critic_loss(CRITICS, STATE, BATCH, KEY, MODEL, quiet(huber_delta=delta))
+    loss, _ = compiled(td3_critic_loss)(CRITICS, STATE, BATCH, KEY, MODEL, quiet(huber_delta=delta))
     assert loss == pytest.approx(special.huber(delta or np.inf, errors).mean(), rel=1e-5)
 
 
@@ -92,7 +93,7 @@ def test_only_the_residual_share_of_the_gradient_flows_through_the_target(weight
     value = features @ CRITICS[0]
     direct = (value - plain_target(state.target_actor, state.target_critics)) @ features / B
     residual = (value - plain_target(ACTOR, CRITICS[:1])) @ (features - ahead) / B
-    (got,), _ = jax.grad(td3_critic_loss, has_aux=True)(
+    (got,), _ = compiled(jax.grad(td3_critic_loss, has_aux=True))(
         CRITICS[:1], state, BATCH, KEY, MODEL, config
     )
     np.testing.assert_allclose(got, (1 - weight) * direct + weight * residual, atol=1e-4)
@@ -101,7 +102,7 @@ def test_only_the_residual_share_of_the_gradient_flows_through_the_target(weight
 @pytest.mark.parametrize("clip", [None, 0.1])
 def test_the_actor_climbs_dqda(clip):
     dqda = CRITICS[0][S:].clip(-(clip or np.inf), clip or np.inf)
-    got, _ = jax.grad(td3_actor_loss, has_aux=True)(
+    got, _ = compiled(jax.grad(td3_actor_loss, has_aux=True))(
         ACTOR, CRITICS[0], BATCH.obs, MODEL, TD3UpdateConfig(dqda_clip=clip)
     )
     np.testing.assert_allclose(got, -2 / A * np.outer(BATCH.obs.mean(0), dqda), atol=1e-6)
@@ -116,7 +117,7 @@ def test_penalties_on_the_actor_s_output():
         + 90 * np.mean(np.arctanh(action / 100) ** 2)
         + 0.2 * np.sqrt((action**2).sum())
     )
-    loss, _ = td3_actor_loss(ACTOR, CRITICS[0], BATCH.obs, MODEL, config)
+    loss, _ = compiled(td3_actor_loss)(ACTOR, CRITICS[0], BATCH.obs, MODEL, config)
     assert loss == pytest.approx(expected, rel=1e-5)
 
 
@@ -138,7 +139,9 @@ def target_actions(half_width, actor_output):
     model = TD3Model(lambda _, obs: obs + actor_output, lambda _, obs, a: a[:, 0], bounds)
     obs, zero = jnp.zeros((4000, 1)), jnp.zeros(4000)
     batch = Transition(obs, obs, zero, obs, zero + 1)
-    return np.array(td3_target((), [(), ()], batch, KEY, model, TD3UpdateConfig(discount=1)))
+    return np.array(
+        compiled(td3_target)((), [(), ()], batch, KEY, model, TD3UpdateConfig(discount=1))
+    )
 
 
 @pytest.mark.parametrize("half_width", [0.4, 30.0])
@@ -153,7 +156,7 @@ def test_target_noise_differs_by_row_and_scales_with_the_box(half_width):
 
 def test_exploration_noise_has_a_deviation_for_each_dimension():
     bounds = Bounds(jnp.zeros(2), jnp.array([0.4, 30.0]))
-    noisy = gaussian_noise(KEY, jnp.zeros((4000, 2)), bounds, std=jnp.array([0.1, 0.2]))
+    noisy = compiled(gaussian_noise)(KEY, jnp.zeros((4000, 2)), bounds, std=jnp.array([0.1, 0.2]))
     np.testing.assert_allclose(noisy.std(0), [0.04, 6], rtol=0.05)
     assert abs(np.corrcoef(noisy.T)[0, 1]) < 0.05
 

@@ -6,6 +6,7 @@ import optax
 import pytest
 import scipy.stats
 from gymnasium import spaces
+from one_program import compiled
 
 from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.core._batches import in_pieces, scan_prefetched
@@ -78,7 +79,7 @@ def test_the_normalizer_counts_a_prime_number_of_observations_once_each(monkeypa
 
 @pytest.mark.parametrize("count", [1, 1023, 1024, 1025, 2**16, 2**16 + 1])
 def test_a_shuffle_holds_each_index_once_and_keeps_no_trace_of_their_order(count):
-    order = np.asarray(shuffled_indices(jax.random.key(0), count))
+    order = compiled(shuffled_indices)(jax.random.key(0), count)
     np.testing.assert_array_equal(np.sort(order), np.arange(count))
     # In a uniform shuffle, the correlation of place and index has a variance of 1 / (count - 1).
     assert count == 1 or abs(np.corrcoef(order, np.arange(count))[0, 1]) < 4 / np.sqrt(count - 1)
@@ -86,5 +87,5 @@ def test_a_shuffle_holds_each_index_once_and_keeps_no_trace_of_their_order(count
 
 def test_every_index_is_as_likely_to_land_in_the_first_minibatch():
     keys = jax.random.split(jax.random.key(0), 400)
-    first = jax.vmap(lambda key: shuffled_indices(key, 2048)[:256])(keys)
+    first = compiled(jax.vmap(lambda key: shuffled_indices(key, 2048)[:256]))(keys)
     assert scipy.stats.chisquare(np.bincount(first.ravel(), minlength=2048)).pvalue > 0.01

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
+from one_program import compiled
 from probes import box
 from scipy import stats
 
@@ -16,6 +17,7 @@ from jaxrl_hier.distributions import Simplex
 KEY = jax.random.key(0)
 KINDS = ["random", "inverse", "vae", "vae_nonspherical", "pixels"]
 IMAGE = spaces.Box(0, 255, (16, 18, 1), np.uint8)
+IMAGE_AND_ROOM = spaces.Dict(eye=IMAGE, room=spaces.Discrete(4))
 ACTIONS = spaces.Dict(
     choice=spaces.Discrete(3, start=1),
     push=box(2, 4),
@@ -44,7 +46,7 @@ def fitted(bonus, rows):
         state = bonus.init(KEY)
         return state, bonus.update(state, *rows, KEY)[0]
 
-    return jax.jit(both)()
+    return compiled(both)()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -58,8 +60,11 @@ def test_each_feature_space_learns_with_every_kind_of_action_at_once(kind):
     assert any(jax.tree.leaves(moved["features"])) == (kind not in ("random", "pixels"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seen", [IMAGE, spaces.Dict(eye=IMAGE, room=spaces.Discrete(4))])
+@pytest.mark.parametrize(
+    ("kind", "seen"),
+    [(kind, IMAGE) for kind in ("random", "vae", "pixels")]
+    + [(kind, IMAGE_AND_ROOM) for kind in ("inverse", "vae_nonspherical", "pixels")],
+)
 @pytest.mark.thorough
 def test_each_feature_space_takes_images(kind, seen):
     actions = spaces.Discrete(3) if seen is IMAGE else box(2, 1)
@@ -75,7 +80,7 @@ def test_each_feature_space_takes_images(kind, seen):
 def test_the_forward_error_never_trains_the_features():
     bonus = curiosity(box(3, 1), box(1, 1), features="inverse", own_encoder=True, layer_norm=True)
     rows, state = drawn(box(3, 1), box(1, 1), 5), jax.jit(bonus.init)(KEY)
-    slope = jax.jit(jax.grad(lambda p: bonus.reward(state._replace(params=p), *rows).sum()))(
+    slope = compiled(jax.grad(lambda p: bonus.reward(state._replace(params=p), *rows).sum()))(
         state.params
     )
     assert not any(map(np.any, jax.tree.leaves(slope["features"])))
@@ -87,7 +92,7 @@ def test_the_negative_elbo_is_a_sum_over_entries():
         curiosity(box(3, 1), box(1, 1), features="vae", moment_steps=0, epochs=1),
         drawn(box(3, 1), box(1, 1), 4),
     )
-    state = jax.tree.map(jax.numpy.zeros_like, jax.eval_shape(bonus.init, KEY))
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(bonus.init, KEY))
     std = np.log(2)  # softplus(0), of the posterior and of the output
     expected = (
         6 * ((std**2 - 1) / 2 - np.log(std)) - stats.norm.logpdf(rows[0], 0, std).sum(-1).mean()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import strategies
+from one_program import compiled
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.curiosity import (
@@ -75,7 +76,8 @@ def test_hashes_tell_apart_every_arrangement_of_a_grid():
 
 def factors_of(bonus, obs, next_obs, first, memory=None):
     obs, next_obs, first = (np.array(x)[:, None] for x in (obs, next_obs, first))
-    return episodic_factors(bonus, bonus.init(KEY), memory, obs, 0 * obs, next_obs, first=first > 0)
+    state = compiled(bonus.init)(KEY)
+    return compiled(episodic_factors)(bonus, state, memory, obs, 0 * obs, next_obs, first=first > 0)
 
 
 def test_an_episode_s_memory_spans_rollouts_and_ends_with_it():
@@ -95,7 +97,7 @@ def test_e3b_counts_the_visits_to_one_observation():
 def test_e3b_s_features_learn_to_tell_the_action():
     bonus = E3B(*SPACES, CuriosityConfig(epochs=60, lr=1e-2))
     obs, action = np.array([1, 1, 2, 2]), np.array([0, 1, 0, 1])
-    update, state = jax.jit(bonus.update), bonus.init(KEY)
+    update, state = compiled(bonus.update), compiled(bonus.init)(KEY)
     for _ in range(2):
         state, metrics = update(state, obs, action, obs + 2 * action - 1, KEY)
     assert metrics["feature_loss"] < 0.1 * np.log(2)
@@ -103,10 +105,10 @@ def test_e3b_s_features_learn_to_tell_the_action():
 
 def test_rnd_fades_only_where_it_has_been_and_noveld_pays_for_leaving():
     bonus, seen = NovelD(*SPACES, CuriosityConfig(epochs=300)), np.array([0, 1])
-    state, _ = jax.jit(bonus.update)(bonus.init(KEY), seen, 0 * seen, seen, KEY)
-    novelty = RND(*SPACES).reward(state, None, None, np.arange(3))
+    state, _ = compiled(lambda: bonus.update(bonus.init(KEY), seen, 0 * seen, seen, KEY))()
+    novelty = compiled(RND(*SPACES).reward)(state, None, None, np.arange(3))
     assert novelty[2] > 100 * novelty[:2].max()
-    outward, back = bonus.reward(state, np.array([1, 2]), None, np.array([2, 1])).tolist()
+    outward, back = compiled(bonus.reward)(state, np.array([1, 2]), None, np.array([2, 1])).tolist()
     assert outward == pytest.approx(float(novelty[2] - novelty[1] / 2), rel=1e-4) and back == 0
 
 
@@ -137,9 +139,11 @@ def test_a_product_multiplies_and_trains_its_bonuses():
 
 def test_rarity_is_a_bonus():
     bonus, here = Rarity(2, scale=1.5), jnp.zeros((3, 4, 2))
-    state, _ = bonus.update(bonus.init(KEY), here, None, here, KEY)
+    state, _ = compiled(lambda: bonus.update(bonus.init(KEY), here, None, here, KEY))()
     # All visits are to one place, whose unit features then have the second moment 0.3.
-    np.testing.assert_allclose(bonus.reward(state, here, None, here), -np.log(0.3001), atol=0.01)
+    np.testing.assert_allclose(
+        compiled(bonus.reward)(state, here, None, here), -np.log(0.3001), atol=0.01
+    )
 
 
 class Averages(Constant):

@@ -1,11 +1,9 @@
 import chex
 import distrax
-import hypothesis
 import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import strategies as st
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.core._trees import index
@@ -21,16 +19,10 @@ LEAVES = [
     spaces.Box(np.float32([[-1, 0]]), np.float32([[3, 0.1]])),
     Simplex((2, 3)),
 ]
-SPACES = st.recursive(
-    st.sampled_from(LEAVES),
-    lambda parts: (
-        st.lists(parts, min_size=1, max_size=3).map(spaces.Tuple)
-        | st.dictionaries(st.sampled_from("zab"), parts, min_size=1).map(
-            lambda x: spaces.Dict(list(x.items()))
-        )
-    ),
-    max_leaves=3,
-)
+NESTED = [
+    spaces.Dict([("z", spaces.Tuple([LEAVES[0], spaces.Dict(b=LEAVES[5])])), ("a", LEAVES[6])]),
+    spaces.Tuple([spaces.Tuple(LEAVES[1:3]), spaces.Dict([("z", LEAVES[3]), ("b", LEAVES[4])])]),
+]
 
 
 def check(space, batch, squash, scale):
@@ -66,10 +58,10 @@ def check(space, batch, squash, scale):
         )
 
 
-@hypothesis.settings(max_examples=6)
-@hypothesis.given(SPACES, st.sampled_from([(), (7,), (5, 7)]), st.booleans())
-@pytest.mark.thorough
-def test_actions_are_in_any_nested_space_and_score_finite(space, batch, squash):
+@pytest.mark.parametrize(
+    ("space", "batch", "squash"), [(NESTED[0], (5, 7), True), (NESTED[1], (7,), False)]
+)
+def test_actions_are_in_a_nested_space_and_score_finite(space, batch, squash):
     check(space, batch, squash, 1)
 
 

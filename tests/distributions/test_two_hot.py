@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from one_program import compiled
 from scipy import special
 
 from jaxrl_hier import UsageError
@@ -20,7 +21,7 @@ def test_symlog_and_symexp_are_inverses_with_a_slope_of_one_at_zero():
 def test_the_weights_lie_on_the_two_nearest_bins_or_on_the_outermost():
     values = jnp.array([0.25 * (np.e - 1), 0, -1e9, np.inf])
     expected = [[0, 0, 0.75, 0.25, 0], [0, 0, 1, 0, 0], [1, 0, 0, 0, 0], [0, 0, 0, 0, 1]]
-    np.testing.assert_allclose(two_hot(values, bins=5, limit=2), expected, atol=1e-6)
+    np.testing.assert_allclose(compiled(two_hot)(values, bins=5, limit=2), expected, atol=1e-6)
 
 
 @given(st.floats(-140, 140))
@@ -36,7 +37,7 @@ def test_an_uncertain_value_has_its_mean():
 
 def test_the_loss_is_a_cross_entropy_that_passes_no_gradient_to_its_target():
     logits, value = jnp.array([0.3, -1.0, 2.0]), 0.25 * (np.e - 1)
-    loss, slope = jax.value_and_grad(two_hot_loss, 1)(logits, value, limit=1)
+    loss, slope = compiled(jax.value_and_grad(two_hot_loss, 1))(logits, value, limit=1)
     assert loss == pytest.approx(-special.log_softmax(logits) @ [0, 0.75, 0.25], rel=1e-5)
     assert slope == 0
 

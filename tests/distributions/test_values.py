@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
+from one_program import compiled
 from scipy import integrate, special, stats
 
 from jaxrl_hier import UsageError
@@ -53,7 +54,7 @@ def test_the_published_check_values():
     close(np.hstack(scores[:3]), [-2.40761, -1.40761, -0.40761, 0.83240, 0.26622], 1e-5)
     for squash, expected in [(False, -1.73709), (True, -1.47527)]:
         spec = for_space(spaces.Box(-2, 2, ()), squash=squash)
-        close(spec(np.zeros(2)).log_prob(1.0), expected, 1e-5)
+        close(compiled(lambda x: spec(x).log_prob(1.0))(np.zeros(2)), expected, 1e-5)  # noqa: B023
     close(jax.jit(lambda: SquashedGaussian([0.0], [1.0]).entropy())(), 0.66980, 1e-5)
 
 
@@ -82,8 +83,9 @@ def test_temperature_masks_and_impossible_values():
     close([entropy, mode], [stats.entropy(special.softmax([2, 4])), 2])
     gradient = jax.jit(jax.grad(lambda *xs: scores(*xs)[0][0] + scores(*xs)[1], (0, 1)))
     assert np.isfinite(np.hstack(gradient(logits, 0.5))).all()
-    assert (Categorical(logits, temperature=0).sample(seed=KEY, sample_shape=9) == 3).all()
-    assert Categorical(np.zeros(4)).kl_divergence(Categorical(logits)) == np.inf
+    greedy = compiled(lambda x: Categorical(x, temperature=0).sample(seed=KEY, sample_shape=9))
+    kl = compiled(lambda x: Categorical(np.zeros(4)).kl_divergence(Categorical(x)))
+    assert (greedy(logits) == 3).all() and kl(logits) == np.inf
     with pytest.raises(UsageError, match="forbids every choice"):
         Categorical(logits, mask=np.zeros(4, bool))
 
@@ -189,4 +191,4 @@ def test_a_dicts_parts_take_their_parameters_in_the_spaces_order():
     close(entropy, normal.entropy() + stats.entropy(choice))
     assert mode == {"z": 0, "a": (P[2],)}
     assert spec.is_log_std.tolist() == [False, False, False, True]
-    assert spec(P, mask=np.array([0, 1, 0, 0])).mode()["z"] == 1
+    assert compiled(lambda x: spec(x, mask=np.array([0, 1, 0, 0])).mode())(P)["z"] == 1

@@ -1,6 +1,7 @@
 """Atari, DeepMind Control, and MuJoCo's OpenGL contexts."""
 
 import ctypes.util
+import importlib.util
 import os
 import subprocess
 import sys
@@ -43,13 +44,6 @@ def test_a_time_limit_replaces_that_of_the_atari_emulator():
     assert episode_length(make_env(EnvConfig(id="ALE/Pong-v5", kwargs=kwargs, time_limit=40))) == 40
 
 
-def render_in_a_new_process(code, folder):
-    if not ctypes.util.find_library("OSMesa"):
-        pytest.skip("needs the system's libosmesa6")
-    env = os.environ | {"MUJOCO_GL": "osmesa"}
-    return subprocess.run([sys.executable, "-c", code], env=env, cwd=folder).returncode
-
-
 DEEPMIND_CONTROL = """
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._engine.make_env import make_env
@@ -89,16 +83,6 @@ for other in [lambda: Pixels(reacher(), 32), reacher]:
 """
 
 
-@pytest.mark.thorough
-def test_deepmind_control_renders_from_the_camera_that_follows_the_body(tmp_path):
-    pytest.importorskip("dm_control")
-    assert render_in_a_new_process(DEEPMIND_CONTROL, tmp_path) == 0
-
-
-def test_mujoco_frames_do_not_depend_on_other_environments(tmp_path):
-    assert render_in_a_new_process(OTHER_CONTEXTS, tmp_path) == 0
-
-
 FAST_RENDERING = """
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._engine.make_env import make_env
@@ -114,9 +98,14 @@ for name, kwargs in [("dm_control/walker-walk-v0", {}), ("Hopper-v5", {"width": 
 
 
 @pytest.mark.thorough
-def test_fast_rendering_draws_the_same_scene_more_plainly(tmp_path):
-    pytest.importorskip("dm_control")
-    assert render_in_a_new_process(FAST_RENDERING, tmp_path) == 0
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs the system's libosmesa6")
+def test_frames_come_from_the_right_camera_context_and_quality(tmp_path):
+    """MuJoCo chooses its renderer on import, so the three checks share a new process."""
+    code = OTHER_CONTEXTS + "env.close()\n"
+    if importlib.util.find_spec("dm_control"):
+        code += DEEPMIND_CONTROL + "env.close()\n" + FAST_RENDERING
+    env = os.environ | {"MUJOCO_GL": "osmesa"}
+    subprocess.run([sys.executable, "-c", code], env=env, cwd=tmp_path, check=True)
 
 
 class Counter(gymnasium.Env):

@@ -7,11 +7,13 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from one_program import compiled
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.envs import AntMaze
 
 KEY = jax.random.key(0)
+KEYS = jax.random.split(KEY, 2000)
 TASKS = ["Maze", "Push", "Fall"]
 
 
@@ -39,10 +41,10 @@ def test_the_body_has_the_paper_s_figures():
 @pytest.mark.parametrize("task", TASKS)
 def test_a_batch_equals_the_single_environment_and_plain_mujoco(task):
     ant = make(task, threads=2).jax_env
-    states, _ = jax.vmap(ant.reset)(jax.random.split(KEY, 3))
-    together, alone = jax.jit(jax.vmap(ant.step, (0, 0, None))), jax.jit(ant.step)
+    states, _ = compiled(jax.vmap(ant.reset))(jax.random.split(KEY, 3))
+    together, alone = compiled(jax.vmap(ant.step, (0, 0, None))), compiled(ant.step)
     for actions in np.random.default_rng(0).uniform(-40, 40, (25, 3, 8)).astype(np.float32):
-        before, (states, outcomes) = jax.device_get((states, together(states, actions, KEY)))
+        before, (states, outcomes) = states, together(states, actions, KEY)
         for i, action in enumerate(actions):
             state, outcome = alone(jax.tree.map(lambda x, i=i: x[i], before), action, KEY)
             np.testing.assert_array_equal(state.qpos, states.qpos[i])
@@ -67,7 +69,7 @@ def test_targets(task, names, low, high):
     def draws(**settings):
         ant = make(task, **settings).jax_env
         assert list(ant.evaluation_targets) == names
-        return jax.vmap(ant.reset)(jax.random.split(KEY, 2000))[1]["desired_goal"]
+        return compiled(lambda keys: jax.vmap(ant.reset)(keys)[1]["desired_goal"])(KEYS)
 
     many = draws(train_on="anywhere")
     np.testing.assert_allclose([many.min(0), many.max(0)], [low, high], atol=0.1)
@@ -121,9 +123,10 @@ def test_fall_is_solved_by_filling_the_chasm_and_lost_by_going_straight():
 
 def test_the_view_equals_a_plain_loop_and_follows_the_block():
     ant = make("Fall", top_down_view=True, relative_target=True).jax_env
-    state, _ = ant.reset(KEY)
-    state = state._replace(qpos=state.qpos.at[:2].set(jnp.array([1, 9.5])).at[15].set(2))
-    state, (obs, *_) = ant.step(state, jnp.zeros(8), KEY)
+    state, _ = compiled(ant.reset)(KEY)
+    qpos = state.qpos.copy()
+    qpos[[0, 1, 15]] = 1, 9.5, 2
+    state, (obs, *_) = compiled(ant.step)(state._replace(qpos=qpos), np.zeros(8), KEY)
     x, y, height = np.array(state.qpos[:3])
     ring = [(i, j) for i in range(-1, 3) for j in range(-1, 5) if i in (-1, 2) or j in (-1, 4)]
     expected = np.zeros((5, 5, 3))

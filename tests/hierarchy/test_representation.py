@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 from scipy import special, stats
 
 from jaxrl_hier.hierarchy import (
@@ -29,7 +30,7 @@ def test_check_values_of_the_distance():
 @pytest.mark.parametrize(("length", "discount"), [(10, 0.99), (3, 0.5), (1, 0.5)])
 def test_offsets_are_geometric_with_the_rest_on_the_last_valid_step(length, discount):
     mask = np.tile(np.arange(10)[:, None] < length, 20_000)
-    counts = np.bincount(draw_offsets(jax.random.key(0), mask, discount=discount))
+    counts = np.bincount(compiled(draw_offsets)(jax.random.key(0), mask, discount=discount))
     chances = [(1 - discount) * discount**i for i in range(length - 1)] + [discount ** (length - 1)]
     assert counts[0] == 0 and len(counts) == length + 1
     for count, chance in zip(counts[1:], chances, strict=True):
@@ -53,9 +54,9 @@ def test_the_loss_its_gradients_and_its_monitor_equal_a_plain_loop():
         return np.mean(pull) + np.mean(push)
 
     bank = EmbeddingBank.init(30, D).push(OLDER)
-    (loss, (_, metrics)), grads = jax.value_and_grad(representation_loss, (0, 1), has_aux=True)(
-        PREDICTED, REACHED, bank
-    )
+    (loss, (_, metrics)), grads = compiled(
+        jax.value_and_grad(representation_loss, (0, 1), has_aux=True)
+    )(PREDICTED, REACHED, bank)
     assert loss == pytest.approx(plain(PREDICTED, REACHED), rel=1e-5)
     monitor = [-distance(p - e) - m for p, e, m in zip(PREDICTED, REACHED, log_means, strict=True)]
     assert metrics["log_prob"] == pytest.approx(np.mean(monitor) / 2, abs=1e-5)
@@ -67,14 +68,14 @@ def test_the_loss_its_gradients_and_its_monitor_equal_a_plain_loop():
 
 def test_total_collapse_scores_1_and_its_monitor_0():
     same = jnp.full((B, D), 3.0)
-    loss, (_, metrics) = representation_loss(same, same, EmbeddingBank.init(1024, D))
+    loss, (_, metrics) = compiled(representation_loss)(same, same, EmbeddingBank.init(1024, D))
     assert (loss, metrics["log_prob"]) == pytest.approx((1, 0), abs=1e-6)
 
 
 def test_the_prediction_reads_every_action_and_the_outcome_is_k_steps_on():
     states, actions = RNG.normal(size=(T + 1, B, S)), RNG.normal(size=(T, B, A))
     f, psi, offsets = RNG.normal(size=(S, D)), RNG.normal(size=(T * A + S, D)), 1 + np.arange(B) % T
-    predicted, reached = embed_segments(
+    predicted, reached = compiled(embed_segments)(
         lambda x: x @ f, lambda x: x @ psi, states, actions, offsets
     )
     for i, k in enumerate(offsets):

@@ -3,6 +3,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from one_program import compiled
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.networks import (
@@ -109,8 +110,8 @@ def test_the_patch_encoder_equals_flaxs_convolutions(size):
     expected = x
     for i, (channels, kernel, stride) in enumerate([(3, 4, 4), (6, 3, 2), (6, 3, 2)]):
         layer = nn.Conv(channels, (kernel, kernel), stride)
-        expected = nn.relu(layer.apply({"params": params[f"Conv_{i}"]}, expected))
-    expected = nn.Dense(5).apply({"params": params["Dense_0"]}, expected.reshape(2, -1))
+        expected = np.maximum(compiled(layer.apply)({"params": params[f"Conv_{i}"]}, expected), 0)
+    expected = expected.reshape(2, -1) @ params["Dense_0"]["kernel"] + params["Dense_0"]["bias"]
     np.testing.assert_allclose(jax.jit(encoder.apply)({"params": params}, x), expected, rtol=1e-3)
 
 

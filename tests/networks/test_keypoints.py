@@ -3,6 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from one_program import compiled
 from scipy.special import softmax
 
 from jaxrl_hier.networks import (
@@ -20,7 +21,7 @@ RNG = np.random.default_rng(0)
 
 def test_a_point_is_the_mean_cell_under_its_maps_softmax():
     logits = RNG.normal(size=(2, 3, 5, 4)).astype(np.float32)
-    points = spatial_softmax(logits)
+    points = compiled(spatial_softmax)(logits)
     for b, k in np.ndindex(2, 4):
         weights = softmax(logits[b, :, :, k])
         x, y = weights.sum(0) @ [-1, -0.5, 0, 0.5, 1], weights.sum(1) @ [-1, 0, 1]
@@ -30,11 +31,11 @@ def test_a_point_is_the_mean_cell_under_its_maps_softmax():
 def test_concentration_is_one_over_the_number_of_cells_that_share_a_map():
     logits = np.full((3, 4, 3), -50.0)
     logits[0, 0, 0] = logits[1, :, 1] = logits[..., 2] = 2
-    np.testing.assert_allclose(concentration(logits), [1, 1 / 4, 1 / 12], rtol=1e-5)
+    np.testing.assert_allclose(compiled(concentration)(logits), [1, 1 / 4, 1 / 12], rtol=1e-5)
 
 
 def test_a_heatmap_falls_with_the_distance_in_cells():
-    maps = heatmaps(np.array([[0.5, -1], [-1, 0]]), 3, 5, std=np.array([1, 2]))
+    maps = compiled(heatmaps)(np.array([[0.5, -1], [-1, 0]]), 3, 5, std=np.array([1, 2]))
     for row, column in itertools.product(range(3), range(5)):
         squares = row**2 + (column - 3) ** 2, ((row - 1) ** 2 + column**2) / 4
         np.testing.assert_allclose(maps[row, column], np.exp(-0.5 * np.array(squares)), rtol=1e-5)

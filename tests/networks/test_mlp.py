@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from one_program import compiled
 
 from jaxrl_hier.networks import MLP
 
@@ -10,14 +11,14 @@ NETWORK = MLP(9, (60, 70))
 
 @pytest.fixture(scope="module")
 def params():
-    return jax.jit(NETWORK.init)(jax.random.key(0), X, ACTION)
+    return compiled(NETWORK.init)(jax.random.key(0), X, ACTION)
 
 
 def test_the_action_enters_both_hidden_layers(params):
     first, second, last = (layer["kernel"] for layer in params["params"].values())
     hidden = np.maximum(np.hstack([X, ACTION]) @ first, 0)
     hidden = np.maximum(np.hstack([hidden, ACTION]) @ second, 0)
-    np.testing.assert_allclose(NETWORK.apply(params, X, ACTION), hidden @ last, atol=1e-5)
+    np.testing.assert_allclose(compiled(NETWORK.apply)(params, X, ACTION), hidden @ last, atol=1e-5)
 
 
 def test_initial_weights_fill_their_ranges(params):
@@ -31,8 +32,8 @@ def test_a_residual_block_adds_two_normalised_layers_to_its_input():
         return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
 
     network = MLP(2, (8,), layer_norm=True, blocks=1)
-    params = jax.jit(network.init)(jax.random.key(0), X)
+    params = compiled(network.init)(jax.random.key(0), X)
     first, inner, outer, last = (params["params"][f"Dense_{i}"]["kernel"] for i in range(4))
     hidden = np.maximum(normalised(X @ first), 0)
     hidden += normalised(np.maximum(normalised(hidden @ inner), 0) @ outer)
-    np.testing.assert_allclose(network.apply(params, X), hidden @ last, atol=1e-6)
+    np.testing.assert_allclose(compiled(network.apply)(params, X), hidden @ last, atol=1e-6)

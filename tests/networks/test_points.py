@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from one_program import compiled
 
 from jaxrl_hier.networks import PointDecoder, PointEncoder
 
@@ -11,9 +12,11 @@ def test_a_thing_that_moves_by_a_patch_moves_its_points_by_a_cell():
     frames = np.zeros((2, 20, 20, 1), np.float32)
     frames[0, 8:12, 4:8] = frames[1, 8:12, 8:12] = 1
     encoder = PointEncoder(embedding=2)
-    params = jax.tree.map(np.ones_like, encoder.init(KEY, frames))
+    params = jax.tree.map(np.ones_like, compiled(encoder.init)(KEY, frames))
     # Five cells span -1 to 1, and the coordinates are tripled.
-    np.testing.assert_allclose(encoder.apply(params, frames), [[-1.5, 0], [0, 0]], atol=1e-5)
+    np.testing.assert_allclose(
+        compiled(encoder.apply)(params, frames), [[-1.5, 0], [0, 0]], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("shape", [(64, 64, 3), (17, 30, 1)])

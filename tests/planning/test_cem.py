@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 from scipy import special
 
 from jaxrl_hier import UsageError
@@ -20,7 +21,7 @@ def near(target):
 
 def plan(score_fn, key=KEY, state=None, **settings):
     settings = {"horizon": 3, "candidates": 64, "elites": 8, "iterations": 4} | settings
-    return jax.jit(lambda key, state: cem(key, score_fn, state=state, **settings))(key, state)
+    return compiled(lambda key, state: cem(key, score_fn, state=state, **settings))(key, state)
 
 
 @pytest.mark.parametrize("temperature", [None, 3.0])
@@ -138,7 +139,7 @@ def test_returns_follow_the_discount_the_continuation_and_the_last_value():
 
 def test_each_step_of_each_candidate_has_its_own_noise():
     score = model_score(lambda x, action, key: (x, jax.random.normal(key), 1.0), 0.0)
-    assert score(KEY, jnp.zeros((2000, 4, 1))).std() == pytest.approx(2, rel=0.06)
+    assert compiled(score)(KEY, np.zeros((2000, 4, 1))).std() == pytest.approx(2, rel=0.06)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse.csgraph
+from one_program import compiled
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.core import select
@@ -27,19 +28,24 @@ from jaxrl_hier.planning import (
 KEY = jax.random.PRNGKey(0)
 
 
-@jax.jit
-def visited(graph, points, rewards=None):
-    return graph.visit(points[:-1], points[1:], 0 * points[1:, 0] if rewards is None else rewards)
+find, fail, record = map(compiled, (CellGraph.find, CellGraph.fail, RouteBook.record))
+costs_of, best = compiled(edge_costs), compiled(RouteBook.best)
+
+
+@compiled
+def visited(capacity, points, rewards):
+    graph = CellGraph.init(points.shape[1], capacity=capacity)
+    return graph.visit(points[:-1], points[1:], rewards)
 
 
 def walked(*points, capacity=32, rewards=None):
     """The first point is only where the walk starts."""
     points = np.float32(points)
-    return visited(CellGraph.init(points.shape[1], capacity=capacity), points, rewards)
+    return visited(capacity, points, 0 * points[1:, 0] if rewards is None else rewards)
 
 
 def edge(graph, values, start, end):
-    source, target = graph.find(np.float32([start, end]))
+    source, target = find(graph, np.float32([start, end]))
     return values[target, graph.neighbours[target].tolist().index(source)]
 
 
@@ -48,11 +54,11 @@ def test_a_walk_adds_its_cells_and_those_beside_them():
     graph = walked([0, 0], [0.2, 0], [0.8, 0.1], [1.0, 0.3], rewards=rewards)
     cells = {tuple(x) for x in graph.cells[: graph.size].tolist()}
     assert cells == {(0, 0), (1, 0), (-1, 0), (2, 0), (0, 1), (0, -1), (1, 1), (1, -1)}
-    node = graph.find(jnp.array([1.4, -0.4]))
+    node = find(graph, jnp.array([1.4, -0.4]))
     assert (graph.visits[node], graph.rewards[node], graph.visits.sum()) == (2, 2, 3)
     np.testing.assert_allclose(graph.waypoints[node], [0.9, 0.2], rtol=1e-6)
     assert edge(graph, graph.successes, [0, 0], [1, 0]) == graph.successes.sum() == 1
-    assert graph.find(jnp.array([5.0, 5.0])) == -1
+    assert find(graph, jnp.array([5.0, 5.0])) == -1
 
 
 @pytest.mark.parametrize("dimensions", [1, 3])
@@ -73,16 +79,16 @@ def test_a_full_graph_takes_no_more_cells_and_miscounts_nothing():
 
 def test_an_edge_costs_its_length_over_its_chance_cubed():
     graph = walked([0, 0], [0, 0], [1, 1])
-    origin, corner, east = graph.find(np.float32([[0, 0], [1, 1], [1, 0]]))
-    graph = graph.fail(jnp.array([origin, origin, -1]), jnp.array([corner, east, -1]))
-    costs = edge_costs(graph)
+    origin, corner, east = find(graph, np.float32([[0, 0], [1, 1], [1, 0]]))
+    graph = fail(graph, np.array([origin, origin, -1]), np.array([corner, east, -1]))
+    costs = costs_of(graph)
     assert edge(graph, costs, [0, 0], [1, 1]) == pytest.approx(2**0.5 / (2 / 3) ** 3)
     assert edge(graph, costs, [0, 0], [1, 0]) == 8
     assert edge(graph, costs, [0, 0], [0, 1]) == 1
     assert edge(graph, costs, [1, 0], [0, 0]) == edge(graph, costs, [0, 1], [1, 0]) == np.inf
-    assert edge(graph, edge_costs(graph.forget(0.5)), [0, 0], [1, 0]) == pytest.approx(1.5**3)
-    assert edge(graph, edge_costs(graph, clearance=8), [0, 0], [0, 1]) == 1 + 6
-    weights = exploration_weights(graph, jnp.ones(32), exponent=2)
+    assert edge(graph, costs_of(graph.forget(0.5)), [0, 0], [1, 0]) == pytest.approx(1.5**3)
+    assert edge(graph, costs_of(graph, clearance=8), [0, 0], [0, 1]) == 1 + 6
+    weights = compiled(exploration_weights)(graph, jnp.ones(32), exponent=2)
     assert weights[east] == pytest.approx(21**-2 / 2)
 
 
@@ -93,62 +99,82 @@ def test_shortest_paths_are_scipy_s():
     for node, k in np.argwhere(neighbours >= 0):
         matrix[neighbours[node, k], node] = costs[node, k]
     expected, before = scipy.sparse.csgraph.dijkstra(matrix, indices=4, return_predecessors=True)
-    distances, predecessors = shortest_paths(jnp.asarray(neighbours), costs, 4)
+    distances, predecessors = compiled(shortest_paths)(neighbours, costs, 4)
     np.testing.assert_allclose(distances, expected, rtol=1e-5)
     np.testing.assert_array_equal(predecessors, np.maximum(before, -1))
 
 
 def test_a_path_is_padded_or_cut():
     predecessors = jnp.array([2, 0, -1, 1])
-    assert trace_path(predecessors, 1, length=4).tolist() == [2, 0, 1, -1]
-    assert trace_path(predecessors, 3, length=2).tolist() == [2, 0]
+    assert compiled(trace_path)(predecessors, 1, length=4).tolist() == [2, 0, 1, -1]
+    assert compiled(trace_path)(predecessors, 3, length=2).tolist() == [2, 0]
 
 
 def test_an_unknown_goal_is_sought_from_the_frontier():
     graph = walked([0], [0], [1], [2])
-    distances, _ = shortest_paths(graph.neighbours, edge_costs(graph), graph.find(jnp.zeros(1)))
-    chosen = [graph.cells[node_toward(graph, distances, jnp.array([x])), 0] for x in (1.0, 9, -9)]
-    assert chosen == [1, 3, -1]
+
+    @compiled
+    def chosen(graph, goal):
+        distances, _ = shortest_paths(graph.neighbours, edge_costs(graph), graph.find(0 * goal))
+        return graph.cells[node_toward(graph, distances, goal), 0]
+
+    assert [chosen(graph, np.float32([x])) for x in (1, 9, -9)] == [1, 3, -1]
 
 
 def one_stop(x, *, kind):
-    return Route(jnp.array([[x], [0], [0]]), jnp.array([kind, 0, 0]))
+    return Route(np.float32([[x], [0], [0]]), np.int32([kind, 0, 0]))
+
+
+def recorded(book, *episodes):
+    for route, has_arrived in episodes:
+        book = record(book, route, np.array(has_arrived))
+    return book
 
 
 def test_a_route_is_kept_once_it_arrives_and_must_prove_itself():
     direct, detour, other = Route.direct(1), one_stop(7.0, kind=1), one_stop(7.0, kind=2)
-    book = RouteBook.init(1, capacity=2).record(direct, False).record(other, False)
+    book = recorded(RouteBook.init(1, capacity=2), (direct, False), (other, False))
     assert not book.tries.any()
-    book = book.record(detour, True).record(direct, True).record(direct, False)
+    book = recorded(book, (detour, True), (direct, True), (direct, False))
     np.testing.assert_allclose(book.chances, [1 / 4, 1 / 3])
-    assert book.best().kinds.tolist() == [1, 0, 0]
-    book = book.record(direct, True).record(other, True)
-    assert book.routes.kinds[:, 0].tolist() == [0, 2] and not book.best().kinds.any()
+    assert best(book).kinds.tolist() == [1, 0, 0]
+    book = recorded(book, (direct, True), (other, True))
+    assert book.routes.kinds[:, 0].tolist() == [0, 2] and not best(book).kinds.any()
 
 
 def test_a_varied_route_stays_in_visited_cells_and_may_wait():
     graph = walked([0], [0], [1], [2])
-    book = RouteBook.init(1, capacity=2).record(one_stop(2.0, kind=1), True)
-    points, kinds = jax.jit(jax.vmap(lambda key: book.draw(graph, key)))(jax.random.split(KEY, 500))
+    book = recorded(RouteBook.init(1, capacity=2), (one_stop(2.0, kind=1), True))
+    points, kinds = compiled(jax.vmap(RouteBook.draw, (None, None, 0)))(
+        book, graph, jax.random.split(KEY, 500)
+    )
     assert points.min() >= -0.5 and points.max() <= 2.5
     assert len(np.unique(points[kinds == 2])) > 5
 
 
-@pytest.mark.parametrize(("kind", "steps_at_stop"), [(1, 0), (2, 5)])
-def test_the_body_waits_at_a_stop_of_that_kind_and_goes_on(kind, steps_at_stop):
-    # It comes within a cell of the stop at 1.5. A wait is 8 steps, of which 4 lead to it.
-    graph, config = walked(*np.arange(-1, 7)[:, None]), JourneyConfig(patience=4)
+@compiled
+def followed(graph, journey, goal):
+    """Return the journeys, the positions and the failed edges of a body on a line."""
 
     def step(carry, key):
         journey, position = carry
-        journey, failed = follow_journey(graph, journey, position, jnp.full(1, 6.0), key, config)
+        config = JourneyConfig(patience=4)
+        journey, failed = follow_journey(graph, journey, position, goal, key, config, stays=False)
         position += jnp.clip(journey.aim - position, -0.25, 0.25)
-        return (journey, position), (position[0], failed)
+        return (journey, position), (journey, position[0], failed)
 
-    start = Journey.init(1)._replace(route=one_stop(2.375, kind=kind)), jnp.zeros(1)
-    _, (positions, failed) = jax.lax.scan(step, start, jax.random.split(KEY, 40))
-    assert (positions == 2.375).sum() == steps_at_stop
-    assert positions[-1] == 6 and (failed == -1).all()
+    return jax.lax.scan(step, (journey, jnp.zeros(1)), jax.random.split(KEY, 40))[1]
+
+
+@pytest.mark.parametrize(("kind", "steps_at_stop"), [(1, 0), (2, 5)])
+def test_the_body_waits_at_a_stop_of_that_kind_holds_the_goal_and_explores(kind, steps_at_stop):
+    # It comes within a cell of the stop at 1.5. A wait is 8 steps, of which 4 lead to it.
+    start = Journey.init(1)._replace(route=one_stop(2.375, kind=kind))
+    graph = walked(*np.arange(-1, 7)[:, None])
+    journeys, positions, failed = followed(graph, start, np.float32([6]))
+    arrival, departure = journeys.has_reached_goal.argmax(), journeys.is_exploring.argmax()
+    assert (positions[:departure] == 2.375).sum() == steps_at_stop and (failed == -1).all()
+    assert departure == arrival + 4 and positions[departure - 1] == 6
 
 
 def test_the_position_s_entries_are_found_in_any_units():
@@ -187,7 +213,7 @@ def explored(layout, goal, rounds, *, trap=lambda position, is_shut: is_shut, do
 
     start = CellGraph.init(2, capacity=160), RouteBook.init(2, capacity=8)
     inputs = jax.random.split(KEY, rounds), np.arange(rounds) >= rounds - 3
-    (graph, _), ends = jax.lax.scan(lambda x, y: episode(*x, *y), start, inputs)
+    (graph, _), ends = compiled(jax.lax.scan)(lambda x, y: episode(*x, *y), start, inputs)
     return maze, graph, np.linalg.norm(ends[-3:] - goal, axis=1)
 
 

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 from scipy import stats
 
 from jaxrl_hier.planning import (
@@ -142,7 +143,7 @@ def test_agreement_equals_scipy_and_a_plain_loop():
     true, predicted = np.float32(RNG.normal(size=(2, 3, 20)))
     predicted += true
     true[0, :8] = -9  # ties
-    got = jax.jit(lambda: agreement(true, predicted, elites=4))()
+    got = compiled(lambda: agreement(true, predicted, elites=4))()
     for i, (y, p) in enumerate(zip(true, predicted, strict=True)):
         top = np.argsort(-p)[:4]
         overlap = len({*top} & {*np.argsort(-y)[:4]}) / 4
@@ -161,7 +162,7 @@ def test_an_audit_is_drawn_once_and_has_one_structure(iterations):
         scorers = [lambda key, plans, x=x: x * model(key, plans) for x in (2, 1, -1)]
         return trace.scores, audit(key, trace.candidates, *scorers, probability=0.25)
 
-    scores, report = jax.jit(jax.vmap(run))(jax.random.split(KEY, 400))
+    scores, report = compiled(jax.vmap(run))(jax.random.split(KEY, 400))
     assert report.returns.shape == (400, iterations, 5, 3)
     assert report.audited.mean() == pytest.approx(0.25, abs=0.06)
     expected = (report.audited[:, None, None] * scores)[..., None] * np.array([2, 1, -1])

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from one_program import compiled
 from scipy import stats
 
 from jaxrl_hier.replay import ReplayBuffer, SegmentBuffer
 
-add = jax.jit(ReplayBuffer.add)
+add, add_step = compiled(ReplayBuffer.add), compiled(SegmentBuffer.add)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans(), st.booleans()), max_size=8))
@@ -24,7 +25,7 @@ def test_a_ring_holds_what_a_deque_would(keeps):
 
 def test_samples_are_uniform_over_the_filled_part():
     ring = ReplayBuffer.init({"x": 0}, capacity=100).add({"x": jnp.arange(1, 8)})
-    counts = np.bincount(ring.sample(jax.random.key(0), 7000)["x"])
+    counts = np.bincount(compiled(ReplayBuffer.sample)(ring, jax.random.key(0), 7000)["x"])
     assert counts[0] == 0 and len(counts) == 8
     assert stats.chisquare(counts[1:]).pvalue > 0.01
 
@@ -41,8 +42,8 @@ def test_a_short_segment_is_masked_and_holds_nothing_of_the_one_before():
     buffer = SegmentBuffer.init(0, 0, length=3, num_envs=1, capacity=4)
     for value, (slot, last) in enumerate([(0, 0), (1, 0), (2, 1), (0, 0), (1, 1), (0, 0)], 1):
         row = (value, 10 * value, slot, bool(last))
-        buffer = buffer.add(*(jnp.array([x]) for x in row))
-    steps, mask, ending = buffer.sample(jax.random.key(0), 20)
+        buffer = add_step(buffer, *(np.array([x]) for x in row))
+    steps, mask, ending = compiled(SegmentBuffer.sample)(buffer, jax.random.key(0), 20)
     found = {
         (*s.tolist(), *m.tolist(), int(e)) for s, m, e in zip(steps.T, mask.T, ending, strict=True)
     }

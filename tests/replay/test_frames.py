@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
+from one_program import compiled
 
 from jaxrl_hier.core import Transition, index, merge_time
 from jaxrl_hier.replay import FrameBuffer
@@ -56,7 +57,7 @@ def test_it_holds_the_newest_transitions_unchanged(count, length, slides, is_ful
     assert size == 101 if is_full else 30 < size < 101
     chex.assert_trees_all_equal(buffer.contents(), index(everything, slice(-size, None)))
 
-    drawn = buffer.sample(jax.random.key(0), 2000)
+    drawn = compiled(FrameBuffer.sample)(buffer, jax.random.key(0), 2000)
     numbers = np.int32(drawn.reward)
     assert set(numbers) == set(range(340 - size, 340))
     chex.assert_trees_all_equal(drawn, index(everything, numbers))

@@ -15,30 +15,15 @@ BRIEF = {"env": named("Reach"), "steps": 1, "progress": False}
 
 @pytest.mark.thorough
 def test_the_true_model_solves_a_task_and_passes_an_audit_that_an_untrained_rival_fails(
-    tmp_path, capsys, monkeypatch
+    tmp_path, capsys, no_pictures
 ):
     true = jaxrl_hier.train("cem-simulator", tmp_path / "true", settings=PLANNER, **BRIEF)
     assert json.loads((true / "metrics.jsonl").read_text())["eval/success"] == 1
-    monkeypatch.delattr(jaxrl_hier.agents.PlaNet, "pictures")
     small = {"agent.capacity": 200, "agent.model.members": 2, "eval.episodes": 0}
     rival = jaxrl_hier.train("planet", tmp_path / "rival", settings=PLANNER | small, **BRIEF)
 
-    assert (
-        main(
-            [
-                "audit",
-                str(true),
-                "--rival",
-                str(rival),
-                "--decisions",
-                "30",
-                "--probability",
-                "0.5",
-                "--json",
-            ]
-        )
-        == 0
-    )
+    options = ["--rival", str(rival), "--decisions", "30", "--probability", "0.5", "--json"]
+    assert main(["audit", str(true), *options]) == 0
     result = json.loads(capsys.readouterr().out)
     perfect = {"rank_correlation": 1, "elite_overlap": 1, "optimism": 0, "regret": 0}
     assert result["model"] == {k: pytest.approx([x] * 3, abs=1e-5) for k, x in perfect.items()}
@@ -58,6 +43,7 @@ def test_the_true_model_solves_a_task_and_passes_an_audit_that_an_untrained_riva
     jaxrl_hier.audit(true, decisions=2, out=paper)
     assert len(np.load(paper / "audit.npz")["returns"]) == 2
 
-    other = jaxrl_hier.train(named("Climber"), tmp_path / "other", **BRIEF | {"env": named("Dial")})
+    unscored = BRIEF | {"env": named("Dial"), "settings": {"eval.episodes": 0}}
+    other = jaxrl_hier.train(named("Climber"), tmp_path / "other", **unscored)
     with pytest.raises(UsageError, match="does not plan"):
         jaxrl_hier.audit(true, rival=other)

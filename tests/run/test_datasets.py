@@ -68,7 +68,6 @@ def test_a_process_that_has_not_used_minari_reads_a_dataset():
 @pytest.mark.parametrize(
     ("preset", "ending"),
     [
-        ("td3", "time_limit"),
         ("sac", "kwargs.ends_at"),
         ("hiro", "time_limit"),
         ("planet", "kwargs.ends_at"),
@@ -160,9 +159,9 @@ def test_the_data_alone_teaches_seeds_that_train_together(tmp_path):
 @pytest.mark.thorough
 def test_a_resume_is_exact_notices_other_data_and_a_run_opens_without_it(tmp_path, store):
     def train(name, steps, **data):
-        settings = settings_of("sac", log_every=20)
+        settings = settings_of("td3", log_every=20)
         return jaxrl_hier.train(
-            "sac", tmp_path / name, env=Counter, steps=steps, settings=settings, **data
+            "td3", tmp_path / name, env=Counter, steps=steps, settings=settings, **data
         )
 
     whole = train("whole", 60, data=create())

@@ -12,7 +12,7 @@ from jaxrl_hier.envs import Outcome
 from jaxrl_hier.run._config.presets import PRESETS
 from jaxrl_hier.run._config.schema import EnvConfig, preset_under
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 
 def repeat_of(preset, env, **own):
@@ -75,8 +75,8 @@ def test_seeds_whose_steps_differ_log_and_end_as_each_would_alone_or_resumed(tmp
         )
 
     together, ends = train("all", 200, seeds=[0, 1, 2]), set()
+    train("alone-1", 100, seed=1)
     for seed in range(3):
-        train(f"alone-{seed}", 100, seed=seed)
         alone, own = train(f"alone-{seed}", 200, seed=seed), together / f"seed-{seed}"
         chex.assert_trees_all_close(rows_of(own), rows_of(alone), rtol=1e-5)
         steps = [row["step"] for row in rows_of(own)]

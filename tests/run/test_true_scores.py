@@ -13,7 +13,7 @@ from probes import Climber, Counter, Dial, HostCounter, rows_of
 import jaxrl_hier
 from jaxrl_hier.run._cli import main
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 
 def score(env, episodes=2, **settings):
@@ -67,7 +67,7 @@ def test_the_greedy_policy_of_ppo_explore_is_deterministic():
     config, loop = build("ppo-explore", "FrozenLake-v1", {"agent.hidden": [4]})
     agent, keys = loop.agent, jax.random.split(jax.random.key(0), 30)
     policy = agent.policy(jax.jit(agent.init)(keys[0]))
-    actions = jax.vmap(lambda key: agent.act(policy, (), 0, key, greedy=True).action)(keys)
+    actions = jax.jit(jax.vmap(lambda key: agent.act(policy, (), 0, key, greedy=True).action))(keys)
     assert config.eval.sample and len(set(actions.tolist())) == 1
 
 
@@ -89,7 +89,7 @@ def test_a_greedy_search_repeats_its_actions_in_the_same_episode(greedy):
 def test_the_bonus_of_a_replay_agent_fades_to_the_task_s_own_reward():
     agent = {"hidden": [4], "capacity": 100, "update_every": 10, "normalize_rewards": False}
     agent |= {"curiosity": {"size": 4, "hidden_size": 4}, "curiosity_steps": 20}
-    _, loop = build("td3", Counter, {"agent": agent})
+    _, loop = build("td3", HostCounter, {"agent": agent})  # On the host, no update is compiled.
     learner = collect(loop, 1)
 
     @jax.jit

@@ -42,9 +42,14 @@ def test_a_wrapped_jax_environment_keeps_its_time_limit():
 def test_a_repeat_keeps_the_options_of_the_reset():
     batch = make_vector_env(EnvConfig(id="jaxrl_hier/PointMaze-v0", action_repeat=3), 5)
     key, target = jax.random.PRNGKey(0), np.array([8.0, 0.0])
-    state, _ = batch.reset(key, {"target": target})
-    state, outcome = batch.step(state, np.zeros((5, 2)), key)
-    _, obs = batch.restart(state, outcome.obs, np.ones(5, bool), key)
+
+    @jax.jit
+    def restarted():
+        state, _ = batch.reset(key, {"target": target})
+        state, outcome = batch.step(state, np.zeros((5, 2)), key)
+        return batch.restart(state, outcome.obs, np.ones(5, bool), key)[1]
+
+    obs = restarted()
     np.testing.assert_array_equal(obs["desired_goal"], [target] * 5)
 
 

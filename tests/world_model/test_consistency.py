@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from one_program import compiled
 
 from jaxrl_hier.core import Transition
 from jaxrl_hier.world_model import (
@@ -24,7 +25,7 @@ def test_consistency_is_a_decayed_mean_that_ignores_padding_and_trains_no_target
         for t, b in np.argwhere(mask)
     )
     encoded[~mask] = np.nan
-    loss, slopes = jax.value_and_grad(consistency_loss, (0, 1))(
+    loss, slopes = compiled(jax.value_and_grad(consistency_loss, (0, 1)))(
         predicted, encoded, mask, decay=0.8, scale=scale
     )
     assert loss == pytest.approx(expected, rel=1e-5)
@@ -39,7 +40,7 @@ def test_the_model_is_unrolled_from_its_own_predictions():
 
     obs, ones = jnp.arange(2.0).reshape(2, 1, 1), jnp.ones((2, 1))
     window = Transition(obs, ones[..., None], 3 * ones, obs + 1, ones)
-    loss, metrics = latent_model_loss(
+    loss, metrics = compiled(latent_model_loss)(
         predict, window, ones > 0, limit=2, reward_weight=0.1, continues_weight=10
     )
     consistency, reward, continues = (1 + 0.5 * 2**2) / 2, 0.75 * np.log(5), 0.75 * np.log(2)

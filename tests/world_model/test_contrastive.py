@@ -19,6 +19,7 @@ from latents import (
     spoil_padding,
     transition,
 )
+from one_program import compiled
 from scipy.special import logsumexp
 
 from jaxrl_hier import UsageError
@@ -66,7 +67,7 @@ def test_equal_scores_give_log_n_and_never_win():
 
 
 def test_negatives_are_real_rows_and_hard_ones_flank_the_positive():
-    rows = np.asarray(cpc_negatives(KEY, MASK, offsets=K, negatives=300, hard_negatives=5))
+    rows = compiled(cpc_negatives)(KEY, MASK, offsets=K, negatives=300, hard_negatives=5)
     counts = np.bincount(rows[..., 4:].ravel(), minlength=T * B)
     assert not counts[~MASK.ravel()].any() and counts[MASK.ravel()].min() > 0.8 * counts.max()
     for t, b, k in ANCHORS:
@@ -87,7 +88,7 @@ def test_negatives_are_real_rows_and_hard_ones_flank_the_positive():
 def test_cpc_equals_a_plain_loop(settings):
     objective = CPC(offsets=K, negatives=N, action_hidden=(3,), action_code=2, **settings)
     params, draw_key = started(objective), jax.random.split(KEY)[0]
-    false_plans = np.asarray(INPUTS.random_actions(draw_key, (N, T - K, B, K)))
+    false_plans = compiled(INPUTS.random_actions)(draw_key, (N, T - K, B, K))
 
     def query(name, t, b, k, plan):
         state, is_open = index(STATES, (t, b)), objective.actions == "open_loop"
@@ -101,7 +102,7 @@ def test_cpc_equals_a_plain_loop(settings):
 
     def term(name, items, pool, hard):
         rows, table = (
-            np.asarray(cpc_negatives(draw_key, pool, offsets=K, negatives=N, hard_negatives=hard)),
+            compiled(cpc_negatives)(draw_key, pool, offsets=K, negatives=N, hard_negatives=hard),
             [],
         )
         for t, b, k in ANCHORS:
@@ -132,9 +133,11 @@ def test_cpc_equals_a_plain_loop(settings):
     ],
 )
 def test_automatic_settings_stand_for_explicit_ones(automatic, explicit):
+    def program(settings):
+        return jax.jit(lambda x: CPC(**settings).loss(x, INPUTS, KEY)[0]).lower(params).as_text()
+
     params = started(CPC(**explicit))
-    losses = [CPC(**x).loss(params, INPUTS, KEY)[0] for x in (automatic, explicit)]
-    assert losses[0] == losses[1] > 0
+    assert program(automatic) == program(explicit)
 
 
 def penalty(maps, mode):
@@ -162,7 +165,7 @@ def test_the_inverse_model_equals_a_plain_loop(contrastive, gap):
         contrastive=contrastive, gap=gap, **{"negatives": N} if contrastive else {"hidden": (3,)}
     )
     params, losses = started(objective), []
-    rows = np.asarray(draw_rows(KEY, MASK[gap:], (T - gap, B, N)))
+    rows = compiled(draw_rows)(KEY, MASK[gap:], (T - gap, B, N))
     for t, b in np.argwhere(MASK[gap:]):
         x, action = np.concatenate([FEATURES[t, b], EMBEDDINGS[t + gap, b]]), BATCH.action[t + 1, b]
         if contrastive:

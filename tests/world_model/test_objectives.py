@@ -11,7 +11,9 @@ from latents import (
     S,
     T,
     evaluate,
+    evaluator,
     filtered,
+    initial_params,
     kl,
     map_rows,
     normal,
@@ -19,6 +21,7 @@ from latents import (
     spoil_padding,
     transition,
 )
+from one_program import compiled
 from scipy import stats
 
 from jaxrl_hier import UsageError
@@ -66,11 +69,12 @@ REACH = [
 
 @pytest.mark.parametrize(("objective", "expected"), REACH)
 def test_gradients_flow_where_they_should_and_padding_changes_nothing(objective, expected):
-    clean = evaluate(objective, INPUTS)
+    params, run = initial_params(objective), evaluator(objective)
+    clean = run(params, INPUTS)
     assert reached(clean[2]) == expected
-    chex.assert_trees_all_close(evaluate(objective, spoil_padding(INPUTS)), clean, atol=1e-5)
+    chex.assert_trees_all_close(run(params, spoil_padding(INPUTS)), clean, atol=1e-5)
     doubled = map_rows(lambda x: np.concatenate([x, x], 1), INPUTS)
-    assert evaluate(objective, doubled)[0] == pytest.approx(clean[0], rel=1e-5)
+    assert compiled(objective.loss)(params, doubled, KEY)[0] == pytest.approx(clean[0], rel=1e-5)
 
 
 def test_the_divergence_is_summed_then_hinged_then_averaged():
@@ -83,7 +87,9 @@ def test_the_divergence_is_summed_then_hinged_then_averaged():
 
 def test_the_small_objectives_follow_their_formulas():
     objectives = {"a": GlobalPrior(), "b": MeanMatching(), "c": L2(), "off": None}
-    total, metrics = total_loss({}, INPUTS, KEY, objectives, {"a": 2, "b": 3, "c": 5, "off": 0})
+    total, metrics = compiled(total_loss)(
+        {}, INPUTS, KEY, objectives, {"a": 2, "b": 3, "c": 5, "off": 0}
+    )
     expected = {
         "a": kl(POSTERIORS, Latent(0, 1, 0, 0))[MASK].mean(),
         "b": ((PRIORS.mean - POSTERIORS.mean) ** 2).sum(-1)[MASK].mean(),
@@ -92,7 +98,7 @@ def test_the_small_objectives_follow_their_formulas():
     assert metrics == pytest.approx(expected, rel=1e-5)
     assert total == pytest.approx(np.dot([2, 3, 5], list(expected.values())), rel=1e-5)
     with pytest.raises(UsageError, match=r"no objective of\. Did you mean off"):
-        total_loss({}, INPUTS, KEY, objectives, {"of": 1})
+        compiled(total_loss)({}, INPUTS, KEY, objectives, {"of": 1})
 
 
 @pytest.mark.parametrize("skip_first", [False, True])

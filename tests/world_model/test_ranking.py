@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from latents import KEY, MASK, B, T, evaluate, filtered, map_rows, reached, spoil_padding
+from one_program import compiled
 from scipy.special import softmax
 
 from jaxrl_hier import UsageError
@@ -66,10 +67,9 @@ def test_all_pairs_equal_a_plain_loop_in_blocks(pairs, monkeypatch):
 def test_sampled_pairs_equal_a_plain_loop(pairs, size, ratio):
     each, losses, everything = windows(size), [], []
     real = [i for i, item in enumerate(each) if item]
+    pairs_of, is_real = compiled(draw_pairs), np.array([bool(x) for x in each])
     for key in jax.random.split(KEY, 3):
-        first, second = np.asarray(draw_pairs(key, np.array([bool(x) for x in each])))[
-            :, : len(real)
-        ]
+        first, second = np.array(pairs_of(key, is_real))[:, : len(real)]
         assert sorted(first) == sorted(second) == real
         hinges = sorted(hinge(each[i], each[j]) for i, j in zip(first, second, strict=True))
         losses.append(np.mean(hinges[-int(ratio * len(real)) :]))
@@ -94,7 +94,12 @@ def test_the_edges():
         2 * np.prod(softmax([0, 1]))
     )
     assert all_pairs_hinge(tied, tied, margin=1) == (0, 0)
-    assert sampled_hinge(items([0, 2], [0, 0]), np.array([[0, 1], [1, 1]]), hard_ratio=0.01)[0] == 2
+    assert (
+        compiled(sampled_hinge)(items([0, 2], [0, 0]), np.array([[0, 1], [1, 1]]), hard_ratio=0.01)[
+            0
+        ]
+        == 2
+    )
     with pytest.raises(UsageError, match="at most chunk_length"):
         Ranking().loss((), INPUTS, KEY)
     with pytest.raises(UsageError, match="without step or sampled pairs"):

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from latents import KEY, MASK, B, T, evaluate, filtered, kl, reached, spoil_padding, transition
+from one_program import compiled
 
 from jaxrl_hier.core._trees import index
 from jaxrl_hier.world_model import (
@@ -20,7 +21,7 @@ INPUTS = filtered()
 
 @pytest.mark.parametrize("marginal", [True, False])
 def test_the_latent_prior_equals_a_plain_loop_over_each_states_own_successors(marginal):
-    actions = np.asarray(INPUTS.random_actions(jax.random.split(KEY)[0], (4, T, B)))
+    actions = compiled(INPUTS.random_actions)(jax.random.split(KEY)[0], (4, T, B))
     terms = []
     for t, b in np.argwhere(MASK):
         state = index(INPUTS.posteriors, (t, b))
@@ -59,7 +60,7 @@ def test_an_augmentation_equals_a_plain_loop(kind):
 
 
 def test_offsets_reach_both_ends_and_may_hold_for_a_chunk():
-    each, once = (np.asarray(draw_offsets(KEY, (9, 40), per_frame=x)) for x in (True, False))
+    each, once = (compiled(draw_offsets)(KEY, (9, 40), per_frame=x) for x in (True, False))
     assert set(each.ravel()) == set(range(7)) and np.ptp(each, axis=0).all()
     assert not np.ptp(once, axis=0).any() and np.ptp(once, axis=1).all()
 
@@ -86,7 +87,9 @@ def test_free_nats_apply_to_each_member_before_the_mean():
     def member_loss(gap, batch, embeddings, key):
         return kl_loss(unit._replace(mean=unit.mean + gap), unit, MASK[:1, :1], free_nats=5)[0], {}
 
-    loss, _ = bootstrap_loss(KEY, member_loss, jnp.array([0.0, 4]), INPUTS.batch, INPUTS.embeddings)
+    loss, _ = compiled(bootstrap_loss)(
+        KEY, member_loss, np.float32([0, 4]), INPUTS.batch, INPUTS.embeddings
+    )
     assert loss == pytest.approx((0 + (8 - 5)) / 2)
 
 
@@ -101,5 +104,5 @@ def test_kl_balancing_shares_out_the_gradient_and_keeps_the_value(balance):
         )
         return kl_loss(q, p, one[..., 0] > 0, free_nats=1, balance=balance)[0]
 
-    value, slopes = jax.value_and_grad(loss)((3.0, 0.0))
+    value, slopes = jax.device_get(jax.jit(jax.value_and_grad(loss))((3.0, 0.0)))
     assert (value, *slopes) == pytest.approx((3.5, 6 * (1 - balance), -6 * balance))
