@@ -209,7 +209,7 @@ def test_the_actor_alone(no_pictures):
 
 
 def test_the_maps_from_papers_to_code_name_public_functions():
-    packages = [x.parent.name for x in Path(jaxrl_hier.__file__).parent.glob("*/__init__.py")]
+    packages = [x.parent.name for x in Path(jaxrl_hier.__file__).parent.glob("[!_]*/__init__.py")]
     modules = {x: importlib.import_module(f"jaxrl_hier.{x}") for x in packages}
     public = modules | {x: getattr(m, x) for m in modules.values() for x in m.__all__}
     table = r"^\|.*\| (?:Function|(?:Function|Names) in \S+) \|\n((?:\|.*\n)+)"

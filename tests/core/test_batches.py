@@ -65,7 +65,7 @@ def test_a_prime_number_of_prefetched_steps_equals_a_plain_loop():
     def step(total, drawn):
         return total / 2 + drawn, {"drawn": drawn}
 
-    total, metrics = scan_prefetched(step, 0.0, lambda key: key**2, np.arange(13.0), 5)
+    total, metrics = scan_prefetched(step, 0.0, lambda key: key**2, np.arange(13.0)[:, None], 5)
     expected = sum(i**2 / 2 ** (12 - i) for i in range(13))
     np.testing.assert_allclose([total, metrics["drawn"]], [expected, 50], rtol=1e-6)
 
