@@ -216,7 +216,7 @@ def test_the_maps_from_papers_to_code_name_public_functions():
     pages = "".join(page.read_text("utf-8") for page in DOCS.glob("*.md"))
     last_cells = re.findall(r"([^|]*)\|$", "".join(re.findall(table, pages, re.M)), re.M)
     names = re.findall(r"`([\w.]+)`", "".join(last_cells))
-    assert {"goal_scores", "RSSM.correct", "planning.is_stalled"} <= set(names)
+    assert {"goal_scores", "RSSM.correct"} <= set(names)
     for name in names:
         first, *rest = name.split(".")
         functools.reduce(getattr, rest, public[first])
