@@ -9,10 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxrl_hier._errors import require
+from jaxrl_hier.distributions._groups import Groups
 from jaxrl_hier.distributions._independent import Independent, broadcast_floats
 
 
-class MultiCategorical(Independent):
+class MultiCategorical(distrax.Distribution):
     """Independent choices: part k is `start[k]` plus an index below `sizes[k]`.
 
     Args:
@@ -24,7 +25,8 @@ class MultiCategorical(Independent):
             is an error. Under `jit`, where no error can be raised, that part is not masked.
         dtype: the integer type of the actions.
 
-    A value outside the space, fractional ones included, has log-probability -∞.
+    A value outside the space, fractional ones included, has log-probability -∞. The cost follows
+    the number of logits, however unequal the parts are.
     """
 
     def __init__(
@@ -38,54 +40,100 @@ class MultiCategorical(Independent):
         dtype: DTypeLike = int,
     ) -> None:
         sizes = np.asarray(sizes)
-        super().__init__(sizes.ndim)
         (self.logits,) = broadcast_floats(logits)
         require(
             self.logits.shape[-1:] == (sizes.sum(),),
             f"Parts of sizes {sizes} take logits [..., {sizes.sum()}], got {self.logits.shape}.",
         )
-        choices = np.arange(sizes.max())
-        legal: Any = choices < sizes[..., None]
-        offsets = np.cumsum(sizes).reshape(sizes.shape) - sizes
-        entries = np.where(legal, offsets[..., None] + choices, 0)
-        if mask is not None:
-            allowed = legal & jnp.asarray(mask, bool)[..., entries]
-            possible = allowed.any(-1, keepdims=True)
-            if not isinstance(possible, jax.core.Tracer):
-                require(possible.all(), "The mask forbids every choice of an action.")
-            legal = jnp.where(possible, allowed, legal)
+        self._groups = groups = Groups(tuple(sizes.ravel().tolist()), sizes.shape)
 
         forbidden = jnp.isneginf(self.logits)  # -∞ must not meet a learned temperature
         tempered = jnp.where(forbidden, 0, self.logits) / jnp.maximum(temperature, 1e-4)
         limit = jnp.finfo(tempered.dtype).max
-        tempered = jnp.clip(tempered, -limit, limit)
-        self._padded = jnp.where(legal & ~forbidden[..., entries], tempered[..., entries], -jnp.inf)
+        tempered = jnp.where(forbidden, -jnp.inf, jnp.clip(tempered, -limit, limit))
+        self._padded = groups.split_choices(tempered, -jnp.inf)
+        if mask is not None:
+            require(
+                np.shape(mask)[-1:] == (sizes.sum(),),
+                f"Parts of sizes {sizes} take a mask [..., {sizes.sum()}], got {np.shape(mask)}.",
+            )
+            masks = groups.split_choices(jnp.asarray(mask, bool), False)
+            self._padded = list(map(_masked, self._padded, masks))
+        shape = groups.join_parts([x[..., 0] for x in self._padded]).shape
         dtype = jax.dtypes.canonicalize_dtype(dtype)
-        self._start = jnp.broadcast_to(jnp.asarray(start, dtype), self._padded.shape[:-1])
+        self._start = jnp.broadcast_to(jnp.asarray(start, dtype), shape)
 
-    def _parts(self) -> distrax.Categorical:
-        return distrax.Categorical(self._padded)
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self._groups.shape
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self._start.shape[: self._start.ndim - len(self.event_shape)]
 
     def _sample_n(self, key: jax.Array, n: int) -> jax.Array:
-        return self._start + super()._sample_n(key, n).astype(self._start.dtype)
+        parts = self._parts()
+        keys = [key] if len(parts) == 1 else list(jax.random.split(key, len(parts)))
+        draws = [x.sample(seed=k, sample_shape=n) for x, k in zip(parts, keys, strict=True)]
+        return self._action(draws)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
-        index = jnp.asarray(value) - self._start.astype(int)
-        chosen = index[..., None] == np.arange(self._padded.shape[-1])
-        log_probs = jnp.where(chosen, jax.nn.log_softmax(self._padded), 0).sum(-1)
-        return self._sum(jnp.where(chosen.any(-1), log_probs, -jnp.inf))
+        def of_group(logits: jax.Array, index: jax.Array) -> jax.Array:
+            chosen = index[..., None] == np.arange(logits.shape[-1])
+            log_probs = jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(-1)
+            return jnp.where(chosen.any(-1), log_probs, -jnp.inf)
+
+        indices = self._groups.split_parts(jnp.asarray(value) - self._start.astype(int))
+        return self._sum(self._groups.join_parts(list(map(of_group, self._padded, indices))))
+
+    def choice_log_probs(self) -> jax.Array:
+        """Return every choice's log-probability within its part, `[..., sum(sizes)]`.
+
+        They are in the order of the logits, after the temperature and the mask. A forbidden
+        choice has -∞.
+        """
+        return self._groups.join_choices([jax.nn.log_softmax(x) for x in self._padded])
 
     def mode(self) -> jax.Array:
-        return self._start + super().mode().astype(self._start.dtype)
+        """Return the greedy action."""
+        return self._action([x.mode() for x in self._parts()])
+
+    def entropy(self) -> jax.Array:
+        return self._sum(self.part_entropies())
+
+    def kl_divergence(self, other_dist: Any, **kwargs: Any) -> jax.Array:
+        """Return the KL divergence from this to another of the same family on the same space."""
+        return self._sum(self.part_kl_divergences(other_dist))
 
     def part_entropies(self) -> jax.Array:
         """Return each part's entropy, `[..., *sizes.shape]`."""
-        return self._parts().entropy()
+        return self._groups.join_parts([x.entropy() for x in self._parts()])
 
     def part_kl_divergences(self, other: "MultiCategorical") -> jax.Array:
         """Return each part's KL divergence from this to `other`, `[..., *sizes.shape]`."""
-        self._require_like(other)
-        return self._parts().kl_divergence(other._parts())
+        require(
+            type(other) is type(self) and other._groups == self._groups,
+            f"A {self.name} over shape {self.event_shape} has a KL divergence only to another "
+            f"{self.name} over that shape, with parts of the same sizes.",
+        )
+        pairs = zip(self._parts(), other._parts(), strict=True)
+        return self._groups.join_parts([p.kl_divergence(q) for p, q in pairs])
+
+    def _parts(self) -> list[distrax.Categorical]:
+        return [distrax.Categorical(logits) for logits in self._padded]
+
+    def _action(self, indices: list[jax.Array]) -> jax.Array:
+        return self._start + self._groups.join_parts(indices).astype(self._start.dtype)
+
+    def _sum(self, x: jax.Array) -> jax.Array:
+        return x.sum(range(-len(self.event_shape), 0))
+
+
+def _masked(logits: jax.Array, allowed: jax.Array) -> jax.Array:
+    possible = allowed.any(-1, keepdims=True)
+    if not isinstance(possible, jax.core.Tracer):
+        require(possible.all(), "The mask forbids every choice of an action.")
+    return jnp.where(allowed | ~possible, logits, -jnp.inf)
 
 
 class Categorical(MultiCategorical):
