@@ -4,6 +4,12 @@ In shapes, T is time, B the batch, A the size of an action, and K the number of 
 """
 
 from jaxrl_hier.actor_critic._constraint import policy_constraint
+from jaxrl_hier.actor_critic._discrete import (
+    MixedPolicy,
+    choice_outputs,
+    choice_value,
+    mixed_policy,
+)
 from jaxrl_hier.actor_critic._exploration import gaussian_noise, noise_decay
 from jaxrl_hier.actor_critic._objectives import (
     ActionL1,
@@ -68,6 +74,7 @@ __all__ = [
     "Algorithm",
     "CriticObjective",
     "Critics",
+    "MixedPolicy",
     "PPOBatch",
     "PPOModel",
     "PPOState",
@@ -82,9 +89,12 @@ __all__ = [
     "TD3UpdateConfig",
     "Transition",
     "across_resets",
+    "choice_outputs",
+    "choice_value",
     "clipped_surrogate",
     "gae",
     "gaussian_noise",
+    "mixed_policy",
     "n_step_transition",
     "noise_decay",
     "policy_constraint",

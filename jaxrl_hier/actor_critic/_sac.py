@@ -17,6 +17,7 @@ from jaxrl_hier._settings.bounds import (
     NonNegative,
     Positive,
 )
+from jaxrl_hier.actor_critic._discrete import MixedPolicy
 from jaxrl_hier.actor_critic._objectives import (
     ACTOR_OBJECTIVES,
     Actor,
@@ -64,8 +65,11 @@ class SACUpdateConfig(ActorCriticConfig):
     temperature_lr: NonNegative = 1e-3
     """The logarithm of SAC's temperature is trained with this learning rate. 0 keeps it fixed."""
     target_entropy: Entropy = -0.5
-    """SAC's temperature steers the entropy to this many nats for each entry of the action, which
-    is measured within ±1. The paper has -1."""
+    """SAC's temperature steers the entropy to this many nats for each continuous entry of the
+    action, which is measured within ±1. The paper has -1."""
+    discrete_entropy: Annotated[float, Bound(0, 1, above=True, below=True)] = 0.3
+    """A second temperature steers the entropy of the discrete entries to this fraction of that of
+    a uniform choice among the legal values."""
     constraint_weight: NonNegative = 0.0
     """SAC's actor is drawn toward the replay's actions with this weight, by `policy_constraint`
     with a standard deviation of one half-width of the action box."""
@@ -74,8 +78,9 @@ class SACUpdateConfig(ActorCriticConfig):
 class SACModel(NamedTuple):
     """The networks, as plain functions, and the action box. Observations are any PyTree."""
 
-    policy: Callable[[PyTree, PyTree], distrax.Distribution]
-    """`(params, obs) -> distribution` of actions `[B, A]` within ±1, as `squashed_policy` gives."""
+    policy: Callable[[PyTree, PyTree], distrax.Distribution | MixedPolicy]
+    """`(params, obs) -> distribution` of actions `[B, A]` within ±1, as `squashed_policy` gives, or
+    for discrete entries `mixed_policy`. The box is then ±1 for their one-hot codes."""
     critic: Callable[[PyTree, PyTree, jax.Array], jax.Array]
     """`(params of one critic, obs, action in the box) -> value [B]`."""
     bounds: Bounds
@@ -93,6 +98,16 @@ class SACModel(NamedTuple):
         require_broadcasts("The model's bounds", self.bounds.half_width, action.shape)
         return self.bounds.from_unit(action), log_prob
 
+    def expectation(
+        self, params: PyTree, obs: PyTree, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Return what the losses value: a `sample`, or a `MixedPolicy`'s `expectation`."""
+        policy = self.policy(params, obs)
+        if not isinstance(policy, MixedPolicy):
+            return self._replace(policy=lambda *_: policy).sample(params, obs, key)
+        action, log_probs = policy.expectation(key)
+        return self.bounds.from_unit(action), log_probs
+
 
 class SACState(NamedTuple):
     """The parameters, the critics' targets, log α, and the states of the three optimisers."""
@@ -101,6 +116,7 @@ class SACState(NamedTuple):
     critics: tuple[PyTree, ...]
     target_critics: tuple[PyTree, ...]
     log_temperature: jax.Array
+    """With discrete entries this is `[2]`: the continuous entries', and then theirs."""
     actor_optimizer: optax.OptState
     critic_optimizer: optax.OptState
     temperature_optimizer: optax.OptState
@@ -125,10 +141,15 @@ def squashed_policy(outputs: jax.Array) -> SquashedGaussian:
     return SquashedGaussian(loc, jnp.exp(low + (high - low) / 2 * (1 + jnp.tanh(x))))
 
 
-def sac_init(actor: PyTree, critics: Sequence[PyTree], config: SACUpdateConfig) -> SACState:
-    """Start from the parameters of an actor and of `config.critics` critics."""
+def sac_init(
+    actor: PyTree, critics: Sequence[PyTree], config: SACUpdateConfig, *, discrete: bool = False
+) -> SACState:
+    """Start from the parameters of an actor and of `config.critics` critics.
+
+    A policy with `discrete` entries, which is a `MixedPolicy`, needs a second temperature.
+    """
     critics = checked_networks(actor, critics, config)
-    log_temperature = jnp.float32(math.log(config.temperature))
+    log_temperature = jnp.full((2,) * discrete, math.log(config.temperature), jnp.float32)
     return SACState(
         actor,
         critics,
@@ -150,13 +171,14 @@ def sac_target(
 
     Here $c$ is `continues`, $a'$ is drawn from the policy, and $\bar{Q}$ is the minimum or the mean
     of the target critics. The result is clipped to any `target_range`. These are equations 3 and 5
-    of Haarnoja et al. 2018 (arXiv:1812.05905).
+    of Haarnoja et al. 2018 (arXiv:1812.05905). Over any discrete entries the expectation is exact,
+    and they have a temperature of their own.
     """
-    action, log_prob = model.sample(state.actor, batch.next_obs, key)
+    action, log_prob = model.expectation(state.actor, batch.next_obs, key)
     batch_shapes(batch).check("The policy's action", action, "B, A")
     values = critic_values(model, state.target_critics, batch.next_obs, action)
     value = reduce_critics(values, config.critic_reduction, state.has_terminated)
-    return td_target(batch, value - jnp.exp(state.log_temperature) * log_prob, config)
+    return td_target(batch, value - _tempered(state, log_prob), config)
 
 
 def sac_critic_loss(
@@ -201,8 +223,9 @@ def sac_actor_loss(
     $$
 
     Here $Q$ is the minimum or the mean of the critics. This is equation 9 of Haarnoja et al. 2018
-    (arXiv:1812.05905). The metric `entropy` is the mean of $-\log \pi$, for each entry of the
-    action.
+    (arXiv:1812.05905). The metric `entropy` is the mean of $-\log \pi$, for each continuous
+    entry of the action. Over any discrete entries the expectation is exact, and the metric
+    `discrete_entropy` is their entropy as a fraction of the most that is legal.
 
     The penalties and any `actor_objectives` are added. The latter need the `batch` that the
     observations came from. The constraint needs either that, or the `behaviour_action [B, A]` that
@@ -222,7 +245,8 @@ def sac_actor_loss(
             unknown,
             unknown,
         )
-    action, log_prob = model.sample(actor, obs, key)
+    policy = model.policy(actor, obs)
+    action, log_prob = model._replace(policy=lambda *_: policy).expectation(actor, obs, key)
     shapes = Shapes()
     shapes.check("The policy's action", action, "B, A")
     shapes.check_tree("The behaviour actions", batch.action, "B, A")
@@ -230,14 +254,22 @@ def sac_actor_loss(
     value = reduce_critics(critics(obs, action), config.critic_reduction, state.has_terminated)
     constraint = {"id": PolicyConstraint(), "scale": config.constraint_weight}
     loss, metrics = add_objectives(
-        jnp.mean(jnp.exp(state.log_temperature) * log_prob - value),
+        jnp.mean(_tempered(state, log_prob) - value),
         ACTOR_OBJECTIVES,
         {"constraint": constraint} | actor_terms(config),
         Actor(model, actor, greedy=model.actor(actor, obs), action=action, critics=critics),
         batch,
         key,
     )
-    return loss, metrics | {"actor_loss": loss, "entropy": -log_prob.mean() / action.shape[-1]}
+    metrics["actor_loss"] = loss
+    if not isinstance(policy, MixedPolicy):
+        return loss, metrics | {"entropy": -log_prob.mean() / action.shape[-1]}
+    (entropy, of_choices), most = -log_prob.mean(0), policy.most_entropy.mean()
+    if policy.continuous:
+        metrics["entropy"] = entropy / (action.shape[-1] - sum(policy.choices))
+    # A batch that leaves no choice says nothing about the temperature.
+    fraction = jnp.where(most > 0, of_choices / jnp.maximum(most, 1e-6), config.discrete_entropy)
+    return loss, metrics | {"discrete_entropy": fraction}
 
 
 def sac_temperature_loss(
@@ -278,8 +310,17 @@ def sac_update(
         config,
     )
 
+    def temperature_loss(log_temperature: jax.Array) -> tuple[jax.Array, Metrics]:
+        total, metrics = jnp.zeros(()), {}
+        targets = {"": config.target_entropy, "discrete_": config.discrete_entropy}
+        for x, (kind, target) in zip(log_temperature.ravel(), targets.items(), strict=False):
+            if (entropy := actor_metrics.get(f"{kind}entropy")) is not None:
+                loss, own = sac_temperature_loss(x, entropy, target)
+                total, metrics[f"{kind}temperature"] = total + loss, own["temperature"]
+        return total, metrics
+
     log_temperature, opt_state, metrics = gradient_step(
-        lambda x: sac_temperature_loss(x, actor_metrics["entropy"], config.target_entropy),
+        temperature_loss,
         state.log_temperature,
         state.temperature_optimizer,
         optax.adam(config.temperature_lr),
@@ -289,13 +330,28 @@ def sac_update(
         temperature_optimizer=opt_state,
         target_critics=optax.incremental_update(state.critics, state.target_critics, config.tau),
     )
-    return state, critic_metrics | actor_metrics | {"temperature": metrics["temperature"]}
+    del metrics["gradient_norm"]
+    return state, critic_metrics | actor_metrics | metrics
+
+
+def _tempered(state: SACState, log_prob: jax.Array) -> jax.Array:
+    """Return α log π, `[B]`. A `MixedPolicy` has two terms, each with its own α."""
+    require(
+        state.log_temperature.shape == log_prob.shape[1:],
+        "A MixedPolicy needs sac_init(..., discrete=True), and no other policy takes that.",
+    )
+    weighted = jnp.exp(state.log_temperature) * log_prob
+    return weighted.sum(-1) if state.log_temperature.ndim else weighted
 
 
 def _model(
     network: Callable[..., jax.Array], critic: Callable[..., jax.Array], bounds: Bounds
 ) -> SACModel:
-    return SACModel(lambda params, obs: squashed_policy(network(params, obs)), critic, bounds)
+    def policy(params: PyTree, obs: PyTree) -> distrax.Distribution | MixedPolicy:
+        outputs = network(params, obs)
+        return outputs if isinstance(outputs, MixedPolicy) else squashed_policy(outputs)
+
+    return SACModel(policy, critic, bounds)
 
 
 def _sample(params: PyTree, obs: PyTree, key: jax.Array, model: SACModel) -> jax.Array:

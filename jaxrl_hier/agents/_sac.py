@@ -94,6 +94,7 @@ class FlatState(NamedTuple):
 class FlatAgent(Agent):
     """One actor and its critics. On a goal environment, they also read `desired_goal`."""
 
+    obeys_masks = True
     parts: ClassVar = {
         "actor": network_part("actor_critic", ["actor"]).plus("stats.goal"),
         "critic": network_part("actor_critic", ["critics"]).plus("stats.goal", "stats.reward"),
@@ -112,6 +113,7 @@ class FlatAgent(Agent):
             pace,
             context_sizes=self.preprocessor.context_sizes,
             action_size=self.preprocessor.actions.size,
+            choices=self.preprocessor.actions.choices,
             normalize=config.normalize,
             loaded="actor" in spec.loaded,
             frozen=spec.frozen,
@@ -164,7 +166,8 @@ class FlatAgent(Agent):
         window = self.replay.sample(learner.replay, key, count, config.n_step, data)
         reward = self.preprocessor.normalize_reward(stats, window.steps.reward)
         reward += self.bonus.reward(learner.bonus, window.steps, window.factors, stats.steps)
-        steps = window.steps._replace(reward=reward)
+        action = self.preprocessor.actions.from_replay(window.steps.action)
+        steps = window.steps._replace(action=action, reward=reward)
         batch = n_step_transition(steps, window.mask, discount=config.discount)
         batch = batch.map_obs(functools.partial(self.preprocessor.inputs, stats))
         return shifted(batch, key, config.random_shift), {}
@@ -185,7 +188,8 @@ class FlatAgent(Agent):
     def q_values(self, learner: FlatState, obs: PyTree, action: PyTree = None) -> jax.Array:
         """Return each critic's value `[..., critics]` of an action, or of the actor's own."""
 
-        def one(obs: PyTree, action: jax.Array | None = None) -> jax.Array:
+        def one(obs: PyTree, action: PyTree = None) -> jax.Array:
+            action = None if action is None else self.preprocessor.actions.flat(action)
             inputs, bounds = self.preprocessor.inputs(learner.stats, obs), self.preprocessor.bounds
             return self.actor_critic.q_values(learner.actor_critic, inputs, action, bounds)
 
@@ -214,6 +218,6 @@ class TD3(FlatAgent):
 
 
 class SAC(FlatAgent):
-    """Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905) on the task's reward."""
+    """Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905) in any action space."""
 
     Config = SACConfig

@@ -4,9 +4,10 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._parts.actions import plannable_actions
+from jaxrl_hier.agents._parts.actions import Actions, is_finite_box
 from jaxrl_hier.agents._parts.checks import Unused
 from jaxrl_hier.agents._parts.planner import Planner, PlannerConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
@@ -40,7 +41,11 @@ class SimulatorPlanner(Agent):
         require(spec.simulate, "This agent plans in the simulator. Set --env.simulator true.")
         assert spec.simulate is not None
         self.config, self._simulate = config, spec.simulate
-        self._actions = plannable_actions(spec.action_space)
+        require(
+            isinstance(spec.action_space, spaces.Discrete) or is_finite_box(spec.action_space),
+            f"This agent needs Discrete actions or a finite Box, not {spec.action_space}.",
+        )
+        self._actions = Actions(spec.action_space)
         self._planner = Planner(config.planner, self._actions.domain)
 
     def init(self, key: jax.Array) -> PyTree:

@@ -116,6 +116,7 @@ class UVF(Agent):
     """
 
     Config = UVFConfig
+    obeys_masks = True
     parts: ClassVar = {
         "actor": network_part("actor_critic", ["actor"]).plus("context_stats"),
         "critic": network_part("actor_critic", ["critics"]).plus("context_stats", "stats.reward"),
@@ -150,6 +151,7 @@ class UVF(Agent):
             pace,
             context_sizes=sizes,
             action_size=action_size,
+            choices=preprocessor.actions.choices,
             normalize=config.normalize,
             critic_outputs=config.critic_outputs,
             critic_hook=self.samplers.critic_hook,
@@ -248,7 +250,8 @@ class UVF(Agent):
                 continues=step.continues * discount,
             )
 
-        _, steps = jax.lax.scan(rewarded, context, window.steps)
+        action = self.preprocessor.actions.from_replay(window.steps.action)
+        _, steps = jax.lax.scan(rewarded, context, window.steps._replace(action=action))
         batch = n_step_transition(steps, window.mask, discount=self.config.discount)
         return batch, {"reward": steps.reward[0].mean()}
 
@@ -288,6 +291,7 @@ class UVF(Agent):
         """
 
         def one(obs: PyTree, action: PyTree = None, context: Context | None = None) -> jax.Array:
+            action = None if action is None else self.preprocessor.actions.flat(action)
             context = context or self.samplers.draw(jax.random.PRNGKey(0), obs, greedy=True)
             inputs = self._inputs(self.policy(learner), obs, context)
             bounds = self.preprocessor.bounds

@@ -89,7 +89,7 @@ SAC = {"algorithm": "sac"}
 BONUS = {"curiosity.weight": 1}
 CASES = {
     "td3": [(IMAGES, FLAT | BONUS)],
-    "sac": [(IMAGES, FLAT | BONUS)],
+    "sac": [(IMAGES, FLAT | BONUS), (CHOICES, {})],
     "uvf": [(IMAGES, FLAT | LEVEL | {"reward": doubled}), (VECTORS, SAC)],
     "value-plan": [(IMAGES, FLAT), (IMAGES, {"keypoints.count": 2})],
     "hiro": [
@@ -207,7 +207,7 @@ def programs(agent, spec):
         return agent.act(agent.policy(learner), memory, obs, key, greedy=greedy)
 
     def update(learner, steps, key):
-        data = [agent.prepare_data(steps)] if hasattr(agent, "prepare_data") else []
+        data = [learner.replay] if hasattr(agent, "prepare_data") else []
         return agent.update(learner, steps, key, *data)
 
     init = jax.jit(agent.init).trace(key)

@@ -55,7 +55,7 @@ def quick_runs():
         patch.setattr("jaxrl_hier.run._training.train.set_up", shared_set_up)
         patch.setattr("jaxrl_hier.run._training.train.Evaluator", shared_evaluator)
         patch.setattr("jaxrl_hier.run._analysis.load.Evaluator", shared_evaluator)
-        patch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", lambda arms: None)
+        patch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", lambda *arms: None)
         yield
 
 

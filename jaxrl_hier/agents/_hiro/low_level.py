@@ -141,6 +141,11 @@ class LowLevel:
         blind: bool = False,
     ) -> None:
         self._config, self._spec, self._preprocessor, self._pace = config, spec, preprocessor, pace
+        require(
+            preprocessor.actions.is_box,
+            f"The hierarchies need continuous actions in one finite Box, but the environment has "
+            f"{spec.action_space}. Choose another environment or preset.",
+        )
         self._task_discount, self._center, self._blind = task_discount, center, blind
         self.representation, action_size = representation, preprocessor.actions.size
         self.action_scale = preprocessor.bounds.scale
@@ -356,7 +361,7 @@ class LowLevel:
 
     def inputs(self, policy: LowLevelPolicy, obs: PyTree, subgoal: jax.Array) -> NetworkInputs:
         """Return what the networks read: the state and the subgoal, but not the task's goal."""
-        state, _, _, images = self._preprocessor.inputs(policy.stats, obs)
+        state, _, _, images, _ = self._preprocessor.inputs(policy.stats, obs)
         if policy.comovement:
             state = jnp.where(policy.comovement.tells_position(), 0, state)
         raw = (obs, (subgoal,)) if self.samplers.critic_hook else ()

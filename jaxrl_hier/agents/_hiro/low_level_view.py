@@ -4,7 +4,7 @@ import jax
 
 from jaxrl_hier.agents._hiro.low_level import LowLevel, LowLevelPolicy
 from jaxrl_hier.agents._hiro.state import HIROState
-from jaxrl_hier.agents._parts.actions import BoxActions
+from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.inspection import map_items, vectors
 from jaxrl_hier.core import Bounds, EnvSpec, PyTree
 
@@ -13,7 +13,7 @@ class LowLevelView:
     """Functions of an agent's whole state and of raw observations, with any leading axes."""
 
     def __init__(self, level: LowLevel, spec: EnvSpec) -> None:
-        self._level, self._spec, self._actions = level, spec, BoxActions(spec.action_space)
+        self._level, self._spec, self._actions = level, spec, Actions(spec.action_space)
 
     def position(self, learner: HIROState, obs: PyTree) -> jax.Array:
         """Return the positions `[..., D]` in goal space."""

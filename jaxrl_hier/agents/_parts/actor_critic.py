@@ -30,12 +30,17 @@ from jaxrl_hier.actor_critic import (
     SACUpdateConfig,
     TD3State,
     TD3UpdateConfig,
+    choice_outputs,
+    choice_value,
     gaussian_noise,
+    mixed_policy,
     noise_decay,
     sac,
+    squashed_policy,
     td3,
 )
 from jaxrl_hier.actor_critic._off_policy import ActorCriticConfig
+from jaxrl_hier.agents._parts.actions import uniform_action
 from jaxrl_hier.agents._parts.checks import Unused, require_size, unused
 from jaxrl_hier.agents._parts.encoders import Encoder
 from jaxrl_hier.agents._parts.networks import Shapes, example_parts, own_network
@@ -133,6 +138,7 @@ class ActorAndCriticsConfig(ActorCriticConfig):
 class ActorAndCritics:
     """An actor and its critics, trained by an `Algorithm`. Each has its own copy of the `encoder`.
 
+    An action has `action_size` entries, and ends in a one-hot code for each of any `choices`.
     With `normalize`, the critics see actions within ±1. An actor that is `loaded` from another run
     acts in the warm-up too. `frozen` may name the "actor" and the "critic". `prefix` goes before
     the names of settings in errors.
@@ -146,6 +152,7 @@ class ActorAndCritics:
         *,
         context_sizes: Sequence[int],
         action_size: int,
+        choices: Sequence[int] = (),
         normalize: bool = True,
         critic_outputs: int = 1,
         critic_hook: Callable[..., jax.Array] | None = None,
@@ -157,17 +164,24 @@ class ActorAndCritics:
         self._critic_hook, self._normalize = critic_hook, normalize
         self._loaded, self._is_frozen = loaded, {"actor", "critic"} <= set(frozen)
         self.algorithm = _make_algorithm(config.algorithm)
+        self._choices, self._continuous = tuple(choices), action_size - sum(choices)
+        require(
+            not choices or issubclass(self.algorithm.Config, SACUpdateConfig),
+            f"The algorithm {self.algorithm.name} needs continuous actions in a finite Box, but "
+            "the environment has discrete ones. Use sac.",
+        )
+        require(not (choices and critic_hook), "critic_hook needs continuous actions.")
         self._num_updates = pace.count(config.updates_per_step / config.critic_steps)
         losses = _as_config_of(self.algorithm, config)
         self._losses = with_paced_optimizers(losses, pace, self._num_updates, frozen)
         for name in ("noise", "target_noise", "target_noise_clip"):
-            require_size(name, getattr(config, name, None), action_size)
+            require_size(name, getattr(config, name, None), self._continuous)
         require(
             not config.l1_weight or config.l1_from < action_size,
             f"l1_weight has no effect, as l1_from spares all {action_size} entries. Lower l1_from.",
         )
 
-        images, self._action = dict(encoder.example), jnp.zeros(action_size)
+        images, self._action = dict(encoder.example), jnp.zeros(self._continuous)
         state = images.pop("vector", jnp.zeros(0))
         self._example = NetworkInputs(state, tuple(map(jnp.zeros, context_sizes)), images=images)
 
@@ -182,7 +196,8 @@ class ActorAndCritics:
                 body, _ = own_network(prefix + name, own, inputs, outputs)
             return Encoded(encoder.module, body) if encoder.module else body
 
-        outputs = self.algorithm.outputs_per_action * action_size
+        outputs = self.algorithm.outputs_per_action * self._continuous + sum(choices)
+        critic_outputs = choice_outputs(choices) if choices else critic_outputs
         self._actor = network("actor", outputs, config.hidden)
         hidden, blocks = config.critic_hidden or config.hidden, config.critic_blocks
         self._critic = network("critic", critic_outputs, hidden, blocks, action=self._action)
@@ -191,18 +206,30 @@ class ActorAndCritics:
         actor_key, *critic_keys = jax.random.split(key, 1 + self.config.critics)
         x = self._arguments(self._example)
         critics = [self._critic.init(key, *x, self._action) for key in critic_keys]
-        return self.algorithm.init(self._actor.init(actor_key, *x), critics, self._losses)
+        discrete = {"discrete": True} if self._choices else {}
+        return self.algorithm.init(
+            self._actor.init(actor_key, *x), critics, self._losses, **discrete
+        )
 
     def model(self, bounds: Bounds) -> Any:
         """Return the networks as functions of `NetworkInputs`, with actions in the box's units."""
 
-        def actor(params: PyTree, inputs: NetworkInputs) -> jax.Array:
+        choices, size = self._choices, self._continuous
+
+        def actor(params: PyTree, inputs: NetworkInputs) -> PyTree:
             output: PyTree = self._actor.apply(params, *self._arguments(inputs))
-            return output
+            if not choices:
+                return output
+            continuous = squashed_policy(output[..., : 2 * size]) if size else None
+            return mixed_policy(continuous, output[..., 2 * size :], choices, inputs.mask)
 
         def critic(params: PyTree, inputs: NetworkInputs, action: jax.Array) -> jax.Array:
             action = bounds.to_unit(action) if self._normalize else action
-            output: PyTree = self._critic.apply(params, *self._arguments(inputs), action)
+            output: PyTree = self._critic.apply(
+                params, *self._arguments(inputs), action[..., :size]
+            )
+            if choices:
+                return choice_value(output, action[..., size:], choices)
             if self._critic_hook:
                 return jax.vmap(self._critic_hook)(output, *inputs.raw)
             return output[..., 0]
@@ -224,12 +251,17 @@ class ActorAndCritics:
         if greedy:
             return model.actor(actor, inputs)
         action = self.algorithm.sample(actor, inputs, key_for(key, "policy"), model)
-        return self.explore(action, bounds, steps, key)
+        return self.explore(action, bounds, steps, key, inputs.mask)
 
     def explore(
-        self, action: jax.Array, bounds: Bounds, steps: jax.Array, key: jax.Array
+        self,
+        action: jax.Array,
+        bounds: Bounds,
+        steps: jax.Array,
+        key: jax.Array,
+        mask: jax.Array | None = None,
     ) -> jax.Array:
-        """Add the noise that is due after so many `steps`. In the warm-up, draw an action."""
+        """Add the noise that is due after so many `steps`. In the warm-up, draw a legal action."""
         config = self.config
         noise_key, uniform_key = jax.random.split(key)
         if np.any(config.noise):
@@ -237,11 +269,13 @@ class ActorAndCritics:
             if config.noise_decay < 1:
                 rate, period = config.noise_decay, config.noise_decay_steps
                 std *= noise_decay(steps, rate=rate, period=period, floor=config.noise_floor)
+            std = jnp.pad(jnp.broadcast_to(std, self._continuous), (0, sum(self._choices)))
             action = gaussian_noise(noise_key, action, bounds, std=std, bounded=False)
         action = bounds.clip(action) if config.clip_noisy_actions else action
         if self._loaded:
             return action
-        return jnp.where(self._pace.acts_uniformly(steps), bounds.sample(uniform_key), action)
+        uniform = uniform_action(uniform_key, bounds, self._choices, mask)
+        return jnp.where(self._pace.acts_uniformly(steps), uniform, action)
 
     def update(
         self,
@@ -299,8 +333,11 @@ class ActorAndCritics:
         of_images = "embedding", "width", "image_layers"
         of_td3 = "target_noise", "target_noise_clip", "residual_weight", "dqda_clip"
         of_sac = "temperature", "temperature_lr", "target_entropy", "constraint_weight"
+        penalties = "action_norm_weight", "saturation_weight", "l1_weight"
+        of_boxes = "target_entropy", "noise", "clip_noisy_actions", *penalties
         return {
-            **unused_by_losses(self._losses),
+            **unused_by_losses(self._losses, has_choices=bool(self._choices)),
+            **unused(*of_boxes, unless=self._continuous, needs="continuous actions"),
             **unused(*of_td3, unless=kind is not SACUpdateConfig, needs="the algorithm td3"),
             **unused(*of_sac, unless=kind is not TD3UpdateConfig, needs="the algorithm sac"),
             **unused(
@@ -358,10 +395,11 @@ def with_paced_optimizers(
     return dataclasses.replace(config.with_built_terms(), **optimizers)
 
 
-def unused_by_losses(config: ActorCriticConfig) -> Unused:
+def unused_by_losses(config: ActorCriticConfig, *, has_choices: bool = False) -> Unused:
     """Return the settings of a pure update that its other settings leave without effect."""
     of_ensemble = "num_critics", "delay", "target_noise", "target_noise_clip"
     return {
+        **unused("discrete_entropy", unless=has_choices, needs="discrete actions"),
         **unused("l1_from", unless=config.l1_weight, needs="an l1_weight"),
         **unused("critic_reduction", unless=config.critics > 1, needs="several critics"),
         **unused(

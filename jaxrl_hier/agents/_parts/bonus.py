@@ -86,7 +86,8 @@ class IntrinsicReward:
         if preprocessor:
             vector = spaces.Box(-np.inf, np.inf, (preprocessor.state_size,))
             states = preprocessor.state_space if preprocessor.has_images else vector
-            self._spaces = states, spaces.Box(-1, 1, (preprocessor.actions.size,))
+            unit = spaces.Box(-1, 1, (preprocessor.actions.size,))
+            self._spaces = states, unit if preprocessor.actions.is_box else spec.action_space
         if config := self._config:
             self._samples = max(self._samples, config.batch_size if preprocessor else 0)
             count = config.epochs * minibatches_per_epoch(self._samples, config.batch_size)
@@ -229,7 +230,9 @@ class IntrinsicReward:
         if not (preprocessor := self._preprocessor):
             return steps.obs, steps.action, steps.next_obs
         state = preprocessor.state_parts if preprocessor.has_images else preprocessor.state
-        action = preprocessor.bounds.to_unit(steps.action.reshape(*steps.reward.shape, -1))
+        action = steps.action
+        if preprocessor.actions.is_box:
+            action = preprocessor.bounds.to_unit(action.reshape(*steps.reward.shape, -1))
         return state(steps.obs), action, state(steps.next_obs)
 
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxrl_hier.core import EnvSpec, Step, Transition, index
+from jaxrl_hier.core import EnvSpec, Step, Transition, index, zeros
 from jaxrl_hier.replay import EpisodeIndex
 
 
@@ -27,7 +27,10 @@ def episodes_in_order(
     from_end = order - len(order)  # A `FrameBuffer` may hold fewer steps than their index does.
     if episodes:
         first |= episodes.episode_steps.contents()[from_end] == 0
-    action, terminated = action.reshape(-1, *spec.action_space.shape or ()), continues == 0
+    action = jax.tree.map(
+        lambda x, one: x.reshape(-1, *one.shape), action, zeros(spec.action_space)
+    )
+    terminated = continues == 0
     truncated = np.roll(first, -1) & ~terminated
     return Step(
         obs, action, reward, next_obs, terminated, truncated, first, index(signals or {}, from_end)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._parts.actions import BoxActions, is_finite_box
+from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.checks import Unused, unused
 from jaxrl_hier.agents._parts.hindsight import Hindsight
 from jaxrl_hier.core import (
@@ -26,7 +26,7 @@ from jaxrl_hier.core import (
     zeros,
 )
 from jaxrl_hier.core._images import is_image
-from jaxrl_hier.core._spaces import leaf_spaces
+from jaxrl_hier.core._spaces import is_continuous, leaf_spaces
 from jaxrl_hier.hierarchy import Context, zero_entries
 
 
@@ -62,6 +62,8 @@ class NetworkInputs(NamedTuple):
     """These are further arguments of the critic hook."""
     images: dict[str, jax.Array] | None = None
     """The images are apart from the state, unless they are flattened."""
+    mask: jax.Array | None = None
+    """In a masked task, this flags the legal choices."""
 
     @property
     def parts(self) -> dict[str, jax.Array]:
@@ -86,13 +88,9 @@ class Preprocessor:
     def __init__(
         self, config: PreprocessingConfig, spec: EnvSpec, hindsight: Hindsight | None = None
     ) -> None:
-        require(
-            is_finite_box(spec.action_space),
-            f"Off-policy agents need continuous actions in a finite Box, but the environment "
-            f"has {spec.action_space}. Choose another environment or preset.",
-        )
         self.config, self.space, self._hindsight = config, spec.observation_space, hindsight
-        self.actions = BoxActions(spec.action_space)
+        self.actions = Actions(spec.action_space)
+        self._spec = spec
         self.bounds = self.actions.bounds
         self.example_obs = zeros(self.space)
 
@@ -161,7 +159,8 @@ class Preprocessor:
             has_stats = next(iter(stats.state.values())).count > 0
             parts = select(has_stats, self._normalizer(stats.state, obs_parts), parts)
         images = {name: x for name, x in parts.items() if name != "vector"}
-        return NetworkInputs(_vector(parts), self._context(stats, obs), images=images)
+        context, mask = self._context(stats, obs), self._spec.action_mask(obs)
+        return NetworkInputs(_vector(parts), context, images=images, mask=mask)
 
     def normalize(self, stats: RunningStats, x: jax.Array) -> jax.Array:
         """Standardise `x`, if normalisation is on and there are statistics yet."""
@@ -198,14 +197,18 @@ class Preprocessor:
 
 
 def as_transitions(steps: Step) -> Transition:
-    """Return steps with any leading axes as a replay buffer keeps them, with flat actions."""
-    action = steps.action.reshape(*steps.reward.shape, -1)
+    """Return steps with any leading axes as a replay buffer keeps them. A float Box is flat."""
+    action = steps.action
+    if not isinstance(action, dict | tuple) and jnp.issubdtype(action.dtype, jnp.floating):
+        action = action.reshape(*steps.reward.shape, -1)
     return Transition(steps.obs, action, steps.reward, steps.next_obs, 1.0 - steps.terminated)
 
 
 def example_transition(spec: EnvSpec) -> Transition:
-    obs, zero = zeros(spec.observation_space), jnp.zeros(())
-    return Transition(obs, jnp.zeros(encoded_size(spec.action_space)), zero, obs, zero)
+    obs, action, zero = zeros(spec.observation_space), zeros(spec.action_space), jnp.zeros(())
+    return Transition(
+        obs, action.ravel() if is_continuous(spec.action_space) else action, zero, obs, zero
+    )
 
 
 def _vector(parts: dict[str, jax.Array]) -> jax.Array:

@@ -13,10 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from gymnasium import spaces
 
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.actor_critic import SACState
-from jaxrl_hier.agents._parts.actions import DiscreteActions, plannable_actions
+from jaxrl_hier.agents._parts.actions import Actions, is_finite_box
 from jaxrl_hier.agents._parts.actor_critic import unused_by_losses
 from jaxrl_hier.agents._parts.checks import Unused, unused, within
 from jaxrl_hier.agents._parts.pace import Pace
@@ -100,9 +101,12 @@ class PlaNet(Agent):
 
     def __init__(self, spec: EnvSpec, config: PlaNetConfig) -> None:
         self.config, self.spec = config, spec
-        self.actions = plannable_actions(spec.action_space)
-        discrete = isinstance(self.actions, DiscreteActions)
-        self._exploration = config.epsilon if discrete else config.noise
+        require(
+            isinstance(spec.action_space, spaces.Discrete) or is_finite_box(spec.action_space),
+            f"This agent needs Discrete actions or a finite Box, not {spec.action_space}.",
+        )
+        self.actions = Actions(spec.action_space)
+        discrete = bool(self.actions.choices)
         self.preprocessor = SequencePreprocessor(spec, self.actions, config)
         self.model = build_world_model(config, self.preprocessor, discrete=discrete)
         self.planner = Planner(config.planner, self.actions.domain, config.discount)
@@ -166,7 +170,13 @@ class PlaNet(Agent):
 
         def planned() -> tuple[jax.Array, CEMState]:
             best, info = self.plan(policy, state, memory.plan, obs, plan_key, greedy=greedy)
-            action = best[0] if greedy else actions.explore(noise_key, best[0], self._exploration)
+            action = (
+                best[0]
+                if greedy
+                else actions.explore(
+                    noise_key, best[0], noise=self.config.noise, epsilon=self.config.epsilon
+                )
+            )
             return action, info.state
 
         probabilities = jnp.array([self.config.random_share, self.config.random_hold])
@@ -254,7 +264,7 @@ class PlaNet(Agent):
         return learner._replace(stats=stats._replace(steps=learner.stats.steps))
 
     def unused_settings(self) -> Unused:
-        config, is_discrete = self.config, isinstance(self.actions, DiscreteActions)
+        config, is_discrete = self.config, bool(self.actions.choices)
         return {
             **unused_by_model(config, self.preprocessor.normalizer.shapes),
             **self.planner.unused(),

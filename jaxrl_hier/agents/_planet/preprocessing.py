@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.agents._parts.actions import BoxActions, DiscreteActions
+from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.inspection import as_arrays
 from jaxrl_hier.agents._planet.config import PlaNetConfig, is_bounded
 from jaxrl_hier.core import (
@@ -59,9 +59,7 @@ class SequencePreprocessor:
         space: the part of the observation that the model sees.
     """
 
-    def __init__(
-        self, spec: EnvSpec, actions: BoxActions | DiscreteActions, config: PlaNetConfig
-    ) -> None:
+    def __init__(self, spec: EnvSpec, actions: Actions, config: PlaNetConfig) -> None:
         self._config, self._actions, self._signals = config, actions, spec.signals
         self._action_space = spec.action_space
         self._given = self._stored = spec.observation_space

@@ -191,6 +191,10 @@ class ValuePlan(Agent):
         parts = make_parts(config, spec, pace, keeps_episodes=True)
         self.preprocessor, self.bonus, self.replay = parts
         self.actions = actions = self.preprocessor.actions
+        require(
+            actions.is_box,
+            f"This agent needs actions in one finite Box, not {spec.action_space}.",
+        )
         is_fixed = bool({"encoder", "world_model", "actor", "critic"} & set(spec.frozen))
         self.encoder = (
             Keypoints(config.keypoints, self.preprocessor, pace, config.masked_dims, is_fixed)
