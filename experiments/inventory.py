@@ -78,7 +78,7 @@ if __name__ == "__main__":
     grid = itertools.product(range(14, 27, 2), range(28, 45, 3), (0, 2, 4), (6, 10, 14))
     ranked = sorted(grid, key=lambda levels: mean_return(levels, range(20)))
     best = max(ranked[-20:], key=lambda levels: mean_return(levels, range(20, 320)))
-    result = {"levels": best, "return_mean": round(mean_return(best, range(1000, 3000)), 1)}
+    result = {"levels": best, "return_mean": round(float(mean_return(best, range(1000, 3000))), 1)}
     Path(__file__).with_name("results").joinpath("base_stock.json").write_text(
         json.dumps(result) + "\n"
     )

@@ -1,12 +1,10 @@
 import dataclasses
-from pathlib import Path
 
 import pytest
 
 from jaxrl_hier._settings.references import is_reference, resolve
 from jaxrl_hier.run._analysis.plots import draw_all
 from jaxrl_hier.run._engine.evaluator import Evaluator
-from jaxrl_hier.run._storage.trust.neighbours import importable_files
 from jaxrl_hier.run._training.setup import set_up
 
 LOOPS, EVALUATORS = {}, {}
@@ -30,18 +28,6 @@ def shared_evaluator(config, agent, episodes, shared=None):
     key = program(config), repr(dataclasses.replace(config.eval, every=0, episodes=episodes))
     evaluator = EVALUATORS.get(key) or Evaluator(config, agent, episodes, shared)
     return EVALUATORS.setdefault(key, evaluator) if evaluator.envs.pure else evaluator
-
-
-@pytest.fixture(autouse=True, scope="module")
-def repository_is_not_hashed():
-    """To trust a class in a test, each run would otherwise read all the Python files here."""
-    own = Path(__file__).parents[:3]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "jaxrl_hier.run._storage.trust.facts.importable_files",
-            lambda folder: [] if folder in own else importable_files(folder),
-        )
-        yield
 
 
 @pytest.fixture(scope="module")
