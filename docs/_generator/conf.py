@@ -4,6 +4,7 @@ The source folder is the repository's root, so that a relative link leads to the
 site as on GitHub. A link to a file that is not a page offers it for download.
 """
 
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -31,7 +32,9 @@ toc_object_entries = False  # They double the time of a build. Each page lists i
 
 html_theme = "furo"
 html_math_renderer = "mathml"
-html_static_path = ["static"]
+# MathML needs a font for mathematics, which many phones lack. ziamath's package has a free one.
+_FONTS = Path(importlib.util.find_spec("ziamath").origin).with_name("fonts")
+html_static_path = ["static", str(_FONTS / "STIXTwoMath-Regular.ttf")]
 html_css_files = ["manual.css"]
 html_extra_path = ["root"]
 html_copy_source = html_show_copyright = html_use_index = html_domain_indices = False

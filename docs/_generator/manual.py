@@ -1,5 +1,6 @@
 """A Sphinx extension, which makes a site of pages that are plain Markdown."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -54,6 +55,13 @@ def add_anchors(app: Sphinx, doctree: nodes.document) -> None:
         anchors.update({name: (None, name, name) for name in signature["ids"]})
 
 
+def home_module(app: Sphinx, package: str | None, name: str) -> str | None:
+    """Return the module that defines a name, and for an alias of another library's, its package."""
+    item = package and getattr(importlib.import_module(package), name.split(".")[0])
+    module = getattr(item, "__module__", "")
+    return module if module.startswith("jaxrl_hier") else package
+
+
 def write_mathml(writer: HTML5Translator, node: nodes.math | nodes.math_block) -> None:
     """Write an equation as MathML, which a browser draws with no script."""
     is_block = isinstance(node, nodes.math_block)
@@ -70,4 +78,5 @@ def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_generated_pages)
     app.connect("source-read", add_navigation)
     app.connect("doctree-read", add_anchors)
+    app.connect("viewcode-follow-imported", home_module)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))

@@ -1,5 +1,6 @@
 """The pages under docs/api: every name in each `__all__`, as its source declares it."""
 
+import json
 import re
 import textwrap
 from collections.abc import Collection, Iterator
@@ -39,7 +40,7 @@ def parameters(function: griffe.Function) -> str:
 def directive(kind: str, head: str, options: dict[str, object], body: str, depth: int) -> str:
     """Return one of Sphinx's descriptions. Its fence is longer than any within it."""
     fence = "`" * (5 - depth)
-    lines = [f":{name}: {value}" for name, value in options.items() if value is not None]
+    lines = [f":{name}: {json.dumps(str(x))}" for name, x in options.items() if x is not None]
     return "\n".join([f"{fence}{{py:{kind}}} {head}", *lines, "", body, fence, ""])
 
 
@@ -52,12 +53,8 @@ def entry(name: str, item: griffe.Object, depth: int = 0) -> str:
         return directive("method" if depth else "function", head, options, text, depth)
     if "property" in item.labels:
         return directive("property", name, {"type": item.annotation}, text, depth)
-    kind, value = item.annotation, item.value
-    if str(kind) == "TypeAlias":
-        kind = None
-    return directive(
-        "attribute" if depth else "data", name, {"type": kind, "value": value}, text, depth
-    )
+    options = {"type": item.annotation, "value": item.value}
+    return directive("attribute" if depth else "data", name, options, text, depth)
 
 
 def members(cls: griffe.Class, public: Collection[str]) -> Iterator[griffe.Object]:
@@ -67,9 +64,7 @@ def members(cls: griffe.Class, public: Collection[str]) -> Iterator[griffe.Objec
         is_private = name == "setup" or (name.startswith("_") and name != "__call__")
         if x.is_alias or x.is_class or is_private:
             continue
-        is_declared = x.is_function or "property" in x.labels or is_field(x)
-        # An agent's other methods are those of the protocol.
-        if x.docstring or (is_declared and not cls.path.startswith("jaxrl_hier.agents.")):
+        if x.docstring or x.is_function or "property" in x.labels or is_field(x):
             yield x
 
 
@@ -80,7 +75,11 @@ def is_field(attribute: griffe.Attribute) -> bool:
 def class_entry(cls: griffe.Class, public: dict[str, str], settings: Collection[str]) -> str:
     """Describe a class. The fields of one that holds settings are on the page of such classes."""
     parts, shown, head = [markdown(cls.docstring)], [*members(cls, public)], cls.name
-    if (init := cls.all_members.get("__init__")) and init.lineno:  # A dataclass's has no line.
+    if cls.path.startswith("jaxrl_hier.agents."):  # An agent's public methods are the protocol's.
+        shown = []
+    if (config := cls.members.get("Config")) and config.value:
+        head += f"(spec: EnvSpec, config: {config.value})"
+    elif (init := cls.all_members.get("__init__")) and init.lineno:  # A dataclass's has no line.
         head += parameters(init)
         parts.append(markdown(init.docstring))
     if bases := [f"[`{x.name}`]({public[x.path]})" for x in cls.mro() if x.path in public]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import UnionType
@@ -103,21 +104,17 @@ def default_in_words(field: dataclasses.Field) -> str:
     """Return a default. Of a section, return what differs from the defaults of its class."""
     value = default(field)
     if isinstance(value, dict) and value:
-        return ", ".join(f"`{name}` {code(x)}" for name, x in flatten(value))
+        return ", ".join(f"`{name}` = {code(x)}" for name, x in flatten(value))
     if not dataclasses.is_dataclass(value):
         return "required" if value is dataclasses.MISSING else code(value)
     usual = dict(flatten(vars(type(value)())))
-    changes = [f"`{k}` {code(x)}" for k, x in flatten(vars(value)) if x != usual.get(k)]
+    changes = [f"`{k}` = {code(x)}" for k, x in flatten(vars(value)) if x != usual.get(k)]
     return class_link(type(value)) + (f" with {', '.join(changes)}" if changes else "")
 
 
 def range_in_words(bound: Bound) -> str:
-    low, high = f"{bound.low:,}", f"{bound.high:,}"
-    ends = {
-        f"above {low}" if bound.above else f"from {low}": bound.low,
-        f"below {high}" if bound.below else f"up to {high}": bound.high,
-    }
-    return "".join(f" {words}" for words, end in ends.items() if abs(end) < float("inf"))
+    ends = [(">" if bound.above else "≥", bound.low), ("<" if bound.below else "≤", bound.high)]
+    return " and".join(f" {sign} {end:,}" for sign, end in ends if math.isfinite(end))
 
 
 def type_in_words(kind: Any) -> str:
@@ -148,7 +145,7 @@ def class_section(cls: type) -> Iterator[str]:
     for name, field in fields(cls).items():
         value = default_in_words(field)
         if (base := describer(cls, name)) is not cls:
-            inherited.setdefault(base, []).append(f"{link(cls, name)} {value}")
+            inherited.setdefault(base, []).append(f"{link(cls, name)} = {value}")
             continue
         facts = [f"Takes {type_in_words(kinds.get(name, field.type))}."]
         facts += [f"Default: {value}."] * (value != "required")
@@ -185,7 +182,8 @@ def cell(name: str, values: Values) -> str:
 
 
 def table(rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(["| Setting | Value |", "|---|---|", *(f"| {a} | {b} |" for a, b in rows)])
+    lines = "".join(f"| {setting} | {value} |\n" for setting, value in rows)
+    return f"```{{table}}\n:class: settings\n\n| Setting | Value |\n|---|---|\n{lines}```"
 
 
 def changed(cls: type, values: Values) -> list[str]:
@@ -224,11 +222,11 @@ def agent_page(agent: str) -> Iterator[str]:
     name, first = AGENTS[agent]["class"], AGENTS[agent]["first"]
     cls, values = getattr(agents, name).Config, {x: resolved(x) for x in presets_of(agent)}
     owners = {x: RunConfig if x.startswith("env.") else cls for x in first}
-    yield f"# `{agent}`"
+    yield f"# Settings of `{agent}`"
     yield (
         f"These are the settings of [`{name}`](../api/agents.md#jaxrl_hier.agents.{name}), with "
-        "the values that its presets give them on their own tasks. Put `agent.` before each name "
-        f"of the agent's, as in `--agent.{next(x for x in first if owners[x] is cls)}`."
+        "the values that its presets give them on their own tasks. In a flag, the agent's own "
+        f"settings take a prefix, as in `--agent.{next(x for x in first if owners[x] is cls)}`."
     )
     yield "\n".join(f"- `{x}`: {PRESETS[x].summary}" for x in values)
     yield "## The ten that matter most"
