@@ -14,6 +14,8 @@ from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
 
 LATEX = LatexToMathML(annotation=True, fancy_error=False)
+OVERLINE = '<mo stretchy="true">\N{COMBINING LOW LINE}</mo></mover>'
+"""Chromium draws a long one too short, so the style sheet draws a border in its place."""
 
 
 def write_generated_pages(app: Sphinx) -> None:
@@ -67,6 +69,7 @@ def write_mathml(writer: HTML5Translator, node: nodes.math | nodes.math_block) -
     is_block = isinstance(node, nodes.math_block)
     try:
         mathml = LATEX.convert_with_local_state(node.astext(), displaystyle=is_block)
+        mathml = mathml.replace(OVERLINE, '<mspace class="overline"></mspace></mover>')
         tag = "div" if is_block else "span"
         writer.body.append(f'<{tag} class="math">{mathml}</{tag}>')
     except LatexError as error:
