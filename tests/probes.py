@@ -50,6 +50,24 @@ class Counter(JaxEnv):
         return count + 1, Outcome(self.gain * (count + 1), 1.0, count[0] + 1 >= self.ends_at)
 
 
+class Fork(JaxEnv):
+    """Pays 1 a step. If it shows 1, the episode ends at its time limit, and at 0 it is only cut."""
+
+    observation_space, action_space = box(1), box(1, 1)
+
+    def __init__(self, length=1):
+        self.max_episode_steps = length
+
+    def reset(self, key):
+        ends = jax.random.bernoulli(key, shape=(1,)).astype(jnp.float32)
+        return (ends, jnp.int32(0)), ends
+
+    def step(self, state, action, key):
+        ends, time = state
+        is_last = time + 1 == self.max_episode_steps
+        return (ends, time + 1), Outcome(ends, 1.0, is_last & (ends[0] == 1))
+
+
 class HostCounter(gymnasium.Env):
     """`Counter` on the host, in float64, and handing out the same array every time."""
 

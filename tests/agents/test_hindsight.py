@@ -6,18 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from harness import build, collect, trained
+from harness import trained
 from probes import Reach, box
+from tiny import after_wandering, collected, drawn, drawn_after_wandering, jitted, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.core import RunningStats
 from jaxrl_hier.envs import JaxEnv, Outcome
 
-KEY = jax.random.key(0)
 RAW = {"normalize": False, "normalize_rewards": False, "hindsight": 1.0, "n_step": 1}
-RAW |= {"motion_boost": 0}
-RAW |= {"capacity": 100, "update_every": 14, "hidden": [4], "critic_hidden": [4]}
+RAW |= {"motion_boost": 0, "capacity": 100, "update_every": 14}
 GOALS = spaces.Dict(
     observation=box(1), achieved_goal=box(1, dtype=float), desired_goal=box(1, dtype=float)
 )
@@ -92,12 +91,13 @@ class JaxStairs(JaxEnv):
         return achieved_goal == desired_goal
 
 
-def sample(env, agent=(), preset="sac-her", **env_settings):
-    own = {"motion_rebate": 0} if preset == "sac-her" else {}
-    settings = {"agent": RAW | own | dict(agent), "env": {"num_envs": 2} | env_settings}
-    _, loop = build(preset, env, settings)
-    batch, _ = jax.jit(loop.agent.sample, static_argnums=2)(collect(loop, 9), KEY, 2000)
-    batch = jax.device_get(batch)
+def her(env, agent=(), **settings):
+    """Each rollout plays one episode in both environments."""
+    return tiny("sac-her", env, RAW | {"motion_rebate": 0} | dict(agent), num_envs=2, **settings)
+
+
+def sample(env, agent=(), **settings):
+    batch = drawn_after_wandering(her(env, agent, **settings), 9, 2000)
     return batch, batch.next_obs.state[:, 1], batch.obs.context[0][:, 0]
 
 
@@ -146,55 +146,48 @@ class Swinging(JaxStairs):
         return super().observe(100 + stair % 2)
 
 
-def test_steps_before_a_motion_are_drawn_more_often():
-    def odds(boost):
-        moves = sample(HalfStuck, {"motion_boost": boost, "motion_episodes": 1e9})[0]
-        moves = moves.obs.state[:, 0] == 0
+def test_motion_is_drawn_more_often_and_costs_less_until_the_guidance_has_faded():
+    def odds_of_motion(episodes, rebate):
+        agent = {"motion_boost": 3, "motion_rebate": 0.25, "motion_episodes": episodes}
+        batch, position, goal = sample(HalfStuck, agent | {"hindsight_goals": "final"})
+        own, moves = 3 - np.abs(goal - position).clip(0, 9), batch.obs.state[:, 0] == 0
+        assert (moves & (own < 0)).any()
+        np.testing.assert_allclose(batch.reward - own, rebate * (moves & (own < 0)), atol=1e-5)
         return moves.mean() / (1 - moves.mean())
 
-    assert odds(3) / odds(0) == pytest.approx(4, rel=0.2)
-
-
-def test_a_step_that_moves_the_achieved_goal_costs_less_until_the_rebate_has_faded():
-    def rebates(episodes):
-        agent = {"motion_rebate": 0.25, "motion_episodes": episodes, "hindsight_goals": "final"}
-        batch, position, goal = sample(HalfStuck, agent)
-        own = 3 - np.abs(goal - position).clip(0, 9)
-        return batch.reward - own, (batch.obs.state[:, 0] == 0) & (own < 0)
-
-    rebate, moves = rebates(1e9)
-    assert moves.any()
-    np.testing.assert_allclose(rebate, np.where(moves, 0.25 * 6, 0), atol=1e-5)
-    np.testing.assert_array_equal(rebates(1)[0], 0)
+    guided, faded = odds_of_motion(1e9, rebate=0.25 * 6), odds_of_motion(1, rebate=0)
+    assert guided / faded == pytest.approx(1 + 3, rel=0.2)
 
 
 def test_the_guidance_falls_with_each_episode_s_length_of_motion():
-    _, loop = build(
-        "sac-her", Swinging, {"agent": RAW | {"motion_episodes": 40}, "env.num_envs": 2}
-    )
-    learner = collect(loop, 5)  # Each cycle plays an episode in both environments.
-    assert loop.agent.experience.hindsight.guidance(learner.hindsight) == pytest.approx(1 - 10 / 40)
+    _, metrics = collected(her(Swinging, {"motion_episodes": 40}), 5)
+    assert metrics["hindsight/guidance"][-1] == pytest.approx(1 - 10 / 40)
 
 
 def test_uvf_aims_its_own_goals_at_future_positions():
-    batch, stair, offset = sample(JaxStairs, {"reward": "distance"}, preset="uvf")
+    loop = tiny("uvf", JaxStairs, RAW | {"reward": "distance"}, num_envs=2)
+    batch = drawn(loop.agent.sample, collected(loop, 9)[0], 2000)
+    stair, offset = batch.next_obs.state[:, 1], batch.obs.context[0][:, 0]
     assert set(offset.tolist()) == set(range(1, 8)) and (stair % 1000 - 1 + offset <= 7).all()
     np.testing.assert_allclose(batch.reward, 1 - offset, atol=1e-4)
 
 
 def test_the_statistics_cover_the_new_goals_and_their_rewards():
     """The task's own goal is always -1 and pays -6, and an achieved one pays 3."""
-    _, loop = build("sac-her", JaxStairs, {"agent": RAW})
-    stats = collect(loop, 9).stats
-    assert stats.goal[0].std > 1e5 and stats.reward.rms == pytest.approx(np.sqrt((36 + 9) / 2))
+    std, rms = after_wandering(
+        her(JaxStairs), 9, lambda learner: (learner.stats.goal[0].std, learner.stats.reward.rms)
+    )
+    assert std > 1e5 and rms == pytest.approx(np.sqrt((36 + 9) / 2))
 
 
 def test_a_nearly_constant_entry_of_the_goal_is_not_magnified():
-    agent = build("sac-her", "jaxrl_hier/Push-v0")[1].agent
-    goals = RunningStats(jnp.ones(()), jnp.array([1.0, 5.0]), jnp.array([2.0, 1e-4]) ** 2)
-    stats = agent.preprocessor.init_stats()._replace(goal=(goals,))
-    obs = {"desired_goal": np.float32([3, 5.1]), "achieved_goal": np.float32([7, 5.2])}
-    inputs = agent.experience.hindsight.goal_inputs(stats, obs)
+    seen = tiny("sac-her", "jaxrl_hier/Push-v0").agent.preprocessor
+    goals = RunningStats(np.float32(1), np.float32([1, 5]), np.float32([2, 1e-4]) ** 2)
+    obs = seen.example_obs | {
+        "desired_goal": np.float32([3, 5.1]),
+        "achieved_goal": np.float32([7, 5.2]),
+    }
+    inputs = jitted(lambda: seen.inputs(seen.init_stats()._replace(goal=(goals,)), obs).context)
     np.testing.assert_allclose(inputs, [[2 / 2, 0.1 / 0.2], [-4 / 2, -0.1 / 0.2]], rtol=1e-3)
 
 

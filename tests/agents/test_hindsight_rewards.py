@@ -1,20 +1,21 @@
 """A relabelled step pays, and ends, as the task would have under the new goal."""
 
+import functools
+
 import gymnasium
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from harness import build, collect
+from harness import collect
 from probes import box
+from tiny import SAC, drawn, drawn_after_wandering, tiny
 
 import jaxrl_hier
 from jaxrl_hier.envs import JaxEnv, Outcome
 
-PLAIN = {"normalize": False, "normalize_rewards": False, "hindsight": 1.0, "n_step": 1}
-PLAIN |= {"motion_boost": 0, "motion_rebate": 0, "capacity": 200, "update_every": 24}
-PLAIN |= {"hidden": [4], "critic_hidden": [4]}
+PLAIN = SAC | {"normalize": False, "normalize_rewards": False, "hindsight": 1.0, "n_step": 1}
+PLAIN |= {"motion_boost": 0, "motion_rebate": 0, "update_every": 24}
 GOALS = spaces.Dict(dict.fromkeys(("observation", "achieved_goal", "desired_goal"), box(1)))
 
 
@@ -116,11 +117,10 @@ class JaxRoad(JaxEnv):
         return -1.0 * (abs(achieved - desired).max() > 0.5) - 100 * info["crashed"]
 
 
-def sample(env, settings=()):
+def sample(env, agent=(), **settings):
     """Return a batch, and the start, the end and the goal of each of its steps."""
-    _, loop = build("sac-her", env, {"agent": PLAIN, "env.num_envs": 2}, dict(settings))
-    draw = jax.jit(loop.agent.sample, static_argnums=2)
-    batch = jax.device_get(draw(collect(loop, 6), jax.random.key(0), 1000)[0])
+    loop = tiny("sac-her", env, PLAIN | dict(agent), num_envs=2, **settings)
+    batch = drawn_after_wandering(loop, 6, 1000)
     return batch, batch.obs.state[:, 1], batch.next_obs.state[:, 1], batch.obs.context[0][:, 0]
 
 
@@ -138,7 +138,7 @@ def sample(env, settings=()):
     ],
 )
 def test_what_does_not_depend_on_the_goal_is_kept(env, expected):
-    batch, _, x, goal = sample(env, {"agent": {"hindsight_goals": "random", "motion_rebate": 0.5}})
+    batch, _, x, goal = sample(env, {"hindsight_goals": "random", "motion_rebate": 0.5})
     assert (goal <= 11).all() and ((x == 11) & (goal == 11)).any()
     rewards = expected(1.0 * (x != goal), 1.0 * (x == 11), np.square(batch.action).sum(-1))
     np.testing.assert_allclose(batch.reward, rewards, atol=1e-5)
@@ -147,7 +147,7 @@ def test_what_does_not_depend_on_the_goal_is_kept(env, expected):
 
 @pytest.mark.parametrize("env", [Fined, JaxRoad])
 def test_a_held_action_pays_for_each_step_that_it_took_and_for_a_crash_once(env):
-    batch, start, end, goal = sample(env, {"env.action_repeat": 3})
+    batch, start, end, goal = sample(env, action_repeat=3)
     assert set(end - start) == {2, 3}
     rewards = [
         sum(-(x != g) - 100 * (x == 11) for x in range(int(a) + 1, int(b) + 1))
@@ -159,13 +159,14 @@ def test_a_held_action_pays_for_each_step_that_it_took_and_for_a_crash_once(env)
 @pytest.mark.thorough
 def test_a_dataset_s_infos_reach_the_task_too(tmp_path, monkeypatch, no_pictures):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
-    settings = {"agent": PLAIN | {"data_fraction": 1.0}, "env.num_envs": 2, "eval.episodes": 0}
+    settings = {"agent": PLAIN, "env.num_envs": 2, "eval.episodes": 0}
     with pytest.warns(UserWarning, match="warm-up"):
         run = jaxrl_hier.train("sac-her", tmp_path / "a", env=Thirsty, steps=48, settings=settings)
     jaxrl_hier.export(run, "road-v0")
+    settings["agent.data_fraction"] = 1.0
     with jaxrl_hier.Training("sac-her", env=Thirsty, data="road-v0", settings=settings) as training:
-        draw = jax.jit(training.agent.sample, static_argnums=2)
-        batch = draw(training.state, jax.random.key(0), 200, *training._loop.data)[0]
+        from_data = functools.partial(training.agent.sample, data=training._loop.data[0])
+        batch = drawn(from_data, training.state, 200)
     miss = batch.next_obs.state[:, 1] != batch.obs.context[0][:, 0]
     assert miss.any() and not miss.all()
     np.testing.assert_allclose(batch.reward, -np.square(batch.action).sum(-1) * miss, atol=1e-5)
@@ -214,7 +215,7 @@ class Prized(Road):
 
 @pytest.mark.parametrize("env", [Near, NearAndDense, NearWithStub, NearByInfo, Prized])
 def test_a_new_goal_ends_an_episode_if_the_task_s_own_goals_do(env):
-    batch, _, x, goal = sample(env, {"agent.hindsight_goals": "random"})
+    batch, _, x, goal = sample(env, {"hindsight_goals": "random"})
     np.testing.assert_array_equal(batch.continues, x != goal)
 
 
@@ -250,7 +251,9 @@ class Stricter(Road):
 
 
 def test_new_goals_are_judged_as_a_curriculum_has_it_now():
-    batch, _, x, goal = sample(Stricter)
+    loop = tiny("sac-her", Stricter, PLAIN, num_envs=2)
+    batch = drawn(loop.agent.sample, collect(loop, 6), 1000)  # Each rollout is recorded at once.
+    x, goal = batch.next_obs.state[:, 1], batch.obs.context[0][:, 0]
     np.testing.assert_array_equal(batch.reward, -1.0 * (x != goal))
 
 
@@ -316,11 +319,12 @@ class Connected(Onward):
 
 
 @pytest.mark.parametrize("env", [Onward, Alone, Connected])
-@pytest.mark.thorough
 def test_relabelling_leaves_the_environments_in_play_alone(env):
-    settings = {"agent": PLAIN | {"warmup_steps": 0, "batch_size": 8}, "env.num_envs": 1}
+    settings = {"agent": PLAIN, "env.num_envs": 1}
     with jaxrl_hier.Training("sac-her", env=env, settings=settings) as training:
-        training.advance(48)
+        training.advance(24)
+        assert (drawn(training.agent.sample, training.state, 50).reward == 0).any()
+        training.advance(24)
         goals = training.agent.replay_arrays(training.state)["next_obs"]["desired_goal"]
     assert [len(set(episode)) for episode in goals[:44].reshape(4, 11)] == [1] * 4
     assert Onward.count == 0

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 from harness import build
 from probes import box
+from tiny import KEY, jitted, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
@@ -67,8 +68,8 @@ def test_it_solves_a_sparse_maze_in_any_units(kwargs):
     with jaxrl_hier.Training("hiro-explore", env=Corner, settings=settings) as training:
         row = training.advance(14_000)
         assert training.evaluate(episodes=2)["success"] == 1
-        high, agent = training.state.high, training.agent
-    assert high.comovement.tells_position().all() and row["graph/full"] < 1
+        (low, high, *_), agent = training.state, training.agent
+    assert low.comovement.tells_position().all() and row["graph/full"] < 1
     # No step is longer than 0.4 in either coordinate.
     assert (np.abs(agent.cell_size(high) / kwargs.get("unit", 1) - 1.0) <= 0.21).all()
 
@@ -85,15 +86,17 @@ def test_it_resumes_exactly_and_draws_its_graph(tmp_path):
 
 
 def test_a_task_that_ends_at_its_goal_counts_as_an_arrival():
-    _, loop = build("hiro-explore", Corner, {"agent": SMALL | {"practice_steps": 0}})
-    learner = loop.agent.init(key := jax.random.PRNGKey(0))
-    learner = learner._replace(stats=learner.stats._replace(steps=jnp.int32(1_000)))
-    steps = jax.eval_shape(loop._example_steps, learner, key)
+    loop = tiny("hiro-explore", Corner, {"warmup_steps": 0, "practice_steps": 0})
+
+    def practised():
+        learner = loop.agent.init(KEY)
+        return learner._replace(stats=learner.stats._replace(steps=jnp.int32(1_000)))
+
+    steps = jax.eval_shape(lambda: loop._example_steps(practised(), KEY))
     steps = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), steps)
-    steps.extras["route"].points[:], steps.extras["route"].kinds[:] = 0, 0
     steps.extras["is_trial"][:], steps.terminated[0, :2] = True, True
     steps.obs["desired_goal"][:, 1:] = 9  # The second ends far from its goal.
-    routes = jax.jit(loop.agent.record)(learner, steps)[0].high.routes
+    routes = jitted(lambda steps: loop.agent.record(practised(), steps)[0].high.routes, steps)
     assert (routes.arrivals[0], routes.tries[0]) == (1, 2)
 
 
@@ -101,9 +104,7 @@ def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
     pytest.importorskip("mujoco")
     for task, size in (("Push", 2), ("Fall", 3)):
         _, loop = build("hiro-explore-ant", f"jaxrl_hier/Ant{task}-v0")
-        assert (
-            jax.eval_shape(loop.agent.init, jax.random.PRNGKey(0)).high.graph.cells.shape[1] == size
-        )
+        assert jax.eval_shape(loop.agent.init, KEY).high.graph.cells.shape[1] == size
 
 
 @pytest.mark.parametrize(
@@ -111,8 +112,8 @@ def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
     [
         ({"goal_space": [0, 1, 2, 3]}, "has 4 dimensions, but a graph of cells allows 3"),
         ({"cell_size": [1, 2], "goal_space": [0, 1, 2]}, "cell_size"),
-        ({"high.actor_lr": 0.1}, "only high.capacity"),
-        ({"relabel": "none"}, "relabel has no effect"),
+        ({"high.actor_lr": 0.1}, "high.actor_lr"),
+        ({"relabel": "none"}, "agent.relabel"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(settings, cause):

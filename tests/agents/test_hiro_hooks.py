@@ -6,23 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import build, collect
+from harness import build
 from probes import Counter, Reach
+from tiny import KEY, collected, drawn, jitted, tiny
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import HIRO, HIROConfig, OffPolicyConfig
 
-KEY = jax.random.PRNGKey(0)
-LEVEL = {"hidden": [4], "batch_size": 4, "capacity": 100}
 RAW = {"normalize": False, "normalize_rewards": False, "subgoal_range": 9, "period": 3}
-SMALL = RAW | {"low": LEVEL, "high": LEVEL, "update_every": 12, "warmup_steps": 0}
+RAW |= {"update_every": 12, "warmup_steps": 0}
 
 
 def run(settings, preset="hiro"):
     """Take 24 steps, in episodes of 12."""
-    env = {"env.kwargs.ends_at": 12, "env.num_envs": 1}
-    _, loop = build(preset, Counter, {"agent": SMALL}, {"agent": settings}, env)
-    learner = collect(loop, 2)
+    loop = tiny(preset, Counter, RAW | settings, kwargs={"ends_at": 12}, num_envs=1)
+    learner, _ = collected(loop, 2)
     return loop.agent, learner, loop.agent.replay_arrays(learner)
 
 
@@ -59,11 +57,12 @@ def test_the_conditions_of_both_levels(preset):
     """A redraw ends the first segment early, and the reset waits for the end of the third."""
     low = {"redraw_when": leaves_one, "store_when": is_even}
     high = {"reset_when": from_six, "store_when": f"{__file__}:is_odd"}
-    _, _, replay = run({"low": low, "high": high, "hindsight": 0}, preset)
+    agent, learner, replay = run({"low": low, "high": high, "hindsight": 0}, preset)
     np.testing.assert_array_equal(replay["obs"][:, 0], [0, 2, 4, 6] * 3)
     segments = replay["segments"]
     np.testing.assert_array_equal(segments["obs"][..., 0], [[0, 1, 0], [5, 6, 7]] * 3)
     np.testing.assert_array_equal(segments["mask"].sum(1), [2, 3] * 3)
+    assert "high/critic_loss" in jax.eval_shape(agent.update, learner, None, KEY)[1]
 
 
 def is_odd(step):
@@ -74,9 +73,10 @@ def test_the_low_level_s_samplers_and_hook():
     low = {"explore_sampler": count_plus_half, "train_sampler": hundred, "train_share": 0.5}
     agent, learner, replay = run({"low": low | {"critic_hook": plus_context, "critic_outputs": 2}})
     np.testing.assert_array_equal(replay["segments"]["subgoal"][:4, 0, 0], [0.5, 3.5, 6.5, 9.5])
-    batch, _ = jax.jit(agent.low.sample, static_argnums=2)(learner, KEY, 400)
+    low, _, stats, stored = learner
+    batch, _ = jitted(lambda *state: agent.low_level.sample(*state, KEY, 400), low, stats, stored)
     assert np.mean(batch.obs.context[0] == 100) == pytest.approx(0.5, abs=0.1)
-    np.testing.assert_array_equal(agent.low.q_values(learner, [2.0], [5.0]), [7, 7])
+    np.testing.assert_array_equal(jitted(agent.low.q_values, learner, [2.0], [5.0]), [7, 7])
 
 
 def test_the_high_level_s_samplers_reward_and_hook():
@@ -85,17 +85,17 @@ def test_the_high_level_s_samplers_reward_and_hook():
     agent, learner, replay = run({"high": high, "high_reward": context_reward})
     (contexts,) = replay["segments"]["context"]
     np.testing.assert_array_equal(contexts[:4, :, 0], [[0.5] * 3] * 3 + [[9.5] * 3])
-    batch, _ = jax.jit(agent.sample_high_level, static_argnums=2)(learner, KEY, 100)
+    batch = drawn(agent.sample_high_level, learner, 100)
     assert set(batch.reward.tolist()) == {3.5, 12.5, 103}
     np.testing.assert_array_equal(batch.reward, 3 + batch.next_obs.context[0][:, 0])
     assert set(batch.continues.tolist()) == {0.5, 0}
-    np.testing.assert_array_equal(agent.q_values(learner, [2.0]), [102, 102])
+    np.testing.assert_array_equal(jitted(agent.q_values, learner, [2.0]), [102, 102])
 
 
 @pytest.mark.slow
 def test_the_high_level_may_be_paid_for_distance_to_its_goal():
     agent, learner, _ = run({"high.explore_sampler": hundred, "high_reward": "distance"})
-    batch, _ = jax.jit(agent.sample_high_level, static_argnums=2)(learner, KEY, 20)
+    batch = drawn(agent.sample_high_level, learner, 20)
     np.testing.assert_allclose(batch.reward, (batch.next_obs.state[:, 0] - 100) / 9, rtol=1e-5)
 
 
@@ -108,7 +108,7 @@ def test_unclipped_noise_leaves_the_box_at_either_level():
 
 def test_a_frozen_representation_takes_no_gradient_step():
     learned = {"goal_space": "learned", "subgoal_range": 1, "representation.frozen": True}
-    metrics = build("hiro", Reach, {"agent": learned})[1].shapes().metrics.totals
+    metrics = tiny("hiro", Reach, learned).shapes().metrics.totals
     assert "low/critic_loss" in metrics and "representation/loss" not in metrics
 
 
@@ -145,4 +145,4 @@ def test_a_subclass_may_declare_its_own_levels():
 )
 def test_what_cannot_work_is_refused(preset, settings, cause):
     with pytest.raises(UsageError, match=cause):
-        build(preset, Reach, {"agent": settings})
+        build(preset, Reach, {"agent": settings})[1].shapes()

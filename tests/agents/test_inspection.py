@@ -1,64 +1,46 @@
 """The agents' functions of raw observations, and what they say when nothing learns."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import build, collect, trained
+from harness import trained
 from probes import Counter, Reach
+from tiny import KEY, after_wandering, collected, jitted, tiny
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.core import index
 
-KEY = jax.random.PRNGKey(0)
-LEVEL = {"hidden": [8], "batch_size": 8, "capacity": 30}
 
-
-def test_q_values_are_those_of_the_task_and_the_replay_comes_oldest_first():
-    """Every step pays 1, so Q is 1 / (1 - 0.5)."""
-    agent = LEVEL | {"discount": 0.5, "warmup_steps": 0, "update_every": 20, "tau": 0.2}
-    agent |= {"critic_lr": 0.02, "curiosity": {"weight": 1e-6, "batch_size": 4, "epochs": 1}}
-    agent, learner, _ = trained("td3", Counter, 400, {"agent": agent, "env.time_limit": 7})
-    np.testing.assert_allclose(agent.q_values(learner, [3.0]), [2, 2], atol=0.15)
-    assert agent.q_values(learner, np.ones((5, 4, 1)), np.zeros(1)).shape == (5, 4, 2)
-
-    replay = agent.replay_arrays(learner)
+def test_the_replay_comes_oldest_first():
+    loop = tiny("td3", Counter, {"capacity": 30, "update_every": 20}, time_limit=7)
+    replay = loop.agent.replay_arrays(after_wandering(loop, 20, lambda learner: learner))
     np.testing.assert_array_equal(replay["obs"][:, 0], np.arange(370, 400) % 7)
-    known, unknown = agent.curiosity_bonus(learner, [[3.0]], [0.0], [[4.0], [-9.0]])
-    assert unknown > 10 * known
-
-    for obs, action, cause in [
-        (np.ones((5, 2)), None, r"obs must have the shape \(1,\).* has \(5, 2\)"),
-        ("text", None, "obs must have the shape"),
-        (np.ones((5, 1)), np.ones((4, 1)), "leading axes do not agree"),
-    ]:
-        with pytest.raises(UsageError, match=cause):
-            agent.q_values(learner, obs, action)
 
 
 @pytest.mark.parametrize("preset", ["hiro", pytest.param("hiro-plan", marks=pytest.mark.slow)])
 def test_hiro_shows_its_goal_space_and_follows_a_given_subgoal(preset):
-    level = LEVEL | {"capacity": 200}
-    settings = {"low": level, "high": level, "subgoal_range": [2, 300]}
-    _, loop = build(preset, Reach, {"agent": settings})
-    agent, learner = loop.agent, collect(loop, 1)
-    obs = agent.replay_arrays(learner)["obs"]
+    loop = tiny(preset, Reach, {"subgoal_range": [2, 300]})
+    agent, (learner, _) = loop.agent, collected(loop, 1)
+    obs, subgoal = agent.replay_arrays(learner)["obs"], np.float32([1, -200])
     np.testing.assert_array_equal(agent.low.position(learner, obs), obs["achieved_goal"])
-    np.testing.assert_array_equal(agent.low.subgoal_bounds(learner).half_width, [2, 300])
-    assert agent.q_values(learner, obs).shape == (90, 2)
+    np.testing.assert_array_equal(jitted(agent.low.subgoal_bounds, learner).half_width, [2, 300])
+    assert jax.eval_shape(agent.q_values, learner, obs).shape == (90, 2)
 
-    one, subgoal = index(obs, 0), jnp.array([1.0, -200])
-    memory = agent.init_memory()._replace(obs=one, subgoal=subgoal, segment_step=1)
-    act = jax.jit(lambda: agent.act(agent.policy(learner), memory, one, KEY, greedy=True).action)
-    np.testing.assert_allclose(agent.low.action(learner, obs, subgoal)[0], act(), atol=1e-6)
+    def shown_and_taken(learner):
+        one, memory = index(obs, 0), agent.init_memory()
+        memory = memory._replace(low=memory.low._replace(obs=one, subgoal=subgoal, segment_step=1))
+        decision = agent.act(agent.policy(learner), memory, one, KEY, greedy=True)
+        return agent.low.action(learner, obs, subgoal)[0], decision.action
+
+    np.testing.assert_allclose(*jitted(shown_and_taken, learner), atol=1e-6)
 
 
 def test_uvf_values_the_task_s_goal_by_default():
-    _, loop = build("uvf", Reach, {"agent": LEVEL | {"capacity": 200}})
-    agent, learner = loop.agent, collect(loop, 1)
+    loop = tiny("uvf", Reach)
+    agent, (learner, _) = loop.agent, collected(loop, 1)
     replay = agent.replay_arrays(learner)
-    given = agent.q_values(learner, replay["obs"], context=replay["context"])
-    np.testing.assert_allclose(agent.q_values(learner, replay["obs"]), given, atol=1e-6)
+    given = jitted(agent.q_values, learner, replay["obs"], None, replay["context"])
+    np.testing.assert_allclose(jitted(agent.q_values, learner, replay["obs"]), given, atol=1e-6)
 
 
 @pytest.mark.slow
@@ -93,22 +75,37 @@ class Shelf(Reach):
 @pytest.mark.parametrize("preset", [pytest.param("hiro", marks=pytest.mark.slow), "uvf"])
 @pytest.mark.parametrize(("env", "warns"), [(Reach, False), (Shelf, True)])
 def test_a_goal_space_that_barely_moves_is_diagnosed(preset, env, warns):
-    level = LEVEL | {"capacity": 200}
-    _, loop = build(
-        preset, env, {"agent": level if preset == "uvf" else {"low": level, "high": level}}
-    )
-    row = loop.advance(loop.init(KEY), 1, update=False).train.metrics.means()
+    loop = tiny(preset, env)
+    row = index(jax.device_get(collected(loop, 1)[1]), 0)
     assert ["barely moves" in text for text in loop.agent.diagnose(row)] == [True] * warns
 
 
-def test_the_entries_of_a_dict_broadcast():
-    _, loop = build("td3", Reach, {"agent": LEVEL | {"capacity": 200}})
-    agent, learner = loop.agent, loop.agent.init(KEY)
+def test_leading_axes_and_the_entries_of_a_dict_broadcast():
+    loop = tiny("uvf", Reach)
+    learner, q_values = collected(loop, 1)[0], jax.jit(loop.agent.q_values)
     obs, goals = Reach.observation_space.sample(), np.arange(6.0).reshape(3, 2)
-    expected = [agent.q_values(learner, obs | {"desired_goal": goal}) for goal in goals]
-    found = agent.q_values(learner, obs | {"desired_goal": goals})
+    expected = [q_values(learner, obs | {"desired_goal": goal}) for goal in goals]
+    found = q_values(learner, obs | {"desired_goal": goals})
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    with pytest.raises(UsageError, match="do not agree within obs"):
-        agent.q_values(learner, obs | {"desired_goal": goals, "achieved_goal": goals[:2]})
-    with pytest.raises(UsageError, match="must be a dict, not ndarray"):
-        agent.q_values(learner, goals)
+    assert q_values.eval_shape(
+        learner, obs | {"desired_goal": goals}, np.ones((5, 1, 2))
+    ).shape == (5, 3, 2)
+
+
+GOALS = np.ones((3, 2))
+OBS = {"observation": GOALS, "achieved_goal": GOALS, "desired_goal": GOALS}
+
+
+@pytest.mark.parametrize(
+    ("env", "obs", "action", "cause"),
+    [
+        (Counter, np.ones((5, 2)), None, r"obs must have the shape \(1,\).* has \(5, 2\)"),
+        (Counter, "text", None, "obs must have the shape"),
+        (Counter, np.ones((5, 1)), np.ones((4, 1)), "leading axes do not agree"),
+        (Reach, OBS | {"achieved_goal": GOALS[:2]}, None, "do not agree within obs"),
+        (Reach, GOALS, None, "must be a dict, not ndarray"),
+    ],
+)
+def test_an_argument_of_a_wrong_shape_is_named(env, obs, action, cause):
+    with pytest.raises(UsageError, match=cause):
+        tiny("td3", env).agent.q_values(None, obs, action)

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from harness import build, collect, trained
-from probes import Reach, box
+from harness import build, trained
+from probes import Counter, Reach, box
+from tiny import AGENTS, KEY, after_wandering, collected, drawn, jitted, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
@@ -15,8 +16,7 @@ from jaxrl_hier.agents import PPO
 from jaxrl_hier.envs import JaxEnv, Outcome, ToGymnasium
 from jaxrl_hier.networks import GRU
 
-KEY = jax.random.PRNGKey(0)
-SMALL = {"memory": 8, "hidden": [8], "rollout_steps": 8, "sequence_length": 4}
+SMALL = AGENTS["ppo-recurrent"]
 
 
 class Recall(JaxEnv):
@@ -37,7 +37,7 @@ def test_the_gru_follows_its_equations_and_forgets_at_an_episode_s_start():
     random, gru = np.random.default_rng(0), GRU(2)
     inputs, hidden = random.normal(size=(4, 3)), random.normal(size=2)
     first = np.array([False, False, True, False])
-    params = gru.init(KEY, hidden, inputs, first)
+    params = jitted(gru.init, KEY, hidden, inputs, first)
     w, u = params["params"]["input"]["kernel"], params["params"]["recurrent"]
     expected, h = [], hidden
     for x, is_first in zip(inputs, first, strict=True):
@@ -45,7 +45,9 @@ def test_the_gru_follows_its_equations_and_forgets_at_an_episode_s_start():
         r, z = np.split(1 / (1 + np.exp(-(x @ w + h @ u)[:4])), 2)
         h = z * h + (1 - z) * np.tanh((x @ w)[4:] + r * (h @ u)[4:])
         expected.append(h)
-    np.testing.assert_allclose(gru.apply(params, hidden, inputs, first), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        jitted(gru.apply, params, hidden, inputs, first), expected, atol=1e-5
+    )
 
 
 class Knobs(Recall):
@@ -57,8 +59,8 @@ class Knobs(Recall):
 
 def test_learning_retraces_what_acting_computed():
     """So before any gradient step every probability ratio is 1, across episodes and sequences."""
-    agent = SMALL | {"epochs": 1, "policy_init_scale": 3.0, "initial_std": 3.0}
-    _, loop = build("ppo-recurrent", Knobs, {"agent": agent, "env.num_envs": 3})
+    agent = {"epochs": 1, "policy_init_scale": 3.0, "initial_std": 3.0}
+    loop = tiny("ppo-recurrent", Knobs, agent, num_envs=3)
     state = loop.advance(loop.advance(loop.init(KEY), 1, update=False), 1, update=True)
     metrics = jax.device_get(state.train.metrics).means()
     assert abs(metrics["ppo/kl"]) < 1e-8 and abs(metrics["ppo/exact_kl"]) < 1e-6
@@ -74,9 +76,9 @@ def test_it_remembers_a_cue_and_so_does_its_policy():
     for cue in (0, 1, 0):
         policy.reset()
         assert [policy(obs) for obs in (cue, 2, 2)][-1] == cue
-    memory = jax.tree.map(jnp.asarray, policy.extras["memory"])
-    assert training.agent.distribution(learner, 2, memory).mode() == 0
-    assert training.agent.values(learner, np.array([0, 1]))["task"].shape == (2,)
+    agent, memory = training.agent, policy.extras["memory"]
+    assert jitted(lambda *x: agent.distribution(*x).mode(), learner, 2, memory) == 0
+    assert jax.eval_shape(agent.values, learner, np.array([0, 1]))["task"].shape == (2,)
 
 
 @pytest.mark.slow
@@ -93,8 +95,7 @@ class Counting(PPO):
 
 
 def test_a_subclass_s_own_memory_is_not_taken_for_a_gru_s():
-    _, loop = build("ppo", Recall, {"agent.id": Counting})
-    assert "ppo/kl" in loop.shapes().metrics.totals
+    assert "ppo/kl" in tiny("ppo", Recall, {"id": Counting}).shapes().metrics.totals
 
 
 def test_sequences_must_fill_a_rollout():
@@ -115,33 +116,57 @@ class Shuttle(JaxEnv):
 
 
 def test_ppo_s_episodic_bonus_remembers_from_one_rollout_to_the_next():
-    agent = {"curiosity.bonus": "first_visit", "rollout_steps": 3, "hidden": [4]}
-    _, loop = build("ppo", Shuttle, {"agent": agent, "env.num_envs": 1})
-    state = loop.advance(loop.advance(loop.init(KEY), 1, update=False), 1, update=True)
-    assert state.train.learner.factors[:, 0].tolist() == [0, 1, 1]
-    assert jax.device_get(state.train.metrics).means()["curiosity/bonus"] == pytest.approx(2 / 3)
+    loop = tiny("ppo", Shuttle, {"curiosity.bonus": "first_visit", "rollout_steps": 3}, num_envs=1)
+    learner, _ = collected(loop, 2)
+    assert np.ravel(learner.factors).tolist() == [0, 1, 1]
+
+    def logged_bonus(learner):
+        return loop.agent.update(learner, loop._example_steps(learner, KEY), KEY)[1][
+            "curiosity/bonus"
+        ]
+
+    assert jitted(logged_bonus, learner) == pytest.approx(2 / 3)
 
 
-FIRST_VISITS = {"curiosity": {"bonus": "first_visit", "weight": 3.0}, "warmup_steps": 0}
+def curious(bonus):
+    return {"curiosity": {"bonus": bonus, "weight": 3.0}, "warmup_steps": 0}
+
+
+def after_an_update(agent, sample):
+    """The update measures the bonus. Its networks' training is not read, and so not compiled."""
+    return lambda learner, *draw: sample(agent.update(learner, None, KEY)[0], *draw)
 
 
 def test_a_flat_agent_s_replay_keeps_each_step_s_factor():
     """Half of the steps are first visits, so the factors' root mean square is √0.5."""
-    _, loop = build("td3", Shuttle, {"agent": FIRST_VISITS | {"capacity": 100, "hidden": [4]}})
-    learner = collect(loop, 1, update=True)
-    window, _ = loop.agent.experience.sample_windows(learner, KEY, 50, 1)
-    is_first_visit = (window.next_obs > window.obs)[..., 0]
-    np.testing.assert_allclose(window.reward, 3 * 2**0.5 * is_first_visit, rtol=1e-4)
-    assert loop.agent.replay_steps(learner).info.keys() <= {"success"}
+    loop = tiny("td3", Shuttle, curious("first_visit") | {"normalize": False})
+    agent, learner = loop.agent, after_wandering(loop, 1, lambda learner: learner)
+    batch = drawn(after_an_update(agent, agent.sample), learner, 50)
+    is_first_visit = (batch.next_obs.state > batch.obs.state)[:, 0]
+    np.testing.assert_allclose(batch.reward, 3 * 2**0.5 * is_first_visit, rtol=1e-4)
+    assert agent.replay_steps(learner).info.keys() <= {"success"}
 
 
 @pytest.mark.slow
 def test_hiro_s_segments_keep_their_factors():
-    agent = FIRST_VISITS | {"period": 2, "update_every": 40, "subgoal_range": 1}
-    _, loop = build("hiro", Shuttle, {"agent": agent | {"normalize": False}, "env.num_envs": 1})
-    batch, _ = loop.agent.sample_high_level(collect(loop, 1, update=True), KEY, 20)
+    settings = {"period": 2, "update_every": 40, "subgoal_range": 1, "normalize": False}
+    loop = tiny("hiro", Shuttle, curious("first_visit") | settings, num_envs=1)
+    sample = after_an_update(loop.agent, loop.agent.sample_high_level)
+    batch = drawn(sample, collected(loop, 1)[0], 20)
     goes_out = batch.obs.state[:, 0] == 0
     np.testing.assert_allclose(batch.reward, 2 * 3 * 2**0.5 * goes_out, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("preset", "sample", "steps"),
+    [("td3", "sample", 1), pytest.param("hiro", "sample_high_level", 4, marks=pytest.mark.slow)],
+)
+def test_a_replay_agent_adds_the_weighted_bonus_to_each_step(preset, sample, steps):
+    """The task pays 1, and so does the constant bonus."""
+    loop = tiny(preset, Counter, curious("constant"), time_limit=4, num_envs=2)
+    sample = after_an_update(loop.agent, getattr(loop.agent, sample))
+    batch = drawn(sample, collected(loop, 1)[0], 3)
+    np.testing.assert_allclose(batch.reward, steps * (1 + 3), rtol=1e-5)
 
 
 @pytest.mark.slow

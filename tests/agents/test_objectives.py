@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import build
 from probes import Dial, Reach, rows_of
+from tiny import LEVEL, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
@@ -30,7 +30,7 @@ class Wide:
     def loss(self, actor, batch, key):
         return actor(batch.obs), {}
 """
-TINY = {"hidden": [4], "batch_size": 4, "capacity": 200, "warmup_steps": 10, "update_every": 10}
+TINY = LEVEL | {"warmup_steps": 10, "update_every": 10}
 
 
 @pytest.fixture
@@ -39,7 +39,6 @@ def file(tmp_path):
     return file
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("preset", "learners"),
     [
@@ -52,16 +51,16 @@ def file(tmp_path):
 def test_each_learner_logs_the_manual_s_terms(file, preset, learners):
     settings, wanted = {}, set()
     for section, logged in learners.items():
-        settings[f"agent.{section}actor_objectives.a.id"] = f"{file}:Smooth"
-        settings[f"agent.{section}critic_objectives.c.id"] = f"{file}:Conservative"
+        settings[f"{section}actor_objectives.a.id"] = f"{file}:Smooth"
+        settings[f"{section}critic_objectives.c.id"] = f"{file}:Conservative"
         wanted |= {f"{logged}/actor_objectives/a", f"{logged}/critic_objectives/c/gap"}
-    _, loop = build(preset, Reach, settings)
+    loop = tiny(preset, Reach, settings)
     file.write_text("")  # An edit does not reach an agent that has been made.
     assert wanted <= set(loop.shapes().metrics.totals)
 
 
 def test_ppo_logs_a_term(file):
-    _, loop = build("ppo", Dial, {"agent.objectives.mine.id": f"{file}:Constant"})
+    loop = tiny("ppo", Dial, {"objectives.mine.id": f"{file}:Constant"})
     assert "ppo/objectives/mine" in loop.shapes().metrics.totals
 
 

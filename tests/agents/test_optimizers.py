@@ -7,16 +7,14 @@ import optax
 import pytest
 from harness import build
 from probes import Reach
+from tiny import KEY, jitted, tiny
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.actor_critic import TD3Model, TD3UpdateConfig, Transition, td3_init, td3_update
 from jaxrl_hier.core import Bounds, OptimizerConfig, make_optimizer
 from jaxrl_hier.core._trees import named_leaves
 
-KEY = jax.random.PRNGKey(0)
 READY = optax.sgd(0.25)
-
-
 HALVING = optax.exponential_decay(1.0, 1, 0.5)
 
 
@@ -67,19 +65,20 @@ def test_a_pure_update_takes_a_transformation_and_logs_its_gradient_s_norm():
     """Q = w is 0 and its target is 1, so the gradient of the square loss is -1."""
     config = TD3UpdateConfig(ddpg=True, huber_delta=None, critic_optimizer=READY)
     model = TD3Model(lambda w, x: w * x, lambda w, x, a: w * x[:, 0], Bounds(0.0, 1.0))
-    ones = jnp.ones((1, 2, 1))
+    ones = np.ones((1, 2, 1), np.float32)
     batch = Transition(ones, ones, ones[..., 0], ones, 0 * ones[..., 0])
-    state, metrics = td3_update(td3_init(0.0, [0.0], config), batch, KEY, model, config)
+    state, metrics = jitted(
+        lambda: td3_update(td3_init(0.0, [0.0], config), batch, KEY, model, config)
+    )
     assert state.critics == (0.25,)
     assert (metrics["critic_gradient_norm"], metrics["target_value"]) == (1, 1)
     assert hash(TD3UpdateConfig()) == hash(TD3UpdateConfig())  # It may be a static argument.
 
 
 def test_an_agent_takes_a_schedule_by_name_and_refuses_an_object():
-    _, loop = build("td3", Reach, {"agent.critic_optimizer.schedule": f"{__file__}:HALVING"})
-    assert isinstance(
-        loop.shapes().learner.actor_critic.critic_optimizer[1], optax.ScaleByScheduleState
-    )
+    agent = tiny("td3", Reach, {"critic_optimizer.schedule": f"{__file__}:HALVING"}).agent
+    state = jax.eval_shape(agent.init, KEY).actor_critic
+    assert isinstance(state.critic_optimizer[1], optax.ScaleByScheduleState)
     with pytest.raises(UsageError, match="is an object, which config"):
         build("td3", Reach, {"agent.critic_optimizer": READY})
 

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 from harness import build, trained
 from probes import Reach, box
+from tiny import KEY, jitted, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
@@ -15,8 +16,6 @@ from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.envs import JaxEnv, Outcome
 from jaxrl_hier.networks import MLP
 from jaxrl_hier.world_model import Latent
-
-KEY = jax.random.PRNGKey(0)
 
 
 class Linear(nn.Module):
@@ -70,8 +69,7 @@ class Dynamics(nn.Module):
     ],
 )
 def test_a_user_s_modules_are_the_ones_that_train(preset, settings, count):
-    _, loop = build(preset, Reach, {"agent": settings})
-    names = [name for name, _ in named_leaves(loop.shapes().learner)]
+    names = [name for name, _ in named_leaves(tiny(preset, Reach, settings).shapes().learner)]
     own = [x for x in names if x.endswith("mine.kernel") and "target" not in x and "optim" not in x]
     assert len(own) == count
 
@@ -111,8 +109,6 @@ class KeepsStatistics(Linear):
         ("td3", {"encoder": "builtins:object"}, "must name a flax.linen.Module"),
         ("planet", {"model.dynamics": Encoder}, "model.dynamics must map start"),
         ("planet", {"model.dynamics": "rsm"}, "dynamics must be in"),
-        ("td3", {"convolutions": True}, "needs a uint8 image"),
-        ("hiro-plan", {"convolutions": True}, "predicts a vector"),
     ],
 )
 def test_a_module_that_does_not_fit_is_refused_with_its_signature(preset, settings, cause):
@@ -123,11 +119,11 @@ def test_a_module_that_does_not_fit_is_refused_with_its_signature(preset, settin
 def test_the_perceptron_normalises_before_its_activation():
     x = np.array([1.0, -2, 3])
     network = MLP(1, (4,), activation="tanh", layer_norm=True)
-    params = jax.device_get(network.init(KEY, x))
+    params = jitted(network.init, KEY, x)
     hidden = x @ params["params"]["Dense_0"]["kernel"]
     hidden = np.tanh((hidden - hidden.mean()) / hidden.std())
     expected = hidden @ params["params"]["Dense_1"]["kernel"]
-    np.testing.assert_allclose(network.apply(params, x), expected, rtol=1e-4)
+    np.testing.assert_allclose(jitted(network.apply, params, x), expected, rtol=1e-4)
 
 
 class Lamp(JaxEnv):
@@ -146,7 +142,7 @@ class Lamp(JaxEnv):
         return state, Outcome(self.reset(key)[1], state.prod() * action[0], terminated=True)
 
 
-SEEING = {"convolutions": True, "warmup_steps": 50, "update_every": 50}
+SEEING = {"warmup_steps": 50, "update_every": 50}
 LEVEL = {"hidden": [16], "embedding": 4, "width": 0.1, "batch_size": 16, "capacity": 1000}
 
 
@@ -158,16 +154,13 @@ def test_td3_learns_from_an_image_and_a_vector_together():
     assert trained("td3", Lamp, 1000, settings)[2]["return_mean"] > 0.8  # Either alone gives 0.
 
 
-@pytest.mark.parametrize(
-    "more", [{}, {"goal_space": "learned", "subgoal_range": 1, "curiosity.weight": 1}]
-)
-@pytest.mark.thorough
-def test_both_of_hiro_s_levels_convolve(more):
-    _, loop = build("hiro", Lamp, {"agent": SEEING | more | {"low": LEVEL, "high": LEVEL}})
-    learner = loop.shapes().learner
-    for actor in (learner.low.actor, learner.high.actor_critic.actor):
+def test_both_of_hiro_s_levels_convolve():
+    settings = {"goal_space": "learned", "subgoal_range": 1, "curiosity.weight": 1}
+    learner = tiny("hiro", Lamp, settings).shapes().learner
+    for actor in (learner.low.actor_critic.actor, learner.high.actor_critic.actor):
         assert any("Conv_2" in name for name, _ in named_leaves(actor))
     assert learner.replay.transitions.items.step.obs["camera"].dtype == np.uint8
+    assert tiny("hiro", Lamp).agent.low_level.goals.size == 1  # By default, that is the vector.
 
 
 @pytest.mark.slow

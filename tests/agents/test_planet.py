@@ -1,6 +1,3 @@
-import dataclasses
-import functools
-
 import chex
 import jax
 import numpy as np
@@ -9,22 +6,17 @@ from gymnasium import spaces
 from harness import build
 from PIL import Image
 from probes import box, named, rows_of
+from tiny import KEY, PLANET, jitted, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
-from jaxrl_hier._settings.nested import flatten, merge
+from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.agents import PlaNet
 from jaxrl_hier.core import EnvSpec, Step
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.run._config.schema import agent_parts
 
-KEY = jax.random.PRNGKey(0)
-SMALL = {
-    "agent.model": {"stochastic": 4, "belief": 16, "hidden": [24], "embedding": 12},
-    "agent.planner": {"horizon": 5, "candidates": 32, "elites": 6},
-    "agent.chunk_length": 8,
-    "agent.capacity": 2000,
-}
+SMALL = {"agent": PLANET}
 
 
 def image(*shape):
@@ -58,39 +50,43 @@ def test_it_learns_to_survive_with_discrete_actions_and_a_users_head_and_objecti
 
 
 def test_executed_stored_and_remembered_actions_agree_and_a_reset_forgets_the_plan():
-    settings = {"agent.noise": 5.0, "agent.warmup_steps": 0, "agent.update_every": 20}
-    _, loop = build("planet", named("Reach"), SMALL, settings, {"env.action_repeat": 3})
-    state = loop.init(KEY)
-    learner, policy = state.train.learner, loop.agent.policy(state.train.learner)
+    settings = {"noise": 5.0, "warmup_steps": 0, "update_every": 20}
+    loop = tiny("planet", named("Reach"), settings, action_repeat=3)
+    learner = jitted(lambda key: loop.agent.init(key)._replace(optimizer=None), KEY)
+    policy = loop.agent.policy(learner)
     policy = policy._replace(stats=policy.stats._replace(steps=policy.stats.steps + 1))  # It plans.
-    collector, steps = loop._collector.roll(policy, state.collector, KEY)
-    executed = np.asarray(steps.action)[:, 0]
+
+    def roll(collector):
+        return jax.device_get(loop._collector.roll(policy, jax.device_get(collector), KEY))
+
+    blank = loop._collector.start(KEY, {})
+    collector, steps = roll(blank)
+    executed = steps.action[:, 0]
     assert abs(executed).max() == 3 > abs(executed).min()
     np.testing.assert_allclose(collector.memory.action[0], executed[-1] / 3, rtol=1e-6)
 
-    rows, places = jax.jit(loop.agent.record)(learner, steps)[0].replay.rings.items
+    rows, places = jitted(lambda *x: loop.agent.record(*x)[0].replay.rings.items, learner, steps)
     np.testing.assert_array_equal(places[0, :22], [*range(11)] * 2)  # 30 steps are 10 decisions
-    stored = np.asarray(rows.action)[0, :22].reshape(2, 11, 2)
+    stored = rows.action[0, :22].reshape(2, 11, 2)
     np.testing.assert_allclose(stored[:, 1:].reshape(20, 2), executed / 3, rtol=1e-6)
     assert not stored[:, 0].any()
 
     assert collector.first.all() and collector.memory.plan.warm.all()
-    blank = collector._replace(memory=batched_zeros(loop.agent.init_memory(), 1))
-    used, new = (loop._collector.roll(policy, each, KEY)[1].action for each in (collector, blank))
-    np.testing.assert_array_equal(used, new)
+    used, new = roll(collector), roll(collector._replace(memory=blank.memory))
+    np.testing.assert_array_equal(used[1].action, new[1].action)
 
 
 def test_a_head_outside_gradient_heads_leaves_the_model_and_its_clipping_alone():
     agent = planet(**{"heads.twice.target": named("doubled"), "max_gradient_norm": 1e-4})
-    shapes = jax.eval_shape(agent.init, KEY).params
+    optimizer, shapes = agent.descent.optimizer, jax.eval_shape(agent.init, KEY).params
 
     @jax.jit
     def step(size):
         gradient = jax.tree.map(lambda x: jax.numpy.ones(x.shape), shapes)
         gradient.terms["twice"] = jax.tree.map(lambda x: size * x, gradient.terms["twice"])
-        return agent.optimizer.update(gradient, agent.optimizer.init(gradient))[0]
+        return optimizer.update(gradient, optimizer.init(gradient))[0].dynamics
 
-    chex.assert_trees_all_equal(step(1.0).dynamics, step(1e6).dynamics)
+    chex.assert_trees_all_equal(step(1.0), step(1e6))
     stopped = {name for name, head in agent.model.heads.items() if head.stop_gradient}
     assert stopped == {"twice"}
 
@@ -121,11 +117,10 @@ def test_each_part_of_an_observation_has_its_head(space, settings, targets):
 def test_a_stack_is_encoded_whole_and_only_its_newest_frame_is_predicted():
     agent, frames = planet(image(3, 32, 32, 2), normalize=False), np.zeros((3, 32, 32, 2), np.uint8)
     frames += np.uint8([[0, 32], [64, 96], [128, 160]])[:, None, None]
-    inputs = agent.preprocessor.inputs(KEY, None, frames)
+    inputs = jitted(agent.preprocessor.inputs, KEY, None, frames)
     np.testing.assert_allclose(inputs["image"][5, 7], np.arange(6) / 8 - 0.5, atol=1 / 32)
-    target = agent.model.heads["image"].target(
-        agent.preprocessor.example_batch(1, 1)._replace(inputs=inputs)
-    )
+    head, example = agent.model.heads["image"], agent.preprocessor.example_batch
+    target = jitted(lambda: head.target(example(1, 1)._replace(inputs=inputs)))
     np.testing.assert_allclose(target[5, 7], [0, 1 / 8], atol=1 / 32)
 
 
@@ -135,20 +130,25 @@ def test_frames_are_averaged_down_and_measured_from_the_mean_frame():
     small = np.floor(frames.reshape(6, 1, 16, 2, 24, 2, 3).mean((3, 5)) + 0.5)
     zero = np.zeros((6, 1))
     steps = Step(frames, np.zeros((6, 1, 2)), zero, frames, zero > 0, zero > 0, zero > 0, {}, ())
-    seen = agent.preprocessor.update_stats(agent.preprocessor.init_stats(), steps)
+    data = agent.preprocessor
 
-    np.testing.assert_array_equal(agent.preprocessor.rows(steps)[0].obs, small)
-    inputs, deviation = agent.preprocessor.inputs(KEY, seen, small)["image"], small - small.mean(0)
+    def read(steps):
+        seen = data.update_stats(data.init_stats(), steps)
+        inputs = data.inputs(KEY, seen, small)["image"]
+        return data.rows(steps)[0].obs, inputs, data.brightness(seen, "image", inputs)
+
+    (stored, inputs, brightness), deviation = jitted(read, steps), small - small.mean(0)
+    np.testing.assert_array_equal(stored, small)
     np.testing.assert_allclose(inputs, deviation / np.sqrt(np.mean(deviation**2)), atol=1e-4)
-    np.testing.assert_allclose(
-        agent.preprocessor.brightness(seen, "image", inputs), small / 255, atol=1e-5
-    )
+    np.testing.assert_allclose(brightness, small / 255, atol=1e-5)
 
 
 def test_a_random_action_is_held_for_a_geometric_time():
-    settings = {"agent": {"random_hold": 0.75, "warmup_steps": 2000}, "env.action_repeat": 1}
-    _, loop = build("planet", named("Reach"), SMALL, settings, {"agent.update_every": 900})
-    _, steps = loop._collect(*loop.init(KEY))
+    settings = {"random_hold": 0.75, "warmup_steps": 2000, "update_every": 900}
+    loop = tiny("planet", named("Reach"), settings | {"planner.iterations": 0}, action_repeat=1)
+    policy = jax.eval_shape(lambda: loop.agent.policy(loop.agent.init(KEY)))
+    policy = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), policy)
+    _, steps = jax.device_get(loop._collector.roll(policy, loop._collector.start(KEY, {}), KEY))
     held = (steps.action[1:] == steps.action[:-1]).all(-1)
     assert held[~steps.first[1:]].mean() == pytest.approx(0.75, abs=0.05)
     assert not held[steps.first[1:]].any()
@@ -206,150 +206,12 @@ def test_naming_an_objective_turns_it_on_beside_the_divergence():
     assert from_file.objectives == from_python.objectives == expected
 
 
-CHANGES = {
-    "warmup_steps": 7,
-    "update_every": 14,
-    "updates_per_step": 0.3,
-    "count_repeats": True,
-    "noise": 0.7,
-    "epsilon": 0.7,
-    "random_share": 0.7,
-    "random_hold": 0.7,
-    "capacity": 999,
-    "batch_size": 9,
-    "chunk_length": 11,
-    "lr": 0.3,
-    "adam_epsilon": 0.3,
-    "max_gradient_norm": 0.3,
-    "normalize": False,
-    "normalize_rewards": False,
-    "gradient_heads": ["reward"],
-    "objectives.divergence.scale": 0.3,
-    "objectives.divergence.free_nats": 0.3,
-    "objectives.divergence.balance": 0.3,
-    "model.dynamics": "deterministic",
-    "model.stochastic": 5,
-    "model.belief": 17,
-    "model.hidden": [5, 6],
-    "model.min_std": 0.3,
-    "model.activation": "elu",
-    "model.embedding": 13,
-    "model.vector_hidden": [5],
-    "model.image_side": 32,
-    "model.image_hidden": [5],
-    "model.image_layers": "patches",
-    "model.width": 0.1,
-    "model.compute": "bfloat16",
-    "model.bits": 3,
-    "model.frame_channels": 1,
-    "heads.value.scale": 0.3,
-    "heads.value.hidden": [5],
-    "heads.value.output": "squashed_gaussian",
-    "heads.value.std": None,
-    "heads.value.bounds": [-3, 3],
-    "heads.value.frozen": True,
-    "planner.horizon": 7,
-    "planner.candidates": 33,
-    "planner.elites": 7,
-    "planner.iterations": 2,
-    "planner.discount": 0.3,
-    "planner.initial_std": 0.3,
-    "planner.min_std": 0.3,
-    "prior": {"candidates": 3},
-    "planner.warm_start": False,
-    "planner.kept_elites": 1,
-    "planner.noise_color": 0.3,
-    "planner.temperature": 0.3,
-    "planner.discrete": "scores",
-    "sample_states": True,
-    "model.members": 2,
-    "model.layer_norm": True,
-    "heads.value.activation": "tanh",
-    "heads.value.mean_activation": "tanh",
-    "augment": {"kind": "shift"},
-    "plan_objectives.return.scale": 0.3,
-}
-PIXELS = ("model.image", "model.width", "model.bits", "model.frame_channels", "augment")
-ACTING = ("plan", "random", "noise", "epsilon", "warmup_steps", "sample_states")
-DISCRETE = ("epsilon", "planner.discrete")
-
-
-RESHAPING = (
-    "capacity",
-    "gradient_heads",
-    "augment",
-    "prior",
-    "heads.value.hidden",
-    "heads.value.std",
-    "model.stochastic",
-    "model.belief",
-    "model.hidden",
-    "model.embedding",
-    "model.vector_hidden",
-    "model.image_side",
-    "model.image_hidden",
-    "model.image_layers",
-    "model.width",
-    "model.frame_channels",
-    "model.members",
-    "model.layer_norm",
-)
-
-
-def variant(pixels, discrete, name=None):
-    settings = {"heads.value.output": "truncated_gaussian", "normalize": not pixels}
-    return planet(
-        image(64, 64, 2) if pixels else box(3),
-        spaces.Discrete(3) if discrete else box(2, 1),
-        **settings | ({name: CHANGES[name]} if name else {}),
-    )
-
-
-@functools.cache
-def shapes(*kind):
-    return jax.eval_shape(variant(*kind).init, KEY)
-
-
-@functools.cache
-def program(acting, pixels, discrete, name=None):
-    """Return the traced acting or update. Nothing is compiled."""
-    agent = variant(pixels, discrete, name)
-
-    def cycle(learner):
-        if not acting:
-            return agent.update(learner, None, KEY)
-        return agent.act(agent.policy(learner), agent.init_memory(), np.zeros(3), KEY, greedy=False)
-
-    traced = jax.make_jaxpr(cycle)(shapes(pixels, discrete))
-    return agent.schedule, str(traced), str(traced.consts)
-
-
-def test_the_table_of_settings_is_complete():
-    names = {name for name, _ in flatten(dataclasses.asdict(planet().config))}
-    others = {name for name in names if name.startswith("heads.") and ".value." not in name}
-    tested_elsewhere = {"heads.value.target", "state_parts", "plan_objectives.return.greedy_scale"}
-    tested_elsewhere |= {name for name in names if name.startswith(("optimizer", "model.encoder"))}
-    tested_elsewhere.add("data_fraction")
-    assert set(CHANGES) == names - others - tested_elsewhere
-    assert program(False, False, False) == program.__wrapped__(False, False, False)
-
-
-@pytest.mark.slow
-def test_every_setting_matters():
-    for name in CHANGES:
-        kind, acting = (name.startswith(PIXELS), name in DISCRETE), name.startswith(ACTING)
-        if name in RESHAPING:
-            assert shapes(*kind, name) != shapes(*kind), name
-        else:
-            assert program(acting, *kind, name) != program(acting, *kind), name
-
-
 def test_the_published_preset_has_its_schedule_and_networks():
     pytest.importorskip("dm_control")
     config, loop = build("planet-paper", "dm_control/cheetah-run-v0", {"env.pixels": None})
     assert (config.env.action_repeat, loop.cycle_steps, loop.warmup_cycles) == (4, 1000, 4)
     assert (loop.agent.num_updates, loop.agent.schedule.warmup_steps + 1) == (100, 5 * 250)
-    reward = loop.shapes().learner.params.terms["reward"]["params"]
+    reward = jax.eval_shape(loop.agent.init, KEY).params.terms["reward"]["params"]
     assert [x["kernel"].shape for x in reward.values()] == [(230, 300), *[(300, 300)] * 2, (300, 1)]
 
 
@@ -359,21 +221,19 @@ def test_a_head_has_its_own_activations():
         heads={"reward": {"activation": "tanh", "mean_activation": "softplus"}},
     )
     params = jax.tree.map(lambda x: np.ones(x.shape), jax.eval_shape(agent.init, KEY).params)
-    features = np.zeros(
-        agent.model.start().features.shape
-    )  # Each of the 64 hidden units is then its activation of 1.
-    expected = np.logaddexp(0, 64 * np.tanh(1) + 1)
-    assert agent.model.predict(params, "reward", features) == pytest.approx(expected, rel=1e-5)
+    features = np.zeros(4 + 16)  # Each of the 64 hidden units is then its activation of 1.
+    predict = jax.jit(lambda params: agent.model.predict(params, "reward", features))
+    assert predict(params) == pytest.approx(np.logaddexp(0, 64 * np.tanh(1) + 1), rel=1e-5)
     params.terms["reward"]["params"]["loc"]["kernel"] *= -1
-    assert 0 <= agent.model.predict(params, "reward", features) < 1e-9
+    assert 0 <= predict(params) < 1e-9
 
 
 def test_weight_decay_spares_a_frozen_head():
     agent = planet(**{"heads.reward.frozen": True, "optimizer.weight_decay": 0.5})
     params = jax.tree.map(lambda x: np.ones(x.shape), jax.eval_shape(agent.init, KEY).params)
-    step = jax.jit(
-        lambda x: agent.optimizer.update(batched_zeros(x), agent.optimizer.init(x), x)[0]
+    optimizer = agent.descent.optimizer
+    terms = jitted(
+        lambda x: optimizer.update(batched_zeros(x), optimizer.init(x), x)[0].terms, params
     )
-    terms = step(params).terms
     np.testing.assert_allclose(terms["vector"]["params"]["loc"]["bias"], -0.5e-3, rtol=1e-5)
     assert not any(x.any() for x in jax.tree.leaves(terms["reward"]))

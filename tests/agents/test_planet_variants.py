@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from harness import build
 from probes import named
+from tiny import KEY, jitted, tiny
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.core._trees import batched_zeros
 from jaxrl_hier.replay import Chunk
 
-KEY, PIXELS = jax.random.PRNGKey(0), "jaxrl_hier/PixelPendulum-v0"
+PIXELS = "jaxrl_hier/PixelPendulum-v0"
 DRIVING = "jaxrl_hier/Intersection-v0"
 
 
@@ -43,18 +44,17 @@ def test_the_variants_combine_in_one_agent():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"chunk_length": 4},
-        {"objectives.cpc.negatives": 2},
-        {"objectives.cpc.negative_actions": True},
-        {"objectives.cpc.penalty_scale": 1.0},
-        {"model": {"image_side": 16, "image_hidden": [8]}},
-        {"model.embedding": 7},
+        {"chunk_length": 4, "model.embedding": 7, "objectives.cpc.negative_actions": True},
+        {
+            "model": {"image_side": 16, "image_hidden": [8]},
+            "objectives.cpc": {"negatives": 2, "penalty_scale": 1.0},
+        },
     ],
 )
-@pytest.mark.thorough
-def test_the_pixel_presets_go_with_what_released_programs_set(preset, settings):
-    _, loop = build(preset, PIXELS, {"agent": settings})
-    assert "model/cpc/accuracy" in loop.shapes().metrics.totals
+def test_the_pixel_presets_go_with_other_sizes_and_negatives(preset, settings):
+    agent = build(preset, PIXELS, {"agent": settings})[1].agent
+    _, metrics = jax.eval_shape(lambda: agent.update(agent.init(KEY), None, KEY))
+    assert "model/cpc/accuracy" in metrics
 
 
 def test_driving_learns_a_head_for_each_signal_and_does_not_model_the_command():
@@ -68,19 +68,22 @@ def test_only_the_decoder_is_told_the_offsets_and_acting_is_centred():
     settings["agent.model.image_layers"] = "standard"
     agent = build("planet-pixels", PIXELS, settings)[1].agent
     data, white = agent.preprocessor, np.full((32, 32, 3), 255, np.uint8)
-    rows = batched_zeros(data.example_row, 5, 2)._replace(
-        obs=jnp.broadcast_to(white, (5, 2, 32, 32, 3)), reward=jnp.ones((5, 1)) * jnp.array([1, 2])
-    )
     real = np.ones((5, 2), bool)
-    batch = jax.jit(data.batch)(KEY, data.init_stats(), Chunk(rows, real, ~real))
+
+    def read(white, key):
+        obs, reward = jnp.broadcast_to(white, (5, 2, 32, 32, 3)), real * np.float32([1, 2])
+        rows = batched_zeros(data.example_row, 5, 2)._replace(obs=obs, reward=reward)
+        batch = data.batch(key, data.init_stats(), Chunk(rows, real, ~real))
+        seen = data.inputs(key, data.init_stats(), white)["image"] > 0
+        return batch, agent.model.heads["image"].target(batch)[..., 0] > 0, seen
+
+    batch, lit, seen = jitted(read, white, KEY)
     np.testing.assert_array_equal(batch.reward[0], [1, 2, 1, 2])
     assert (batch.offsets[:, :2] != batch.offsets[:, 2:]).any()
-    lit = np.asarray(agent.model.heads["image"].target(batch))[..., 0] > 0
     np.testing.assert_array_equal(
         np.stack([lit.any(2).argmax(-1), lit.any(3).argmax(-1)], -1), batch.offsets
     )
 
-    seen = jax.jit(data.inputs)(KEY, data.init_stats(), white)["image"] > 0
     assert seen[3:-3, 3:-3].all() and seen.sum() == 26 * 26 * 3
     terms = jax.eval_shape(agent.init, KEY).params.terms
     inputs = [
@@ -122,10 +125,12 @@ def test_a_users_plan_objective_can_differ_between_collecting_and_evaluating(ter
         "noise": 0,
         "model.members": 3,
         "planner.horizon": 2,
-        "capacity": 200,
+        "planner.candidates": 160,
+        "planner.elites": 20,
     }
-    agent = build("planet", named("Ledge"), {"agent": settings})[1].agent
-    policy = jax.tree.map(jnp.ones_like, jax.eval_shape(lambda: agent.policy(agent.init(KEY))))
+    agent = tiny("planet", named("Ledge"), settings).agent
+    policy = jax.eval_shape(lambda: agent.policy(agent.init(KEY)))
+    policy = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), policy)
     policy = policy._replace(stats=policy.stats._replace(steps=10**6))
 
     def act(policy):

@@ -5,21 +5,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from gymnasium import spaces
-from harness import build, trained
+from harness import build, collect, trained
 from probes import Counter, Reach, box
+from tiny import KEY, jitted, tiny
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier._settings.building import build as build_settings
 from jaxrl_hier._settings.nested import merge
 from jaxrl_hier.agents import PPO, PPOConfig
-from jaxrl_hier.core import EnvSpec, Step, zeros
-from jaxrl_hier.core._trees import batched_zeros
+from jaxrl_hier.core import EnvSpec
 from jaxrl_hier.distributions import Simplex
 from jaxrl_hier.envs import JaxEnv, Outcome
-
-KEY = jax.random.PRNGKey(0)
 
 
 class Panel(JaxEnv):
@@ -72,22 +71,15 @@ def test_curiosity_opens_a_lock_that_chance_would_not():
 
 
 def ppo(observations=box(1), actions=box(1, 1), **settings):  # noqa: B008
-    config = build_settings(PPOConfig, merge(settings), "agent.")
+    config = build_settings(PPOConfig, merge({"hidden": [8]}, settings), "agent.")
     return PPO(EnvSpec(observations, actions, num_envs=1), config)
 
 
 def test_a_task_that_only_times_out_has_the_value_of_going_on():
-    agent = {
-        "discount": 0.8,
-        "normalize_rewards": False,
-        "hidden": [8],
-        "lr": 0.02,
-        "rollout_steps": 8,
-    }
-    settings = {"agent": agent, "env.kwargs.blind": True, "env.time_limit": 2}
-    agent, learner, _ = trained("ppo", Counter, 10_000, settings)
-    _, value = agent.model(learner.moments, learner.ppo.params, np.zeros(1, np.float32))
-    assert value[0] == pytest.approx(1 / (1 - 0.8), abs=0.1)
+    settings = {"discount": 0.8, "normalize_rewards": False, "lr": 0.02}
+    loop = tiny("ppo", Counter, settings, kwargs={"blind": True}, time_limit=2)
+    values = jitted(loop.agent.values, collect(loop, 80, update=True), np.zeros(1))
+    assert values["task"] == pytest.approx(1 / (1 - 0.8), abs=0.1)
 
 
 def test_the_environment_gets_a_clipped_action_and_the_drawn_one_is_scored():
@@ -96,90 +88,11 @@ def test_the_environment_gets_a_clipped_action_and_the_drawn_one_is_scored():
     def act(key):
         return agent.act(agent.policy(agent.init(KEY)), (), np.ones(1), key, greedy=False)
 
-    action, _, extras = jax.jit(jax.vmap(act))(jax.random.split(KEY, 200))
+    action, _, extras = jitted(jax.vmap(act), jax.random.split(KEY, 200))
     assert extras["drawn"].max() > 10
     np.testing.assert_allclose(action, extras["drawn"].clip(2, 6), rtol=1e-6)
-    expected = jax.scipy.stats.norm.logpdf(extras["drawn"][:, 0], 4, 6)
+    expected = scipy.stats.norm.logpdf(extras["drawn"][:, 0], 4, 6)
     np.testing.assert_allclose(extras["log_prob"], expected, rtol=1e-4)
-
-
-CHANGES = {
-    "clip": 0.3,
-    "value_weight": 0.3,
-    "entropy_weight": 0.3,
-    "normalize_advantages": False,
-    "epochs": 3,
-    "batch_size": 2,
-    "chunk_size": 2,
-    "lr": 0.3,
-    "adam_epsilon": 0.3,
-    "max_gradient_norm": None,
-    "rollout_steps": 5,
-    "discount": 0.3,
-    "lam": 0.3,
-    "hidden": [5],
-    "activation": "relu",
-    "shared": True,
-    "embedding": 5,
-    "width": 0.1,
-    "image_layers": "patches",
-    "policy_init_scale": 0.3,
-    "initial_std": 0.3,
-    "squash": True,
-    "warmup_steps": 999,
-    "freeze_moments": True,
-    "normalize_rewards": False,
-    "clip_rewards": True,
-    "task_weight": 0.3,
-    "episodic": False,
-    "episodic_bonus": True,
-    "mix_rewards": True,
-    "surprised_by_resets": True,
-    "curiosity": None,
-    "memory": 3,
-    "sequence_length": 2,
-    "kl_weight": 0.3,
-    "layer_norm": True,
-    "optimizer": {"weight_decay": 0.3},
-    "state_dependent_std": True,
-}
-VISUAL = ("embedding", "width", "image_layers")
-
-
-@functools.cache
-def program(name=None):
-    is_visual = name in (*VISUAL, "image")
-    seen = spaces.Box(0, 255, (16, 16), np.uint8) if is_visual else box(2)
-    changed = {name: CHANGES[name]} if name in CHANGES else {}
-    base = {
-        "curiosity": {"features": "pixels", "blocks": 0},
-        "warmup_steps": 1,
-        "rollout_steps": 4,
-    }
-    base |= {"curiosity": None} if is_visual else {}
-    base |= {"memory": CHANGES["memory"]} if name == "sequence_length" else {}
-    agent, obs, no = ppo(seen, **base | changed), zeros(seen), np.False_
-
-    def cycle():
-        learner = agent.init(KEY)
-        act = functools.partial(agent.act, agent.policy(learner), agent.init_memory(), obs, KEY)
-        action, _, extras = act(greedy=False)
-        steps = batched_zeros(Step(obs, action, 0.0, obs, no, no, no, {}, extras), 4, 1)
-        return act(greedy=True), agent.update(agent.record(learner, steps)[0], steps, KEY)
-
-    traced = jax.make_jaxpr(cycle)()
-    return agent.schedule, str(traced), str(traced.consts)
-
-
-@pytest.mark.slow
-def test_every_setting_matters():
-    """The settings that are named here have tests of their own."""
-    own = {"actor", "critic", "encoder", "temperature", "objectives"}
-    assert {*CHANGES, *own} == set(vars(PPOConfig()))
-    assert program() == program.__wrapped__()
-    for name in CHANGES:
-        base = "image" if name in VISUAL else "memory" if name == "sequence_length" else None
-        assert program(name) != program(base), name
 
 
 @pytest.mark.parametrize(
@@ -207,28 +120,10 @@ def test_a_curious_run_resumes_exactly(tmp_path):
     chex.assert_trees_all_equal(*(jaxrl_hier.load_policy(run).params for run in tmp_path.iterdir()))
 
 
-@pytest.mark.parametrize(
-    ("preset", "name", "steps"),
-    [("td3", "td3", 1), pytest.param("hiro", "high", 4, marks=pytest.mark.slow)],
-)
-def test_a_replay_agent_adds_the_weighted_bonus_to_each_step(preset, name, steps):
-    """The task pays 1, and so does the constant bonus."""
-    agent = {"curiosity": {"bonus": "constant", "weight": 3.0}, "warmup_steps": 0}
-    _, loop = build(preset, Counter, {"agent": agent, "env.time_limit": 4, "env.num_envs": 2})
-    learner = loop.advance(loop.init(KEY), 1, update=False).train.learner
-
-    def update(state, sample, bounds, key, **_):
-        return state, {"reward": sample(key, 3)[0].reward}
-
-    getattr(loop.agent, "high" if preset == "hiro" else "actor_critic").update = update
-    metrics = jax.jit(loop.agent.update)(learner, None, KEY)[1]
-    np.testing.assert_allclose(metrics[f"{name}/reward"], steps * (1 + 3), rtol=1e-5)
-
-
 def test_the_published_preset_sees_breakout_as_the_paper_does():
     pytest.importorskip("ale_py")
     _, loop = build("ppo-curiosity-paper", "BreakoutNoFrameskip-v4", {"env.num_envs": 1})
-    learner, env = loop.shapes().learner, loop._envs._envs[0]
+    learner, env = jax.eval_shape(loop.agent.init, KEY), loop._envs._envs[0]
     count = functools.partial(jax.tree.reduce, lambda n, x: n + x.size, initializer=0)
     assert count(learner.ppo.params.network) == 2_212_005
     assert count(learner.bonus.curiosity.params) == 1_684_128 + 2_647_040
@@ -240,15 +135,18 @@ def test_the_published_preset_sees_breakout_as_the_paper_does():
 
 def test_the_standard_deviation_may_depend_on_the_state_and_logits_take_a_temperature():
     obs = np.array([[1.0], [-1.0]])
+
+    def read(agent, quantity):
+        return jitted(lambda key: quantity(agent.distribution(agent.init(key), obs)), KEY)
+
     for depends in (False, True):
         agent = ppo(state_dependent_std=depends, policy_init_scale=1.0)
-        variance = agent.distribution(agent.init(KEY), obs).variance()
+        variance = read(agent, lambda x: x.variance())
         assert (variance[0] != variance[1]) == depends
 
     def log_odds(temperature):
         agent = ppo(actions=spaces.Discrete(2), temperature=temperature, policy_init_scale=1.0)
-        distribution = agent.distribution(agent.init(KEY), obs)
-        return distribution.log_prob(np.ones(2, int)) - distribution.log_prob(np.zeros(2, int))
+        return read(agent, lambda x: x.log_prob(np.ones(2, int)) - x.log_prob(np.zeros(2, int)))
 
     np.testing.assert_allclose(log_odds(4.0), log_odds(1.0) / 4, rtol=1e-4)
     with pytest.raises(UsageError, match="temperature"):

@@ -1,14 +1,15 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import build, collect, trained
+from harness import trained
 from probes import Counter, Dial, Reach
+from tiny import KEY, collected, jitted, tiny
 
 from jaxrl_hier import UsageError
-from jaxrl_hier.core._trees import index
 
-KEY = jax.random.key(0)
 SMALL = {"hidden": [32, 32], "batch_size": 64, "warmup_steps": 0, "updates_per_step": 0.5}
 
 
@@ -34,16 +35,18 @@ def tag_reward(position, action, task_reward, next_position, context):
 
 def counted(settings):
     """Return the agent and its learner after two episodes of 5 steps."""
-    agent = SMALL | {"explore_sampler": goal_and_tag, "update_every": 10} | settings
-    _, loop = build("uvf", Counter, {"agent": agent, "env.num_envs": 1, "env.time_limit": 5})
-    return loop.agent, collect(loop, 1)
+    agent = {"explore_sampler": goal_and_tag, "eval_sampler": other_goal_and_tag}
+    agent |= {"update_every": 10, "warmup_steps": 0}
+    loop = tiny("uvf", Counter, agent | settings, num_envs=1, time_limit=5)
+    return loop.agent, collected(loop, 1)[0]
 
 
-def counts_and_places(learner):
-    rows, (goal, tag) = index(learner.replay.items, slice(learner.replay.size))
+def counts_and_places(agent, learner):
+    replay = agent.replay_arrays(learner)
+    obs, (goal, tag) = replay["obs"], replay["context"]
     np.testing.assert_array_equal(tag, [[1, 2]] * len(tag))
-    places = np.round(rows.obs + goal, 3)[:, 0].tolist()
-    return rows.obs[:, 0].tolist(), [sorted(set(places), key=places.index).index(p) for p in places]
+    places = np.round(obs + goal, 3)[:, 0].tolist()
+    return obs[:, 0].tolist(), [sorted(set(places), key=places.index).index(p) for p in places]
 
 
 @pytest.mark.parametrize(
@@ -55,9 +58,8 @@ def counts_and_places(learner):
         ({"reset_when": is_third}, [0, 1, 2] * 3 + [0], [0, 0, 0, 1, 1, 1, 2, 2, 2, 3]),
     ],
 )
-@pytest.mark.thorough
 def test_conditions_decide_what_is_stored_redrawn_and_reset(settings, counts, places):
-    assert counts_and_places(counted(settings)[1]) == (counts, places)
+    assert counts_and_places(*counted(settings)) == (counts, places)
 
 
 def has_crashed(step):
@@ -65,24 +67,22 @@ def has_crashed(step):
 
 
 def test_a_condition_may_read_a_signal():
-    settings = {
-        "agent": {"reset_when": has_crashed, "reward": "task"},
-        "env.signals": ["collision"],
-    }
-    _, loop = build("uvf", "jaxrl_hier/Intersection-v0", settings)
+    settings = {"reset_when": has_crashed, "store_when": has_crashed, "reward": "task"}
+    loop = tiny("uvf", "jaxrl_hier/Intersection-v0", settings, signals=["collision"])
     assert "uvf/reward" in loop.shapes().metrics.totals
 
 
 def test_greedy_episodes_draw_from_their_own_sampler():
-    agent, learner = counted({"eval_sampler": other_goal_and_tag})
-    decision = agent.act(agent.policy(learner), agent.init_memory(), np.zeros(1), KEY, greedy=True)
+    agent, learner = counted({})
+    act = functools.partial(agent.act, greedy=True)
+    decision = jitted(act, agent.policy(learner), agent.init_memory(), np.zeros(1), KEY)
     assert [part.tolist() for part in decision.extras["context"]] == [[-5], [30, 40]]
 
 
 def test_training_mixes_in_redrawn_entries_and_takes_the_reward_s_discount():
     settings = {"train_sampler": other_goal_and_tag, "train_entries": [[], [1]], "discount": 1}
     settings |= {"reward": tag_reward, "tau": 0.2, "critic_lr": 0.03, "updates_per_step": 30}
-    agent, learner = counted(settings)
+    agent, learner = counted(settings | {"hidden": [32], "batch_size": 16})
     update = jax.jit(agent.update)
     _, metrics = update(update(update(learner, None, KEY)[0], None, KEY)[0], None, KEY)
     assert metrics["uvf/reward"] == 1 + 40
@@ -133,4 +133,4 @@ def test_it_learns_to_reach_the_task_s_target(relative):
 )
 def test_contexts_that_cannot_work_are_refused(settings, cause):
     with pytest.raises(UsageError, match=cause):
-        build("uvf", Counter, {"agent": settings})
+        tiny("uvf", Counter, settings).shapes()

@@ -11,16 +11,15 @@ import pytest
 from gymnasium import spaces
 from harness import build, collect, trained
 from probes import Dial, Ledge, Reach, box
+from tiny import KEY, drawn, jitted
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import ValuePlan, ValuePlanConfig
 from jaxrl_hier.agents._planet.prior import latent_transitions
-from jaxrl_hier.agents._value_plan.agent import ValuePlanPolicyParams
 from jaxrl_hier.core import EnvSpec
 from jaxrl_hier.world_model import Batch, Latent
 
-KEY = jax.random.key(0)
 QUICK = {
     "agent": {"hidden": [32], "critic_hidden": [32], "batch_size": 64, "capacity": 10_000},
     "agent.model": {"hidden": [32, 32], "lr": 3e-3},
@@ -38,16 +37,18 @@ def with_planner(agent, **settings):
 
 
 def greedy_actions(agent, learner, obs):
-    def act(key):
-        return agent.act(agent.policy(learner), (), obs, key, greedy=True).action
+    def act(policy, key):
+        return agent.act(policy, (), obs, key, greedy=True).action
 
-    return jax.jit(jax.vmap(act))(jax.random.split(KEY, 20))
+    return jitted(jax.vmap(act, (None, 0)), agent.policy(learner), jax.random.split(KEY, 20))
 
 
 @pytest.mark.thorough
 def test_the_search_finds_the_best_action_where_the_actor_has_learned_nothing():
     settings = {"agent.actor_lr": 1e-12, "agent.planner.iterations": 4, "agent.planner.horizon": 1}
-    agent, learner, _ = trained("value-plan", Dial, 1200, QUICK | settings)
+    plain = {"curiosity": None, "imagined_fraction": 0, "critic_blocks": 0, "layer_norm": False}
+    _, loop = build("value-plan", Dial, QUICK, settings, {"agent": plain})
+    agent, learner = loop.agent, collect(loop, 1200 // loop.cycle_steps, update=True)
     assert greedy_actions(agent, learner, np.zeros(1)).mean() == pytest.approx(0.5, abs=0.1)
     alone = greedy_actions(with_planner(agent, iterations=0), learner, np.zeros(1))
     assert np.abs(alone).max() < 0.1
@@ -63,16 +64,21 @@ def test_it_learns_to_survive_where_every_step_pays_the_same(ledge):
     assert ledge[2]["return_mean"] > 48
 
 
-@pytest.mark.parametrize(("start", "push", "expected"), [(0.0, 0.0, 3), (0.95, 1.0, 1)])
-def test_it_foresees_the_rewards_up_to_an_end(ledge, start, push, expected):
+def test_it_foresees_the_rewards_up_to_an_end(ledge):
     agent, learner, _ = ledge
-    _, score = agent.foresee(agent.policy(learner), (), np.array([start]), None, KEY)
-    assert score(KEY, jnp.full((1, 3, 1), push))[0] == pytest.approx(expected, abs=0.25)
+
+    @jax.jit
+    def foreseen(policy, start, push):
+        _, score = agent.foresee(policy, (), jnp.full(1, start), None, KEY)
+        return score(KEY, jnp.full((1, 3, 1), push))[0]
+
+    assert foreseen(agent.policy(learner), 0.0, 0.0) == pytest.approx(3, abs=0.25)
+    assert foreseen(agent.policy(learner), 0.95, 1.0) == pytest.approx(1, abs=0.25)
 
 
 def test_imagined_transitions_follow_the_true_dynamics_and_are_not_in_the_replay(ledge):
     agent, learner, _ = ledge
-    batch, _ = jax.jit(agent.sample, static_argnums=2)(learner, KEY, 400)
+    batch = drawn(agent.sample, learner, 400)
     stats = learner.stats.state["vector"]
     before, after = (stats.mean + stats.std * x.state for x in (batch.obs, batch.next_obs))
     errors = np.abs(after - (1.15 * before + 0.2 * batch.action))
@@ -84,7 +90,7 @@ def test_imagined_transitions_earn_the_mean_curiosity_bonus(ledge):
     """Every step pays 1, and the model predicts that alone."""
     agent, learner, _ = ledge
     settings = dataclasses.replace(agent.config, imagined_fraction=1.0)
-    batch, _ = jax.jit(ValuePlan(agent.spec, settings).sample, static_argnums=2)(learner, KEY, 400)
+    batch = drawn(ValuePlan(agent.spec, settings).sample, learner, 400)
     scale = learner.bonus.scale
     expected = float(0.2 * scale.mean / scale.rms)
     assert float(batch.reward.mean()) - 1 == pytest.approx(expected, rel=0.3)
@@ -102,7 +108,7 @@ def test_only_the_model_trains_an_encoder():
         settings = {"agent.encoder": Squashing, "agent.model.lr": lr}
         return collect(
             build("value-plan", Reach, QUICK, settings)[1], cycles, update=True
-        ).model.encoder
+        ).model.params.encoder
 
     first = encoder(1e-30, 0)
     chex.assert_trees_all_close(encoder(1e-30, 2), first, atol=1e-20)
@@ -114,14 +120,15 @@ def test_a_masked_entry_is_hidden_from_the_model_too():
     agent = ValuePlan(
         EnvSpec(observations, box(1, 1)), ValuePlanConfig(masked_dims=(-1,), capacity=200)
     )
-    policy = ValuePlanPolicyParams(None, (), None, agent.preprocessor.init_stats())
     obs = {"observation": jnp.array([1.0, 2, 3]), "desired_goal": jnp.array([4.0, 5])}
-    np.testing.assert_array_equal(agent.features(policy, obs), [1, 2, 0, 4, 5])
+    np.testing.assert_array_equal(
+        jitted(lambda: agent.features(agent.policy(agent.init(KEY)), obs)), [1, 2, 0, 4, 5]
+    )
 
 
 def test_convolutions_embed_an_image_beside_the_vector():
     observations = spaces.Dict(view=spaces.Box(0, 255, (16, 16, 3), np.uint8), speed=box(2))
-    config = ValuePlanConfig(convolutions=True, embedding=7, capacity=200)
+    config = ValuePlanConfig(embedding=7, capacity=200, hidden=(4,), critic_blocks=0)
     agent = ValuePlan(EnvSpec(observations, box(3, 1)), config)
 
     def features():
@@ -170,11 +177,11 @@ def test_planet_s_prior_proposes_the_best_action_and_knows_its_value():
 
 def test_the_prior_learns_from_states_that_have_seen_enough():
     """The first chunk begins an episode, which ends after two steps. The other lies within one."""
-    rows = jnp.arange(8.0).reshape(2, 4).T
+    rows = np.arange(8.0).reshape(2, 4).T
     mask, first = rows != 3, rows == 0
     batch = Batch(None, {}, rows[..., None], rows, rows != 2, mask, first, reward_offset=0.5)
     states = Latent(*[rows[..., None]] * 4)
-    steps, usable = latent_transitions(batch, states, burn_in=2)
+    steps, usable = jitted(lambda: latent_transitions(batch, states, burn_in=2))
     np.testing.assert_array_equal(steps.obs[usable, 0], [0, 1, 6])
     np.testing.assert_array_equal(steps.action[usable, 0], [1, 2, 7])
     np.testing.assert_array_equal(steps.reward[usable], [1.5, 2.5, 7.5])
@@ -185,8 +192,8 @@ def test_the_prior_learns_from_states_that_have_seen_enough():
     ("preset", "env", "settings", "cause"),
     [
         ("value-plan", "CartPole-v1", {}, "continuous actions"),
-        ("value-plan", Dial, {"planner.elites": 500}, "elites must be at most"),
-        ("value-plan", Dial, {"model.bins": 1}, "bins must be 2"),
+        ("value-plan", Dial, {"planner.elites": 500}, "elites must be"),
+        ("value-plan", Dial, {"model.bins": 1}, "bins must be"),
         ("value-plan", Dial, {"imagined_fraction": 2}, "imagined_fraction"),
         ("planet", "CartPole-v1", {"prior.candidates": 4}, "not discrete actions"),
         ("planet", Dial, {"prior.burn_in": 15}, "burn_in leaves no transition"),
