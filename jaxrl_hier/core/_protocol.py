@@ -153,7 +153,8 @@ class Agent(Protocol):
 
     A class attribute `parts`, a dict of `Part`s by name, says what `init_from` can load and freeze.
     If `relabels_rewards` is true, as with hindsight, a task that has given no reward yet gets no
-    warning.
+    warning. A task with an action mask is refused unless `obeys_masks` is true, which promises
+    that `act` and `update` heed `EnvSpec.action_mask`.
     """
 
     schedule: Schedule

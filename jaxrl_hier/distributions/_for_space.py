@@ -1,5 +1,6 @@
 """From a Gymnasium space to the distribution of its actions."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,14 @@ from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import PyTree, zeros
-from jaxrl_hier.core._spaces import inner_limits, leaf_spaces, leaf_values, nest
+from jaxrl_hier.core._spaces import (
+    choice_sizes,
+    inner_limits,
+    is_continuous,
+    leaf_spaces,
+    leaf_values,
+    nest,
+)
 from jaxrl_hier.distributions._continuous import Deterministic, Gaussian, SquashedGaussian
 from jaxrl_hier.distributions._discrete import Bernoulli, Categorical, MultiCategorical
 from jaxrl_hier.distributions._nested import Nested
@@ -43,11 +51,20 @@ class DistributionSpec:
         self.param_size = len(self.is_log_std)
 
     def __call__(
-        self, params: ArrayLike, *, temperature: ArrayLike = 1.0, mask: ArrayLike | None = None
+        self,
+        params: ArrayLike,
+        *,
+        temperature: ArrayLike = 1.0,
+        mask: ArrayLike | None = None,
+        action_mask: ArrayLike | None = None,
     ) -> distrax.Distribution:
         """Return the distribution for `params [..., P]`.
 
         The `temperature` and the `mask [..., P]` act on categorical parts alone.
+
+        An `action_mask [..., N]` is a task's, as `EnvSpec.action_mask` gives it. It has a flag for
+        each value of each discrete entry, so two for a bit and none for a float. An entry with no
+        legal value counts as unmasked.
         """
         params = jnp.asarray(params, jnp.result_type(jnp.asarray(params), float))
         for name, x in (("params", params), ("mask", params if mask is None else mask)):
@@ -55,12 +72,28 @@ class DistributionSpec:
                 np.shape(x)[-1:] == (self.param_size,),
                 f"{self.space} takes {name} [..., {self.param_size}], got {np.shape(x)}.",
             )
+        require(mask is None or action_mask is None, "Give mask or action_mask, but not both.")
         children, end = [], 0
-        for flags, build in self._families:
+        for (flags, build), legal in zip(self._families, self._legal(action_mask), strict=True):
             block = np.s_[..., end : (end := end + len(flags))]
-            own_mask = None if mask is None else jnp.asarray(mask)[block]
+            own_mask = legal if mask is None else jnp.asarray(mask)[block]
             children.append(build(params[block], temperature=temperature, mask=own_mask))
         return nest(self.space, children, Nested)
+
+    def _legal(self, action_mask: ArrayLike | None) -> list[jax.Array | None]:
+        """Split an action mask among the parts, and allow all values of an entry that has none."""
+        parts = leaf_spaces(self.space)
+        if action_mask is None:
+            return [None] * len(parts)
+        legal, sizes = jnp.asarray(action_mask, bool), np.array(choice_sizes(self.space), int)
+        require(
+            legal.shape[-1:] == (sizes.sum(),),
+            f"{self.space} takes action_mask [..., {sizes.sum()}], got {legal.shape}.",
+        )
+        counts = jnp.diff(jnp.cumsum(legal, -1)[..., sizes.cumsum() - 1], prepend=0)
+        legal |= (counts == 0)[..., np.repeat(np.arange(len(sizes)), sizes)]
+        blocks = jnp.split(legal, np.cumsum([sum(choice_sizes(x)) for x in parts])[:-1], -1)
+        return [None if is_continuous(x) else own for x, own in zip(parts, blocks, strict=True)]
 
     def clip(self, action: PyTree) -> PyTree:
         """Return the copy of an action to send to the environment: within bounds, in its dtype."""
@@ -138,7 +171,7 @@ def _family(space: Any, squash: bool, deterministic: bool) -> _Family:
         case spaces.MultiDiscrete():
             return choices(space.nvec.astype(int), space.start)
         case spaces.MultiBinary():
-            return one_each(Bernoulli)
+            return plain(math.prod(shape), functools.partial(_bits, shape))
         case Simplex():
             return one_each(Dirichlet)
         case spaces.Box() if space.dtype.kind in "iu":
@@ -158,6 +191,15 @@ def _family(space: Any, squash: bool, deterministic: bool) -> _Family:
         f"There is no distribution for the space {space}. Use Box, Discrete, MultiDiscrete, "
         "MultiBinary or Simplex, or a Dict or Tuple of them."
     )
+
+
+def _bits(
+    shape: tuple[int, ...], logits: jax.Array, mask: jax.Array | None, **_: Any
+) -> distrax.Distribution:
+    """A bit with one legal value is certain. A mask in the layout of the logits cannot say that."""
+    if mask is not None and mask.shape[-1] == 2 * logits.shape[-1]:
+        logits = jnp.where(mask[..., ::2], jnp.where(mask[..., 1::2], logits, -jnp.inf), jnp.inf)
+    return Bernoulli(_shaped(logits, shape), event_ndim=len(shape))
 
 
 def _gaussian(box: spaces.Box, squash: bool) -> _Family:

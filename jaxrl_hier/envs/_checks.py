@@ -335,14 +335,21 @@ def describe_space(space: Space) -> str:
         return " ".join(str(space).split())
 
 
-def split_jax_result(method: str, result: Any) -> tuple[PyTree, Any]:
-    """Return the two parts of what a `JaxEnv`'s "reset" or "step" gave."""
+def split_jax_reset(result: Any) -> tuple[PyTree, PyTree, Mapping[str, Any]]:
+    """Return the state, the observation and any info that a `JaxEnv`'s reset gave."""
+    require(
+        isinstance(result, tuple | list)
+        and (len(result) == 2 or (len(result) == 3 and isinstance(result[2], Mapping))),
+        "A JaxEnv's reset must return (state, observation), or (state, observation, info).",
+    )
+    return result[0], result[1], result[2] if len(result) == 3 else {}
+
+
+def split_jax_step(result: Any) -> tuple[PyTree, Any]:
+    """Return the state and the outcome that a `JaxEnv`'s step gave."""
     is_pair = isinstance(result, tuple | list) and len(result) == 2
-    if method == "reset":
-        require(is_pair, "A JaxEnv's reset must return (state, observation).")
-    else:
-        require(
-            is_pair and isinstance(result[1], tuple | list) and 2 <= len(result[1]) <= 5,
-            "A JaxEnv's step must return (state, Outcome(obs, reward, terminated, ...)).",
-        )
+    require(
+        is_pair and isinstance(result[1], tuple | list) and 2 <= len(result[1]) <= 5,
+        "A JaxEnv's step must return (state, Outcome(obs, reward, terminated, ...)).",
+    )
     return result[0], result[1]

@@ -27,6 +27,10 @@ class JaxEnv(abc.ABC):
 
     For hindsight, a goal task adds `compute_reward(achieved_goal, desired_goal, info)`, and
     `compute_terminated` if reaching a goal ends the episode. They judge one step, in `jax.numpy`.
+
+    An action mask is an entry "action_mask" of the observation, the result of a method
+    `action_masks(state)`, or an entry of each `Outcome.info` and of an info that `reset` returns
+    as a third value.
     """
 
     observation_space: gymnasium.Space
@@ -36,7 +40,7 @@ class JaxEnv(abc.ABC):
     """Names of the cases to evaluate, each with its arrays of options for `reset`."""
 
     @abc.abstractmethod
-    def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+    def reset(self, key: jax.Array) -> tuple[PyTree, ...]:
         """Return a state and its observation. Options, if there are any, come as keywords."""
 
     @abc.abstractmethod

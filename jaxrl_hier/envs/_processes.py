@@ -24,6 +24,7 @@ import jax
 
 from jaxrl_hier._errors import UsageError, WorkerError, require
 from jaxrl_hier._settings.references import import_source, require_not_importing
+from jaxrl_hier.envs._masks.reading import UnexpectedMaskError
 
 
 def start(servant: Any) -> tuple[Connection, Any]:
@@ -98,6 +99,8 @@ def _serve(servant: Any, pipe: Connection) -> None:
             failure: Exception | None = None
             try:
                 getattr(servant, method)(*arguments)
+            except UnexpectedMaskError as error:
+                failure = error
             except UsageError as error:
                 failure = UsageError(str(error))
             except Exception:  # Users' code may raise anything.

@@ -15,8 +15,10 @@ from gymnasium.vector.utils import iterate
 
 from jaxrl_hier._errors import WorkerError, require
 from jaxrl_hier.core import EnvSpec, PyTree
+from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.envs._checks import REWARD, TERMINATED, TRUNCATED, InfoReader, ObservationReader
 from jaxrl_hier.envs._interface import Outcome
+from jaxrl_hier.envs._masks.reading import MaskReader, with_mask
 from jaxrl_hier.envs._vector import Options, VectorEnv
 
 _REMEDY = (
@@ -82,9 +84,11 @@ class ReadyMadeVectorEnv(VectorEnv):
 
     pure = False
 
-    def __init__(self, env: StandIn, spec: EnvSpec, time_limit: int | None) -> None:
+    def __init__(
+        self, env: StandIn, spec: EnvSpec, time_limit: int | None, masks: MaskReader | None = None
+    ) -> None:
         self.env: StandIn = env
-        self._vector, self.time_limit = env.vector, time_limit
+        self._vector, self.time_limit, self.masks = env.vector, time_limit, masks
         self.spec = dataclasses.replace(spec, num_envs=env.vector.num_envs)
         self._name, mode = type(env.vector.unwrapped).__name__, _autoreset_mode(env.vector)
         self._resets_itself = mode == AutoresetMode.SAME_STEP
@@ -99,9 +103,11 @@ class ReadyMadeVectorEnv(VectorEnv):
     def reset(self, key: jax.Array, options: Options) -> tuple[Options, PyTree]:
         seed = int(np.random.default_rng(np.asarray(key)).integers(2**30))
         with self.env.watching():
-            obs, _ = self._vector.reset(seed=seed, options=dict(options) or None)
+            obs, info = self._vector.reset(seed=seed, options=dict(options) or None)
         self._steps = np.zeros(self.spec.num_envs, int)
-        return options, self._stack(self._each(obs))
+        return options, self._stack(
+            [self._started(x, info, i) for i, x in enumerate(self._each(obs))]
+        )
 
     def step(self, state: Options, action: PyTree, key: jax.Array) -> tuple[Options, Outcome]:
         with self.env.watching():
@@ -111,9 +117,10 @@ class ReadyMadeVectorEnv(VectorEnv):
         terminated, truncated = TERMINATED.stack(list(terminated)), TRUNCATED.stack(list(truncated))
         self._latest, self._steps = self._each(obs), self._steps + 1
         self._was_reset = (terminated | truncated) & self._resets_itself
+        is_cut = truncated | (self._steps >= (self.time_limit or np.inf))
         observations, signals = list(self._latest), []
         for i, was_reset in enumerate(self._was_reset):
-            own = info[i] if isinstance(info, list) else _own_info(info, i)
+            own = _own_info(info, i)
             if terminated[i] or truncated[i]:
                 require(
                     "final_obs" in own
@@ -126,11 +133,13 @@ class ReadyMadeVectorEnv(VectorEnv):
             if was_reset:
                 observations[i], own = own["final_obs"], own.get("final_info", own)
             signals.append(self._read_info(own))
-        if self.time_limit:
-            truncated = truncated | (self._steps >= self.time_limit)
+            if self.masks:
+                ends = {"terminated": terminated[i], "truncated": is_cut[i]}
+                observations[i] = last = self._observed(observations[i], own, **ends)
+                self._latest[i] = self._started(self._latest[i], info, i) if was_reset else last
         columns = {name: np.array([x[name] for x in signals], np.float32) for name in signals[0]}
         return state, Outcome(
-            self._stack(observations), REWARD.stack(list(reward)), terminated, truncated, columns
+            self._stack(observations), REWARD.stack(list(reward)), terminated, is_cut, columns
         )
 
     def restart(
@@ -142,8 +151,12 @@ class ReadyMadeVectorEnv(VectorEnv):
         if not (mask := np.array(done & ~self._was_reset)).any():
             return state, latest
         with self.env.watching():
-            obs, _ = self._vector.reset(options={**state, "reset_mask": mask})
-        fresh = self._stack(self._each(obs))
+            obs, info = self._vector.reset(options={**state, "reset_mask": mask})
+        starts = self._each(obs)
+        for i, own in enumerate(starts) if self.spec.masked else ():
+            earlier = with_mask(own, self._latest[i][ACTION_MASK])
+            starts[i] = self._started(own, info, i) if mask[i] else earlier
+        fresh = self._stack(starts)
         pairs = zip(jax.tree.leaves(latest), jax.tree.leaves(fresh), strict=True)
         require(
             all(np.array_equal(old[~mask], new[~mask], equal_nan=True) for old, new in pairs),
@@ -157,6 +170,14 @@ class ReadyMadeVectorEnv(VectorEnv):
 
     def _each(self, obs: PyTree) -> list[PyTree]:
         return list(iterate(self._vector.observation_space, obs))
+
+    def _started(self, obs: PyTree, info: Any, i: int) -> PyTree:
+        """Return one environment's first observation with any mask, given the info of all."""
+        return self._observed(obs, _own_info(info, i)) if self.spec.masked else obs
+
+    def _observed(self, obs: PyTree, info: dict[str, Any], **ends: bool) -> PyTree:
+        mask = self.masks(obs, info, None, **ends) if self.masks else None
+        return obs if mask is None else with_mask(obs, mask)
 
     def _stack(self, observations: list[PyTree]) -> PyTree:
         values: list[Any] = []
@@ -194,8 +215,10 @@ def _allow_partial_resets(layer: Any) -> None:
         layer = layer.env
 
 
-def _own_info(info: dict[str, Any], i: int) -> dict[str, Any]:
+def _own_info(info: Any, i: int) -> dict[str, Any]:
     """Return one environment's entries of a vector environment's info."""
+    if isinstance(info, list):
+        return info[i]
     return {
         name: _own_info(x, i) if isinstance(x, dict) else x[i]
         for name, x in info.items()

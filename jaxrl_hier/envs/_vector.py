@@ -1,6 +1,7 @@
 """Many environments of one kind behind one interface, compiled or stepped on the host."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -21,10 +22,12 @@ from jaxrl_hier.envs._checks import (
     InfoReader,
     ObservationReader,
     as_info,
-    split_jax_result,
+    split_jax_reset,
+    split_jax_step,
 )
 from jaxrl_hier.envs._goal_info import read_entries
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
+from jaxrl_hier.envs._masks.reading import MaskReader, with_mask
 
 if TYPE_CHECKING:
     from jaxrl_hier.envs._adapters.goal_functions import Judge
@@ -44,6 +47,8 @@ class VectorEnv(Protocol):
     """Episodes are truncated after this many simulator steps, if such a limit is known."""
     judge: "Judge | None" = None
     """This spare environment serves the goal functions, and is closed with the batch."""
+    masks: MaskReader | None = None
+    """This tells where the action masks come from, unless none are looked for."""
 
     def reset(self, key: jax.Array, options: Options) -> tuple[PyTree, PyTree]:
         """Start them all, and return the state and observations. Restarts reuse the options."""
@@ -87,24 +92,26 @@ class JaxVectorEnv(VectorEnv):
         repeat: int = 1,
         signals: tuple[str, ...] = (),
         observation_space: gymnasium.Space | None = None,
+        masks: MaskReader | None = None,
     ) -> None:
-        """The `observation_space`, if given, is the environment's without some entries."""
+        """Any `observation_space` is the agent's: without some entries, and with any mask."""
         self.spec = EnvSpec(
             env.observation_space if observation_space is None else observation_space,
             env.action_space,
             num_envs=num_envs,
             action_repeat=repeat,
             signals=signals,
+            masked=bool(masks and masks.source),
         )
-        self.env, self.time_limit = env, time_limit
+        self.env, self.time_limit, self.masks = env, time_limit, masks
         self._observations = ObservationReader(self.spec.observation_space)
         self._info = InfoReader(signals)
         self._scalar_fields = [REWARD, TERMINATED, TRUNCATED, *self._info.fields.values()]
 
     def reset(self, key: jax.Array, options: Options) -> tuple[JaxState, PyTree]:
         def reset_one(key: jax.Array) -> tuple[PyTree, jax.Array, PyTree]:
-            state, obs = split_jax_result("reset", self.env.reset(key, **options))
-            obs, kept = self._observations.traced(obs)
+            state, obs, info = split_jax_reset(self.env.reset(key, **options))
+            obs, kept = self._observed(state, obs, info, False)
             return state, _time_or_refusal(jnp.int32(0), kept), obs
 
         state, time, obs = jax.vmap(reset_one)(jax.random.split(key, self.spec.num_envs))
@@ -128,16 +135,19 @@ class JaxVectorEnv(VectorEnv):
     def _step_once(
         self, state: JaxState, action: PyTree, key: jax.Array
     ) -> tuple[JaxState, Outcome]:
+        limit = self.time_limit or -1
+
         def step_one(state: PyTree, time: jax.Array, action: PyTree, key: jax.Array) -> PyTree:
-            state, outcome = split_jax_result("step", self.env.step(state, action, key))
+            state, outcome = split_jax_step(self.env.step(state, action, key))
             obs, *scalars, info = Outcome(*outcome)
             entries = read_entries(as_info(info), self.spec.goal_info, jnp)
-            obs, obs_kept = self._observations.traced(obs)
             pairs = zip(
                 self._scalar_fields, [*scalars, *self._info.select(info).values()], strict=True
             )
             values, kept = zip(*(field.traced(x) for field, x in pairs), strict=True)
             reward, terminated, truncated, *signals = values
+            is_last = self.spec.masked and terminated | truncated | (time + 1 == limit)
+            obs, obs_kept = self._observed(state, obs, info, is_last)
             info = entries | dict(zip(self._info.fields, signals, strict=True))
             if self.spec.action_repeat > 1:
                 info[HELD_STEPS] = jnp.float32(1)
@@ -149,6 +159,17 @@ class JaxVectorEnv(VectorEnv):
         if self.time_limit:
             outcome = outcome._replace(truncated=outcome.truncated | (time >= self.time_limit))
         return state._replace(env=env, time=time), outcome
+
+    def _observed(self, state: PyTree, obs: PyTree, info: Any, is_last: Any) -> tuple[PyTree, list]:
+        """Return the agent's observation, and whether each field and then any mask was kept."""
+        if self.masks:
+            method = getattr(self.env, "action_masks", None)
+            mask = self.masks.pick(obs, info, method and functools.partial(method, state))
+            if self.masks.source:
+                mask, is_kept = self.masks.field.traced(mask, is_last)
+                obs, kept = self._observations.traced(with_mask(obs, mask))
+                return obs, [*kept, is_kept]
+        return self._observations.traced(obs)
 
     def restart(
         self, state: JaxState, obs: PyTree, done: jax.Array, key: jax.Array
@@ -168,7 +189,8 @@ class JaxVectorEnv(VectorEnv):
 
     def check(self, state: JaxState) -> None:
         if (lowest := int(np.min(jax.device_get(state.time)))) < 0:
-            field = [*self._observations.fields, *self._scalar_fields][-1 - lowest]
+            mask = [self.masks.field] if self.masks and self.masks.source else []
+            field: Any = [*self._observations.fields, *mask, *self._scalar_fields][-1 - lowest]
             raise UsageError(
                 f"{field.name} must be {field.expected}, but the environment gave another value. "
                 "Correct the environment. To see its values, step it through ToGymnasium."

@@ -20,6 +20,7 @@ from jaxrl_hier._errors import UsageError, WorkerError
 from jaxrl_hier.core import EnvSpec, PyTree, zeros
 from jaxrl_hier.envs import _processes
 from jaxrl_hier.envs._interface import Outcome
+from jaxrl_hier.envs._masks.reading import UnexpectedMaskError
 from jaxrl_hier.envs._vector import HostVectorEnv, Options
 
 _SECONDS_TO_CLOSE = 5
@@ -79,6 +80,14 @@ class WorkerVectorEnv(HostVectorEnv):
         own = [[[x[group] for x in leaves]] for group in self._groups]
         self._ask("step", own, "stepping", self._timeout)
         return state, jax.tree.map(np.copy, self._shared)
+
+    def meets_mask_in_info(self) -> bool:
+        """Reset one environment, and tell whether its info holds a mask that was not expected."""
+        try:
+            self._reset({0: 0}, {})
+        except UnexpectedMaskError:
+            return True
+        return False
 
     def close(self) -> None:
         try:

@@ -80,11 +80,12 @@ class PPO(Agent):
     """PPO with a value for each stream of rewards: the task's, the bonus, or their mix.
 
     `Step.extras` holds the action as it was "drawn", before any clip, its "log_prob", and the
-    policy's parameters as "outputs". With a GRU it also holds the "memory" from before the step,
-    and the "next_memory".
+    policy's parameters as "outputs", before any action mask. With a GRU it also holds the "memory"
+    from before the step, and the "next_memory".
     """
 
     Config = PPOConfig
+    obeys_masks = True
     parts: ClassVar = {
         "networks": Part(
             ("ppo.params", "moments"),
@@ -145,7 +146,7 @@ class PPO(Agent):
         output_scale = 1.0 if greedy else jnp.where(policy.warming_up, 0.0, 1.0)
         network = self._network
         outputs, _, hidden = network.step(policy.moments, policy.params, obs, memory, output_scale)
-        distribution = network.distribution(outputs)
+        distribution = network.distribution(outputs, self.spec.action_mask(obs))
         drawn = distribution.mode() if greedy else distribution.sample(seed=key)
         extras = {"drawn": drawn, "log_prob": distribution.log_prob(drawn), "outputs": outputs}
         action = self.actions.clip(drawn)
@@ -211,21 +212,22 @@ class PPO(Agent):
         drawn, log_prob = steps.extras["drawn"], steps.extras["log_prob"]
         rollout = PPOBatch(steps.obs, drawn, log_prob, advantage, target)
         outputs, model = steps.extras.get("outputs"), self.model
+        mask = self.spec.action_mask(steps.obs)
         if config.memory:
-            whole = rollout, outputs, steps.extras["memory"], steps.first
-            rollout, outputs, memory, first = as_sequences(whole, self._length)
+            whole = rollout, outputs, mask, steps.extras["memory"], steps.first
+            rollout, outputs, mask, memory, first = as_sequences(whole, self._length)
             sequences = Sequences(rollout.obs, memory.last_action, first, memory.hidden[:, 0])
             rollout, model = rollout._replace(obs=sequences), self._network.unroll  # type: ignore[assignment]
         else:
-            rollout, outputs = merge_time((rollout, outputs))
+            rollout, outputs, mask = merge_time((rollout, outputs, mask))
         ppo, losses = ppo_update(
             learner.ppo,
             rollout,
             ppo_key,
             functools.partial(model, learner.moments),
             self._update_config,
-            old_outputs=outputs,
-            to_policy=self._network.distribution,
+            old_outputs=None if outputs is None else (outputs, mask),
+            to_policy=lambda old: self._network.distribution(*old),
         )
         losses |= {f"{name}_value": target[..., i].mean() for i, name in enumerate(self.streams)}
         learner = learner._replace(ppo=ppo, scales=scales, bonus=bonus)
@@ -242,7 +244,7 @@ class PPO(Agent):
         if memory:
             memory = batched_zeros(memory, *as_arrays("obs", self.spec.observation_space, obs)[1])
         outputs, values, _ = self._network.step(moments, params, obs, memory)
-        return self._network.distribution(outputs), values
+        return self._network.distribution(outputs, self.spec.action_mask(obs)), values
 
     def values(
         self, learner: PPOAgentState, obs: PyTree, memory: PyTree = ()
@@ -291,7 +293,7 @@ class PPO(Agent):
         if not memory:
             return self.model(learner.moments, learner.ppo.params, obs)
         outputs, values, _ = self._network.step(learner.moments, learner.ppo.params, obs, memory)
-        return self._network.distribution(outputs), values
+        return self._network.distribution(outputs, self.spec.action_mask(obs)), values
 
     @property
     def _network(self) -> PolicyNetwork:

@@ -132,10 +132,12 @@ class PolicyNetwork(NamedTuple):
         arguments = self.normalizer(moments, obs), last_action, first, sequences.hidden
         results: PyTree = self.module.apply(params.network, *arguments, method="remembering")
         outputs, values = _swap_time(results[:2])
-        return self.distribution(self._with_std(params, outputs)), values
+        mask = self.spec.action_mask(sequences.obs)
+        return self.distribution(self._with_std(params, outputs), mask), values
 
-    def distribution(self, outputs: jax.Array) -> distrax.Distribution:
-        return self.actions(outputs, temperature=self.config.temperature)
+    def distribution(self, outputs: jax.Array, mask: jax.Array | None) -> distrax.Distribution:
+        """Return the policy with these parameters, over the actions that any mask allows."""
+        return self.actions(outputs, temperature=self.config.temperature, action_mask=mask)
 
     def unused(self) -> Unused:
         config, is_continuous = self.config, np.any(self.actions.is_log_std)

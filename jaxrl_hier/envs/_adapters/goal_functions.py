@@ -17,7 +17,7 @@ from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import GoalFunctions, PyTree
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.envs._adapters.to_gymnasium import ToGymnasium
-from jaxrl_hier.envs._adapters.wrappers import Checked, layers
+from jaxrl_hier.envs._adapters.wrappers import checked_layer, layers
 from jaxrl_hier.envs._checks import Field, as_info, is_traced
 from jaxrl_hier.envs._goal_info import restored
 
@@ -59,12 +59,13 @@ class Judge:
     @functools.cached_property
     def opened(self) -> tuple[dict[str, Method | None], dict[str, Any]]:
         """These are the spare environment's methods, and the info of its first step."""
-        checked = _checked(self._in_use)
+        checked = checked_layer(self._in_use)
         try:
             env = self._closing.enter_context(self._make())
-            env.reset(seed=0)
+            start = env.reset(seed=0)
             env.action_space.seed(0)
-            example = dict(as_info(unchecked(env).step(env.action_space.sample())[4]))
+            action = checked_layer(env).random_action(*start)
+            example = dict(as_info(unchecked(env).step(action)[4]))
             env = unchecked(env)
         except Exception:  # A simulator that is in use may refuse in any way.
             env, example = _detached(checked.env), restored(dict.fromkeys(self._entries, 0.0), {})
@@ -91,7 +92,7 @@ class Judge:
 
 def unchecked(env: gymnasium.Env) -> gymnasium.Env:
     """Return the layer whose steps still have their whole info."""
-    return _checked(env).env
+    return checked_layer(env).env
 
 
 def find_method(env: gymnasium.Env, name: str) -> Method | None:
@@ -125,10 +126,6 @@ def in_own_dtypes(space: gymnasium.Space, values: PyTree) -> PyTree:
     """Give values the dtypes that the environment's own have."""
     pairs = zip(leaf_values(space, values), leaf_spaces(space), strict=True)
     return nest(space, [x.astype(part.dtype) for x, part in pairs])
-
-
-def _checked(env: gymnasium.Env) -> Checked:
-    return next(layer for layer in layers(env) if isinstance(layer, Checked))
 
 
 def _copy_numbers(source: gymnasium.Env, target: gymnasium.Env) -> None:

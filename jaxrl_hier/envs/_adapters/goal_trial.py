@@ -20,6 +20,7 @@ from jaxrl_hier.envs._adapters.goal_functions import (
     in_own_dtypes,
     unchecked,
 )
+from jaxrl_hier.envs._adapters.wrappers import checked_layer
 from jaxrl_hier.envs._checks import REWARD, Field, ObservationReader, as_info, as_number
 from jaxrl_hier.envs._goal_info import entry_names
 
@@ -128,12 +129,13 @@ def _random_steps(env: gymnasium.Env) -> Iterator[_TrialStep]:
         return in_own_dtypes(goals, reader(obs))
 
     env.action_space.seed(0)
-    env.reset(seed=0)
-    env.step(env.action_space.sample())  # This step alone is checked against Gymnasium's API.
+    draw = checked_layer(env).random_action
+    env.step(draw(*env.reset(seed=0)))  # This step alone is checked against Gymnasium's API.
     for seed in range(_EPISODES):
-        now = read(env.reset(seed=seed)[0])
+        obs, info = env.reset(seed=seed)
+        now = read(obs)
         for _ in range(_STEPS):
-            obs, reward, *ends, info = unchecked(env).step(env.action_space.sample())
+            obs, reward, *ends, info = unchecked(env).step(draw(obs, info))
             earlier, now = (now["achieved_goal"], now["desired_goal"]), read(obs)
             step_reward, info = as_number(REWARD, reward), dict(as_info(info))
             yield _TrialStep(*earlier, now["achieved_goal"], now["desired_goal"], step_reward, info)

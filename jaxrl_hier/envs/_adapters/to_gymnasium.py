@@ -16,7 +16,8 @@ from jaxrl_hier.envs._checks import (
     as_flag,
     as_info,
     as_number,
-    split_jax_result,
+    split_jax_reset,
+    split_jax_step,
 )
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
 
@@ -36,14 +37,16 @@ class ToGymnasium(gymnasium.Env):
         self._reset, self._step = jax.jit(self._traced_reset), jax.jit(self._traced_step)
         self._state: PyTree = None
         self._extras: PyTree = ()
+        if callable(method := getattr(jax_env, "action_masks", None)):
+            self._masks, self.action_masks = jax.jit(method), self._action_masks
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[PyTree, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, obs = self._reset(self._key(), **(options or {}))
+        self._state, obs, info = self._reset(self._key(), **(options or {}))
         self._extras = ()
-        return _on_host(obs), {}
+        return _on_host(obs), _on_host(info)
 
     def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, Any]]:
         self._state, outcome = self._step(self._state, action, self._key())
@@ -60,12 +63,15 @@ class ToGymnasium(gymnasium.Env):
             return None
         return self.jax_env.render(jax.device_get(self._state), self._extras)
 
-    def _traced_reset(self, key: jax.Array, **options: Any) -> tuple[PyTree, PyTree]:
-        state, obs = split_jax_result("reset", self.jax_env.reset(key, **options))
-        return state, _with_static_text(obs)
+    def _action_masks(self) -> PyTree:
+        return _on_host(self._masks(self._state))
+
+    def _traced_reset(self, key: jax.Array, **options: Any) -> tuple[PyTree, PyTree, PyTree]:
+        state, obs, info = split_jax_reset(self.jax_env.reset(key, **options))
+        return state, _with_static_text(obs), _with_static_text(dict(info))
 
     def _traced_step(self, state: PyTree, action: PyTree, key: jax.Array) -> tuple[PyTree, Outcome]:
-        state, outcome = split_jax_result("step", self.jax_env.step(state, action, key))
+        state, outcome = split_jax_step(self.jax_env.step(state, action, key))
         return state, _with_static_text(Outcome(*outcome))
 
     def _key(self) -> np.ndarray:

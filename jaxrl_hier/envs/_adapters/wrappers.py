@@ -1,4 +1,4 @@
-"""Gymnasium wrappers: checking results, holding an action, and seeing pixels."""
+"""Gymnasium wrappers: checking results, holding an action, and seeing pixels and masks."""
 
 import copy
 import inspect
@@ -15,7 +15,7 @@ from PIL import Image
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core._images import frames_shape, is_image, nest_spaces, resized_space
-from jaxrl_hier.core._protocol import HELD_STEPS
+from jaxrl_hier.core._protocol import ACTION_MASK, HELD_STEPS
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.envs._adapters.rendering import with_own_context
 from jaxrl_hier.envs._checks import (
@@ -30,6 +30,7 @@ from jaxrl_hier.envs._checks import (
     as_number,
 )
 from jaxrl_hier.envs._goal_info import read_entries
+from jaxrl_hier.envs._masks.reading import MaskReader, space_with_mask, with_mask
 
 _PLAIN_NUMBERS, _BOOLS = {float, int, np.float32, np.float64}, {bool, np.bool_}
 _LOWEST_FLOAT32 = -LARGEST_FLOAT32
@@ -50,7 +51,7 @@ class Checked(gymnasium.Wrapper):
     """Refuses what breaks Gymnasium's API, apart from observations, which their reader checks.
 
     A step gives a number as its reward, two bools, and an info of `success`, the signals and the
-    `goal_info` alone.
+    `goal_info` alone. If its `masks` find an action mask, every info also holds that, flat.
     """
 
     def __init__(
@@ -60,6 +61,10 @@ class Checked(gymnasium.Wrapper):
         self._read_info, self._goal_info = InfoReader(signals), goal_info
         self._has_signals = bool(signals or goal_info)
         self.after_reset: Callable[[], None] = lambda: None
+        self.masks: MaskReader | None = None
+        methods = (getattr(layer, "action_masks", None) for layer in layers(env))
+        self.mask_method: Callable[[], Any] | None = next(filter(callable, methods), None)
+        self._is_masked = False
         for layer in layers(env):
             try:
                 inspect.signature(layer.reset).bind(seed=0, options=None)
@@ -69,7 +74,15 @@ class Checked(gymnasium.Wrapper):
                     + OLD_API
                 ) from None
 
+    def read_masks(self, masks: MaskReader) -> None:
+        self.masks, self._is_masked = masks, bool(masks.source)
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        obs, info = self.reset_with_info(seed=seed, options=options)
+        return obs, self._mask_entry(obs, info if isinstance(info, Mapping) else {})
+
+    def reset_with_info(self, *, seed: int | None, options: dict[str, Any] | None = None) -> Any:
+        """Reset, and return the environment's whole info."""
         try:
             result: Any = self.env.reset(seed=seed, options=options)
         except (TypeError, ValueError) as error:
@@ -79,7 +92,7 @@ class Checked(gymnasium.Wrapper):
         if not (is_pair and isinstance(result[1], Mapping | list | tuple | None)):
             raise UsageError(f"The environment's reset did not return (obs, info). {OLD_API}")
         self.after_reset()
-        return result[0], {}
+        return result
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         try:
@@ -94,16 +107,45 @@ class Checked(gymnasium.Wrapper):
             and _LOWEST_FLOAT32 <= reward <= LARGEST_FLOAT32  # type: ignore[operator]
             and type(info) is dict
             and not self._has_signals
-            and not (info and ("is_success" in info or "success" in info))
+            and not self._is_masked
+            and not (info and ("is_success" in info or "success" in info or ACTION_MASK in info))
         ):
             return obs, reward, terminated, truncated, _NO_SUCCESS
-        return (
-            obs,
-            as_number(REWARD, reward),
-            as_flag(TERMINATED, terminated),
-            as_flag(TRUNCATED, truncated),
-            read_entries(info, self._goal_info) | self._read_info(info),
-        )
+        reward = as_number(REWARD, reward)
+        terminated, truncated = as_flag(TERMINATED, terminated), as_flag(TRUNCATED, truncated)
+        entries = read_entries(info, self._goal_info) | self._read_info(info)
+        entries |= self._mask_entry(obs, info, terminated=terminated, truncated=truncated)
+        return obs, reward, terminated, truncated, entries
+
+    def random_action(self, obs: Any, info: Any) -> Any:
+        """Draw from the action space an action that is legal where these were last given."""
+        if self.masks and (entry := self._mask_entry(obs, info)):
+            return self.masks.field.sample(self.action_space, entry[ACTION_MASK])
+        return self.action_space.sample()
+
+    def _mask_entry(self, obs: Any, info: Any, **ends: bool) -> dict[str, Any]:
+        mask = self.masks(obs, info, self.mask_method, **ends) if self.masks else None
+        return {} if mask is None else {ACTION_MASK: mask}
+
+
+def checked_layer(env: gymnasium.Env) -> Checked:
+    return next(layer for layer in layers(env) if isinstance(layer, Checked))
+
+
+class Masked(gymnasium.Wrapper):
+    """Adds to each observation the flat action mask that a `Checked` inside has put in the info."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.observation_space = space_with_mask(env.observation_space, env.action_space)
+
+    def reset(self, **kwargs: Any) -> Any:
+        obs, info = self.env.reset(**kwargs)
+        return with_mask(obs, info[ACTION_MASK]), info
+
+    def step(self, action: Any) -> Any:
+        obs, *rest, info = self.env.step(action)
+        return with_mask(obs, info[ACTION_MASK]), *rest, info
 
 
 def _explain_failed_unpacking(error: Exception, method: str) -> None:

@@ -14,6 +14,7 @@ from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, zeros
 from jaxrl_hier.core._trees import is_under
+from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS
 from jaxrl_hier.run._analysis.video import film
 from jaxrl_hier.run._config.schema import MAX_EPISODES, RunConfig, check
 from jaxrl_hier.run._engine.build import make_agent, make_camera, read_spec, with_chosen_parts
@@ -123,9 +124,18 @@ def _on_changed_task(config: RunConfig, spec: EnvSpec, settings: Settings) -> Ru
     others = [key for key, _ in flatten(settings) if not is_under(key, _CHANGEABLE)]
     require(not others, f"An evaluation can change only {', '.join(_CHANGEABLE)}, not {others}.")
     changed = check(merge(dataclasses.asdict(config), settings))
+    if changed.env != config.env:
+        changed = changed.with_mask_in_info(None)
+    new_spec = read_spec(changed)
+    require(
+        new_spec.masked == spec.masked,
+        "The policy was trained with an action mask, but the changed task has none."
+        if spec.masked
+        else f"The changed task has an action mask, but the policy knows none. {WITHOUT_MASKS}",
+    )
     old, new = (
         jax.tree.map(np.shape, (zeros(x.observation_space), zeros(x.action_space)))
-        for x in (spec, read_spec(changed))
+        for x in (spec, new_spec)
     )
     require(
         old == new,

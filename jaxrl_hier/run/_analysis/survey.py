@@ -16,6 +16,7 @@ from jaxrl_hier._settings.references import require_not_importing
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, index
 from jaxrl_hier.distributions import for_space
 from jaxrl_hier.envs._checks import describe_space
+from jaxrl_hier.envs._masks.reading import SOURCE_NAMES
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._analysis.advice import suitable_presets
 from jaxrl_hier.run._analysis.tally import GoalStep, Tally
@@ -38,7 +39,8 @@ def check_env(
     The result has the spaces, `steps_per_second`, the scale of the rewards and how often they
     differ from the usual one, how the episodes ended, any `breaches` of the environment's
     contract, and the `presets` to try, each with its reason. It stops after 30 seconds. An episode
-    that is then going on counts as `cut`, and enters no mean over episodes.
+    that is then going on counts as `cut`, and enters no mean over episodes. Only legal actions are
+    drawn, and `action_mask` says what gives them: "observation", "info", "method" or None.
 
     Args:
         env: a Gymnasium id, or an environment class or factory, or its reference.
@@ -79,6 +81,7 @@ def check_env(
     return {
         "observation_space": describe_space(spec.observation_space),
         "action_space": describe_space(spec.action_space),
+        "action_mask": envs.masks and envs.masks.source,
         "compiled": envs.pure,
         "steps_per_second": speed,
         **tally.figures(),
@@ -93,6 +96,7 @@ class _Random(Agent):  # type: ignore[misc]
 
     def __init__(self, spec: EnvSpec) -> None:
         self._space, self._actions = spec.action_space, for_space(spec.action_space)
+        self._action_mask = spec.action_mask
 
     def act(
         self, policy: PyTree, memory: PyTree, obs: PyTree, key: jax.Array, *, greedy: bool
@@ -102,7 +106,8 @@ class _Random(Agent):  # type: ignore[misc]
             return Decision(
                 jax.random.uniform(key, space.shape, minval=space.low, maxval=space.high)
             )
-        drawn = self._actions(np.zeros(self._actions.param_size, np.float32)).sample(seed=key)
+        params = np.zeros(self._actions.param_size, np.float32)
+        drawn = self._actions(params, action_mask=self._action_mask(obs)).sample(seed=key)
         return Decision(self._actions.clip(drawn))
 
 
@@ -166,9 +171,10 @@ def describe_check(result: Mapping[str, Any]) -> str:
         ended += f" and a success of {result['success']:.2g}"
     if result["cut"]:
         ended += f"\n1 was cut, when the {_MOST_SECONDS} s were up"
+    mask = result["action_mask"]
     lines = {
         "Observations": result["observation_space"],
-        "Actions": result["action_space"],
+        "Actions": result["action_space"] + (f"\nMasked by {SOURCE_NAMES[mask]}" if mask else ""),
         "Speed": f"{result['steps_per_second']:,.0f} steps a second in one environment"
         + result["compiled"] * ", compiled",
         "Rewards": "From {reward_min:.4g} to {reward_max:.4g}, with a mean of {reward_mean:.4g}\n"

@@ -75,6 +75,12 @@ class EnvConfig(Checked):
     """These entries of each step's `info`, such as `crashed` or `force[1]`, are stored for
     `compute_reward`. A new run with hindsight finds them by itself, and with an action repeat adds
     `held_steps`, the number of simulator steps that a decision took."""
+    action_masks: bool = True
+    """Obey an action mask in `obs["action_mask"]`, in `info["action_mask"]` or from a method
+    `action_masks()`. If this is false, the agent may choose any action."""
+    mask_in_info: bool | None = None
+    """A new run finds out by one reset whether `info` holds the action mask, and stores the answer
+    here, so that its policy loads without a reset."""
     simulator: bool = False
     """Let the agent roll out plans in a second instance of a JAX, MuJoCo or classic-control
     environment. The observation becomes a Dict of the "observation" and the complete "state"."""
@@ -159,6 +165,10 @@ class RunConfig(Checked):
     batch. Unless it is set, env.action_repeat becomes that of the dataset."""
     agent: dict[str, Any]
     """The agent's `id` is a `module:name` or `file.py:name`. Its own settings stand beside it."""
+
+    def with_mask_in_info(self, found: bool | None) -> "RunConfig":
+        """Return these settings with another `env.mask_in_info`. None has it found out again."""
+        return dataclasses.replace(self, env=dataclasses.replace(self.env, mask_in_info=found))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import gymnasium
 
@@ -13,9 +14,10 @@ from jaxrl_hier.core import Agent, EnvSpec, Part
 from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.envs._adapters.goal_functions import Judge
 from jaxrl_hier.envs._adapters.goal_trial import try_goal_task
+from jaxrl_hier.envs._adapters.wrappers import Masked, checked_layer
+from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS
 from jaxrl_hier.envs._observed import observed_space
 from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
-from jaxrl_hier.envs._simulators.simulator import WithState
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
 from jaxrl_hier.envs._workers import WorkerVectorEnv
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts
@@ -31,6 +33,12 @@ _OPENS_ONCE = (
 
 def make_agent(config: RunConfig, spec: EnvSpec) -> Agent:
     agent_class, settings = agent_parts(config.agent)
+    require(
+        not spec.masked or getattr(agent_class, "obeys_masks", False),
+        f"{config.env.id} has an action mask, which {agent_class.__name__} cannot obey. Use an "
+        "agent that does, such as ppo. Your own agent reads spec.action_mask(obs), and sets "
+        f"obeys_masks = True. {WITHOUT_MASKS}",
+    )
     spec = with_chosen_parts(config, spec)
     return agent_class(spec, settings) if hasattr(agent_class, "Config") else agent_class(spec)
 
@@ -78,17 +86,35 @@ def make_vector_env(
     is_training, count = num_host_envs is None, num_host_envs or num_envs
     if is_training:  # A ready-made vector is evaluated at the size at which it trains.
         config = dataclasses.replace(config, num_envs=count)
+    # With workers, one of them takes the reset that shows whether info holds a mask.
+    asks_workers = is_training and config.workers and config.mask_in_info is None and not shared
+
+    def anew(**changes: Any) -> VectorEnv:
+        on_failure.close()
+        changed = dataclasses.replace(config, **changes)
+        return make_vector_env(
+            changed, num_envs, fallback_limit=fallback_limit, state_parts=state_parts
+        )
+
+    if asks_workers:
+        config = dataclasses.replace(config, mask_in_info=False)
     with contextlib.ExitStack() as on_failure:
         env = on_failure.enter_context(make_env(config, fallback_limit, shared=shared))
+        masks = checked_layer(env).masks
+        config = dataclasses.replace(config, mask_in_info=bool(masks and masks.source == "info"))
         judge = _judge(config, env)
         spec = make_spec(config, env, state_parts, judge)
         batch: VectorEnv
         if (jax_env := jax_env_inside(env)) is not None:
+            if asks_workers:
+                return anew(mask_in_info=None, workers=0)
             limit, space = time_limit(env), spec.observation_space
-            batch = JaxVectorEnv(jax_env, num_envs, limit, spec.action_repeat, spec.signals, space)
+            batch = JaxVectorEnv(
+                jax_env, num_envs, limit, spec.action_repeat, spec.signals, space, masks
+            )
             batch.spec = dataclasses.replace(spec, num_envs=num_envs)
         elif isinstance(env.unwrapped, StandIn):
-            batch = ReadyMadeVectorEnv(env.unwrapped, spec, time_limit(env))
+            batch = ReadyMadeVectorEnv(env.unwrapped, spec, time_limit(env), masks)
             require(
                 not is_training or batch.spec.num_envs == count,
                 f"{config.id} has {batch.spec.num_envs} environments. Set env.num_envs to that, "
@@ -108,15 +134,24 @@ def make_vector_env(
                 workers=config.workers,
                 timeout=config.worker_timeout,
             )
+            on_failure.pop_all()  # The batch closes its example too.
+            on_failure.callback(batch.close)
+            if asks_workers and masks and not masks.source and batch.meets_mask_in_info():
+                return anew(mask_in_info=True)
         else:
             envs = [env]
             while len(envs) < count:
                 with making_another():
                     envs.append(on_failure.enter_context(make_env(config, fallback_limit)))
             batch = HostVectorEnv(envs, spec)
-        batch.time_limit, batch.judge = time_limit(env), judge
+        batch.time_limit, batch.judge, batch.masks = time_limit(env), judge, masks
         on_failure.pop_all()
     return batch
+
+
+def with_found_mask(config: RunConfig, envs: VectorEnv) -> RunConfig:
+    """Return a run's settings with what its environments have shown, to spare others a reset."""
+    return config.with_mask_in_info(bool(envs.masks and envs.masks.source == "info"))
 
 
 @contextlib.contextmanager
@@ -193,5 +228,6 @@ def make_spec(
         signals=config.signals,
         goal_info=config.goal_info,
         goal_functions=(judge or _judge(config, env)).goal_functions(),
-        simulate=env.simulate if isinstance(env, WithState) else None,
+        simulate=env.get_wrapper_attr("simulate") if config.simulator else None,
+        masked=isinstance(env, Masked),
     )

@@ -21,9 +21,19 @@ from jaxrl_hier.envs._adapters.families.dm_control import batched_reward
 from jaxrl_hier.envs._adapters.families.table import adapter_for, replace_time_limits
 from jaxrl_hier.envs._adapters.own_score import require_own_score
 from jaxrl_hier.envs._adapters.rendering import simplify_rendering, with_own_context
-from jaxrl_hier.envs._adapters.wrappers import OLD_API, ActionRepeat, Borrowed, Checked, layers
+from jaxrl_hier.envs._adapters.wrappers import (
+    OLD_API,
+    ActionRepeat,
+    Borrowed,
+    Checked,
+    Masked,
+    checked_layer,
+    layers,
+)
 from jaxrl_hier.envs._checks import as_frame
 from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library, with_time_limit
+from jaxrl_hier.envs._masks.reading import MaskReader, has_choices
+from jaxrl_hier.envs._masks.source import find_source
 from jaxrl_hier.envs._ready_made import StandIn
 from jaxrl_hier.envs._simulators.simulator import HostSimulator, JaxSimulator, Simulator, WithState
 from jaxrl_hier.run._config.schema import EnvConfig
@@ -36,6 +46,7 @@ _NEUTRAL_WRAPPERS = (
     ActionRepeat,
     Borrowed,
     Checked,
+    Masked,
 )
 
 
@@ -47,7 +58,7 @@ def make_env(
     shared: gymnasium.Env | None = None,
     stack_stride: int = 1,
 ) -> gymnasium.Env:
-    """Return one environment as the agent sees it: repeating actions, and as pixels if asked.
+    """Return one environment as the agent sees it: repeating actions, as pixels, with its mask.
 
     Its time limit is the user's, else its own, else the fallback. If it is `filmed`, it renders.
     A `shared` environment from `open_env` is used in place of a new one, and is left open.
@@ -62,7 +73,9 @@ def make_env(
         env = Pixels(env, side)
     if config.frame_stack > 1:
         env = FrameStack(env, config.frame_stack, stride=stack_stride)
-    return WithState(env, _simulator(config)) if config.simulator else env
+    if config.simulator:
+        env = WithState(env, _simulator(config))
+    return Masked(env) if (masks := checked_layer(env).masks) and masks.source else env
 
 
 def open_env(config: EnvConfig, *, filmed: bool = False, to_step: bool = True) -> gymnasium.Env:
@@ -84,6 +97,8 @@ def open_env(config: EnvConfig, *, filmed: bool = False, to_step: bool = True) -
         if to_step:
             require_own_score(env)
         env = Checked(_with_time_limit(env, config.time_limit), config.signals, config.goal_info)
+        if config.action_masks and has_choices(env.action_space):
+            _find_masks(env, config)
         if config.fast_rendering:
             simplify_rendering(env.unwrapped, multisampled=config.fast_rendering == "multisampled")
         if env.render_mode:
@@ -197,6 +212,16 @@ def _with_time_limit(env: gymnasium.Env, limit: int | None) -> gymnasium.Env:
     elif isinstance(env.unwrapped, ToGymnasium) and not time_limit(env):
         limit = env.unwrapped.jax_env.max_episode_steps
     return wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _find_masks(env: Checked, config: EnvConfig) -> None:
+    source = find_source(env, jax_env_inside(env), in_info=config.mask_in_info)
+    require(
+        not source or config.action_repeat == 1,
+        f"{config.id} has an action mask, and an action that is held could become illegal. Set "
+        "env.action_repeat to 1, or repeat actions in a wrapper that knows the rules.",
+    )
+    env.read_masks(MaskReader(env.action_space, source))
 
 
 def _has_image(env: gymnasium.Env) -> bool:

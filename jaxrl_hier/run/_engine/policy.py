@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import UsageError
+from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
 from jaxrl_hier.core._packing import from_bytes, to_bytes
+from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import REWARD, InfoReader, ObservationReader, as_number
+from jaxrl_hier.envs._masks.reading import MaskField, with_mask
 from jaxrl_hier.run._engine.collector import initial_memory
 
 
@@ -50,6 +52,7 @@ class Policy:
         self._spec, self._first_key, self._greedy = spec, jax.random.PRNGKey(seed), greedy
         self._read_obs = ObservationReader(spec.observation_space)
         self._read_info = InfoReader(spec.signals)
+        self._read_mask = MaskField(spec.action_space, "The action mask") if spec.masked else None
         self._no_info: dict[str, Any] = dict.fromkeys(self._read_info.fields, jnp.float32(np.nan))
         self._act = jax.jit(lambda *x: Decision(*agent.act(*x, greedy=greedy)))
         self._step_compiled, self._state = jax.jit(self._step), None
@@ -60,8 +63,23 @@ class Policy:
         self._is_first, self._info = True, self._no_info
         self.extras: PyTree = ()
 
-    def __call__(self, obs: PyTree, reward: float = 0.0) -> PyTree:
-        """Return the action. The `reward` that came with `obs` matters only to `Agent.observe`."""
+    def __call__(self, obs: PyTree, reward: float = 0.0, *, action_mask: Any = None) -> PyTree:
+        """Return the action. The `reward` that came with `obs` matters only to `Agent.observe`.
+
+        A policy that was trained with masks needs the `action_mask`, in any form that the
+        environment may give, unless `obs` holds it.
+        """
+        if self._read_mask:
+            if action_mask is None and isinstance(obs, Mapping):
+                action_mask = obs.get(ACTION_MASK)
+            require(
+                action_mask is not None,
+                "This policy needs the action mask. Call policy(obs, action_mask=...), with "
+                'info["action_mask"] or env.action_masks().',
+            )
+            obs = with_mask(obs, self._read_mask(action_mask))
+        else:
+            require(action_mask is None, "This policy was trained without masks, and obeys none.")
         state = self._start if self._state is None else self._state
         inputs = self._read_obs(obs), np.float32(as_number(REWARD, reward)), self._is_first
         *decided, self._state = self._step_compiled(self.params, state, *inputs, self._info)
@@ -76,6 +94,9 @@ class Policy:
         is one array of bytes, which starts as zeros. It holds the agent's memory, the random key
         and the repeated action. `first` is true for an episode's first observation. The
         `platforms`, such as `["cpu", "cuda"]`, are those where it can run. The default is this one.
+
+        With masks, `obs` is a dict whose "action_mask" is a flat int8 array. An observation that is
+        no dict goes under "observation".
         """
 
         def step(state: jax.Array, obs: PyTree, reward: jax.Array, first: jax.Array) -> PyTree:

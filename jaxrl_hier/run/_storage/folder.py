@@ -218,6 +218,7 @@ class RunFolder:
         if set(wanted.env.goal_info) <= set(stored.env.goal_info):  # The run has found the others.
             env = dataclasses.replace(wanted.env, goal_info=stored.env.goal_info)
             wanted = dataclasses.replace(wanted, env=env)
+        wanted = wanted.with_mask_in_info(stored.env.mask_in_info)
         refused = {k: x for k, x in differences(stored, wanted).items() if decides_result(k)}
         if wanted.steps > stored.steps:
             del refused["steps"]

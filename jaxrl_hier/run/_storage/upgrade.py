@@ -64,6 +64,8 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     settings = merge(dotted)
     # Formats 1 and 2 are told by a setting that every later run stores.
     is_old_run = is_complete(settings) and "env.goal_info" not in dotted
+    if is_old_run:
+        settings["env"].setdefault("action_masks", False)
     of_preset = PRESETS[preset].settings["agent.id"] if preset in PRESETS else preset
     agent = str(dotted.get("agent.id", of_preset))
     has_old_name = any(x.startswith("agent.") and x.rpartition(".")[2] in _RENAMED for x in dotted)

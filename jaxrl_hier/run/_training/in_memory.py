@@ -19,7 +19,7 @@ from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._analysis.load import require_evaluation
 from jaxrl_hier.run._config.effects import require_effects
 from jaxrl_hier.run._config.schema import RunConfig, check, differences
-from jaxrl_hier.run._engine.build import make_agent, with_chosen_parts
+from jaxrl_hier.run._engine.build import make_agent, with_chosen_parts, with_found_mask
 from jaxrl_hier.run._engine.collector import initial_memory
 from jaxrl_hier.run._engine.evaluator import Evaluator, evaluation_key
 from jaxrl_hier.run._engine.loop import LoopState, copied
@@ -57,7 +57,7 @@ class Training:
         self._preset, self._config = explicit.preset, explicit.new_config()
         with contextlib.ExitStack() as on_failure:
             self._envs, self._loop, _ = set_up(self._config, on_failure, explicit)
-            self._agent = self._loop.agent
+            self._agent, self._config = self._loop.agent, with_found_mask(self._config, self._envs)
             loaded = load_start(self._config, self._agent, trust=trust).arrays
             state = self._loop.init(jax.random.PRNGKey(self._config.seed), loaded)
             self._seeds = Seeds(self._loop, [state])
@@ -172,6 +172,7 @@ class Training:
         if changes.get("env", {}).get("id", old.env.id) != old.env.id:
             del stored["env"]["kwargs"]  # another environment does not inherit them
         new = check(merge(stored, changes))
+        new = new if new.env == old.env else new.with_mask_in_info(None)
         for name in differences(old, new):
             is_past = name.startswith(("seed", "init_from", "data")) and name != "init_from.freeze"
             require(not is_past, f"{name} cannot change. Begin another Training.")
@@ -186,7 +187,7 @@ class Training:
             elif not has_same_envs:
                 self._go_on_with(self._agent, envs, new)
             on_failure.pop_all()
-        self._config = new
+        self._config = with_found_mask(new, envs)
         self._close_evaluators()
 
     def close(self) -> None:

@@ -31,7 +31,8 @@ class Explicit(NamedTuple):
 
     def new_config(self) -> RunConfig:
         """Return the settings of a run that has no folder."""
-        return with_goal_info(check(preset_under(self.preset, self.settings)))
+        config = check(preset_under(self.preset, self.settings))
+        return with_goal_info(config.with_mask_in_info(None))
 
 
 def explicit_settings(

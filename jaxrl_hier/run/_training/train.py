@@ -17,7 +17,12 @@ from jaxrl_hier._settings.references import portable, require_not_importing, res
 from jaxrl_hier.run._analysis.plots import draw_all
 from jaxrl_hier.run._config.schema import differences
 from jaxrl_hier.run._config.seed_lists import seed_list
-from jaxrl_hier.run._engine.build import make_camera, open_shared_env, with_goal_info
+from jaxrl_hier.run._engine.build import (
+    make_camera,
+    open_shared_env,
+    with_found_mask,
+    with_goal_info,
+)
 from jaxrl_hier.run._engine.devices import is_first_host, largest_of_all_hosts, on_all_devices
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._engine.policy import Policy
@@ -115,8 +120,9 @@ def _train_all(
     if new := [folder for folder in wanted if not stored[folder]]:
         begun = [own for folder, own in wanted.items() if stored[folder]]
         goal_info = (begun[0] if begun else with_goal_info(wanted[new[0]])).env.goal_info
+        in_info = begun[0].env.mask_in_info if begun else None
         for folder in new:
-            env = dataclasses.replace(wanted[folder].env, goal_info=goal_info)
+            env = dataclasses.replace(wanted[folder].env, goal_info=goal_info, mask_in_info=in_info)
             wanted[folder] = dataclasses.replace(wanted[folder], env=env)
     config = next(iter(wanted.values()))
     for folder, own in wanted.items():
@@ -132,7 +138,9 @@ def _train_all(
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(open_shared_env(config))
         asked = explicit if len(new) == len(runs) else None  # What is stored may stay as it is.
-        _, loop, data_digest = set_up(config, stack, asked, seeds=len(runs), shared=shared)
+        envs, loop, data_digest = set_up(config, stack, asked, seeds=len(runs), shared=shared)
+        config = with_found_mask(config, envs)
+        wanted |= {folder: with_found_mask(wanted[folder], envs) for folder in new}
         agent, have_begun = loop.agent, all(folder.last_step() for folder in wanted)
         loaded, origin = Start({}, {}) if have_begun else load_start(config, agent, trust=trust)
         evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)

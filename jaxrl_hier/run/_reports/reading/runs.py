@@ -135,7 +135,7 @@ def _identity(
     hashes = record.get("code", {})
     hashes = {without_folders(name): digest for name, digest in hashes.items()} | hashes
     scoring = ("eval.max_steps", "eval.sample", (metric or "").replace("eval/", "eval.metrics."))
-    covered = ("seed", "env.goal_info", "init_from.checkpoint")
+    covered = ("seed", "env.goal_info", "env.mask_in_info", "init_from.checkpoint")
     identity = {
         key: _comparable(key, value, hashes)
         for key, value in settings.items()
