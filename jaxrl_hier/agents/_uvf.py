@@ -144,7 +144,14 @@ class UVF(Agent):
         )
         self.goals.check_reward(context)
         self.conditions = Conditions(config)
-        self.replay = FlatReplay(config, spec, pace, self.goal_space.positions, context=context)
+        self.replay = FlatReplay(
+            config,
+            spec,
+            pace,
+            self.goal_space.positions,
+            context=context,
+            packs_grids=preprocessor.has_grids,
+        )
         self.actor_critic = ActorAndCritics(
             config,
             make_encoder(config, preprocessor.shapes),

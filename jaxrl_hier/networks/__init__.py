@@ -2,6 +2,7 @@
 
 from jaxrl_hier.networks._conv import Conv
 from jaxrl_hier.networks._fourier import fourier_features, fourier_frequencies
+from jaxrl_hier.networks._grids import GridEncoder
 from jaxrl_hier.networks._head import Head, point_prediction
 from jaxrl_hier.networks._images import (
     ImageDecoder,
@@ -27,6 +28,7 @@ __all__ = [
     "MLP",
     "ActorCritic",
     "Conv",
+    "GridEncoder",
     "Head",
     "ImageDecoder",
     "ImageEncoder",

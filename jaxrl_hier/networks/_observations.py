@@ -1,4 +1,4 @@
-"""Networks on a normalised observation: a dict of images `[..., H, W, C]` and a "vector"."""
+"""Networks on a normalised observation: a "vector", and images and grids `[..., H, W, C]`."""
 
 from collections.abc import Mapping
 
@@ -6,8 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl_hier.core._observations import image_names
 from jaxrl_hier.networks._conv import Conv
-from jaxrl_hier.networks._image_layers import IMAGE_LAYERS, ImageLayers
+from jaxrl_hier.networks._image_layers import IMAGE_LAYERS, ImageLayers, grid_codes
 from jaxrl_hier.networks._images import scaled
 from jaxrl_hier.networks._mlp import Activation, hidden_layers, leaky_relu, unit_dense
 from jaxrl_hier.networks._recurrent import GRU
@@ -59,8 +60,8 @@ class ActorCritic(nn.Module):
         hidden: widths of the layers on the vector and the images' embedding.
         activation: the activation of those layers.
         shared: the actor and the critic use the same layers. They always share the embedding.
-        embedding: features of the images' `ObservationEncoder`.
-        width: multiplies its channels.
+        embedding: features of the images' `ObservationEncoder`, and of each "grid"'s `GridEncoder`.
+        width: multiplies their channels.
         policy_init_scale: the norm of each policy output's first weights.
         layer_norm: normalise each hidden layer.
         encoder: a module `parts -> [..., features]`, in place of the vector and the embedding.
@@ -130,14 +131,14 @@ class ActorCritic(nn.Module):
         if self.encoder:
             return self.encoder(parts)
         inputs = [parts["vector"]] if "vector" in parts else []
-        if images := {name: x for name, x in parts.items() if name != "vector"}:
+        if images := {name: parts[name] for name in image_names(parts)}:
             encoder = ObservationEncoder(self.embedding, (), self.width, self.image_layers)
             inputs.append(encoder(images))
-        return jnp.concatenate(inputs, -1)
+        return jnp.concatenate(inputs + grid_codes(parts, self.embedding, self.width), -1)
 
 
 class ImageFeatures(nn.Module):
-    """Joins the vector with tanh(LayerNorm(embedding of the images)), as DrQ does."""
+    """Joins the vector, tanh(LayerNorm(embedding of the images)) as in DrQ, and grids' codes."""
 
     embedding: int
     width: float = 1.0
@@ -145,10 +146,11 @@ class ImageFeatures(nn.Module):
 
     @nn.compact
     def __call__(self, parts: Mapping[str, jax.Array]) -> jax.Array:
-        images = {name: x for name, x in parts.items() if name != "vector"}
-        encoder = ObservationEncoder(self.embedding, (), self.width, self.image_layers)
-        code = jnp.tanh(nn.LayerNorm()(encoder(images)))
-        return jnp.concatenate([parts["vector"], code], -1) if "vector" in parts else code
+        inputs = [parts["vector"]] if "vector" in parts else []
+        if images := {name: parts[name] for name in image_names(parts)}:
+            encoder = ObservationEncoder(self.embedding, (), self.width, self.image_layers)
+            inputs.append(jnp.tanh(nn.LayerNorm()(encoder(images))))
+        return jnp.concatenate(inputs + grid_codes(parts, self.embedding, self.width), -1)
 
 
 class Encoded(nn.Module):

@@ -74,7 +74,8 @@ def simulate(key, state, actions):
 
 
 GOALS = spaces.Dict(observation=box(5), achieved_goal=box(3), desired_goal=box(3), state=box(1))
-SEEN = spaces.Dict(GOALS.spaces | {"eye": spaces.Box(0, 255, (32, 32, 3), np.uint8)})
+EYE, BOARD = spaces.Box(0, 255, (32, 32, 3), np.uint8), spaces.MultiBinary((5, 5))
+SEEN = spaces.Dict(GOALS.spaces | {"eye": EYE, "board": BOARD})
 VECTORS = EnvSpec(
     GOALS, box(3, 1), action_repeat=2, goal_functions=GoalFunctions(nearness), simulate=simulate
 )

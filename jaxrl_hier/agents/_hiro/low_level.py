@@ -197,7 +197,7 @@ class LowLevel:
         )
 
     def init(self, key: jax.Array, space_key: jax.Array) -> LowLevelState:
-        sizes = self._preprocessor.state_size, self.goals.size
+        sizes = self._preprocessor.vector_size, self.goals.size
         return LowLevelState(
             actor_critic=self.actor_critic.init(key),
             goal_space_stats=GoalSpaceStats.init(self.goals.size),
@@ -276,7 +276,7 @@ class LowLevel:
             kept = select(is_warmup, measured, state.goal_space_stats)
             state = state._replace(goal_space_stats=kept)
         if state.comovement and "replay" not in loaded:
-            before, after = map(self._preprocessor.state, (steps.obs, steps.next_obs))
+            before, after = map(self._preprocessor.vector, (steps.obs, steps.next_obs))
             moved = state.comovement.update(*merge_time((after - before, next_position - position)))
             state = state._replace(comovement=select(is_warmup, moved, state.comovement))
         ongoing_reward = state.ongoing_reward.update(steps.reward, ~steps.terminated)

@@ -198,7 +198,7 @@ class HIROPlan(Agent):
         self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
 
         size, goal_sizes = self.low_level.goals.size, preprocessor.goal_sizes
-        require_entries("high.masked_dims", config.high.masked_dims, preprocessor.state_size)
+        require_entries("high.masked_dims", config.high.masked_dims, preprocessor.vector_size)
         self.high_level = make_level(
             "high",
             config.high,

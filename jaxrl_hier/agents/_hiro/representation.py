@@ -79,7 +79,7 @@ class Representation:
     def __init__(
         self, config: RepresentationConfig, preprocessor: Preprocessor, pace: Pace, period: int
     ) -> None:
-        require_entries("representation.masked_dims", config.masked_dims, preprocessor.state_size)
+        require_entries("representation.masked_dims", config.masked_dims, preprocessor.vector_size)
         self._config, self._preprocessor, self._period = config, preprocessor, period
         self.size, options = config.size, (config.activation, config.layer_norm)
         self._state_net = MLP(self.size, config.hidden, *options)

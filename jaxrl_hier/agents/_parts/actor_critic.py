@@ -43,7 +43,12 @@ from jaxrl_hier.actor_critic._off_policy import ActorCriticConfig
 from jaxrl_hier.agents._parts.actions import uniform_action
 from jaxrl_hier.agents._parts.checks import Unused, require_size, unused
 from jaxrl_hier.agents._parts.encoders import Encoder
-from jaxrl_hier.agents._parts.networks import Shapes, example_parts, own_network
+from jaxrl_hier.agents._parts.networks import (
+    Shapes,
+    example_parts,
+    own_network,
+    unused_by_convolutions,
+)
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.preprocessing import NetworkInputs
 from jaxrl_hier.core import (
@@ -61,7 +66,7 @@ from jaxrl_hier.core import (
 from jaxrl_hier.core._batches import for_device, scan_prefetched
 from jaxrl_hier.hierarchy import merge_context
 from jaxrl_hier.networks import MLP
-from jaxrl_hier.networks._image_layers import ImageLayers
+from jaxrl_hier.networks._image_layers import ImageLayers, feature_size
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.networks._observations import Encoded, ImageFeatures
 
@@ -90,7 +95,7 @@ class ActorAndCriticsConfig(ActorCriticConfig):
     layer_norm: bool = False
     """Normalise each hidden layer of the actor and the critics."""
     embedding: Size = 50
-    """Each network embeds the images in this many features."""
+    """Each network embeds the images, and each grid, in this many features."""
     width: Positive = 0.5
     """The channels of every convolution are multiplied by this factor."""
     image_layers: ImageLayers = "standard"
@@ -330,7 +335,8 @@ class ActorAndCritics:
         """Return the settings that have no effect. Those of images may describe another encoder."""
         config, kind = self.config, self.algorithm.Config
         has_noise, has_mlp = np.any(config.noise), not (config.actor and config.critic)
-        of_images = "embedding", "width", "image_layers"
+        encoder = encoder or self._encoder
+        encoded = encoder.example if isinstance(encoder.module, ImageFeatures) else {}
         of_td3 = "target_noise", "target_noise_clip", "residual_weight", "dqda_clip"
         of_sac = "temperature", "temperature_lr", "target_entropy", "constraint_weight"
         penalties = "action_norm_weight", "saturation_weight", "l1_weight"
@@ -340,11 +346,7 @@ class ActorAndCritics:
             **unused(*of_boxes, unless=self._continuous, needs="continuous actions"),
             **unused(*of_td3, unless=kind is not SACUpdateConfig, needs="the algorithm td3"),
             **unused(*of_sac, unless=kind is not TD3UpdateConfig, needs="the algorithm sac"),
-            **unused(
-                *of_images,
-                unless=isinstance((encoder or self._encoder).module, ImageFeatures),
-                needs="an image for the built-in convolutions",
-            ),
+            **unused_by_convolutions(encoded),
             **unused(
                 "hidden",
                 unless=not (config.actor and (config.critic or config.critic_hidden)),
@@ -371,14 +373,14 @@ class ActorAndCritics:
 
 
 def make_encoder(config: ActorAndCriticsConfig, shapes: Shapes, prefix: str = "") -> Encoder:
-    """Return the user's encoder, or else convolutions for any images."""
+    """Return the user's encoder, or else convolutions for any images and grids."""
     module, size = None, None
     if config.encoder:
         parts = {"parts": example_parts(shapes)}
         module, size = own_network(f"{prefix}encoder", config.encoder, parts)
     elif shapes.keys() - {"vector"}:
         module = ImageFeatures(config.embedding, config.width, config.image_layers)
-        size = sum(shapes.get("vector", ())) + config.embedding
+        size = feature_size(shapes, config.embedding)
     return Encoder(shapes, module, size, config.masked_dims)
 
 

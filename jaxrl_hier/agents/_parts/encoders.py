@@ -13,6 +13,7 @@ from jaxrl_hier.agents._parts.networks import Shapes, example_parts
 from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats
 from jaxrl_hier.agents._parts.replay import ReplayState, Window
 from jaxrl_hier.core import Metrics, PyTree, Transition, key_for
+from jaxrl_hier.core._observations import image_names
 from jaxrl_hier.hierarchy import zero_entries
 from jaxrl_hier.world_model import augment, draw_offsets
 
@@ -95,7 +96,8 @@ def shifted(steps: Transition, key: jax.Array, pad: int, *, together: bool = Fal
     def moved(inputs: NetworkInputs, key: jax.Array) -> NetworkInputs:
         offsets = draw_offsets(key, steps.reward.shape, pad=pad, per_frame=not together)
         move = functools.partial(augment, offsets=offsets, kind="edge", pad=pad)
-        return inputs._replace(images=jax.tree.map(move, inputs.images))
+        planes = inputs.images or {}
+        return inputs._replace(images=planes | {x: move(planes[x]) for x in image_names(planes)})
 
     first = key_for(key, "shift")
     second = first if together else key_for(key, "next shift")

@@ -64,6 +64,7 @@ def make_parts(
         keeps_factors=bonus.is_episodic,
         keeps_episodes=keeps_episodes,
         frames_once=config.store_frames_once,
+        packs_grids=preprocessor.has_grids,
     )
     return preprocessor, bonus, replay
 

@@ -1,7 +1,7 @@
 """Users' own Flax modules, made from a setting and checked before anything compiles."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 import flax.linen as nn
@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier.agents._parts.checks import Unused, unused
 from jaxrl_hier.core import PyTree, Reference, batched_zeros, resolve
+from jaxrl_hier.core._observations import image_names
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
-"""The shapes of an observation's "vector" and of any images."""
+"""The shapes of an observation's "vector" and of any images and grids."""
 _LEADING_AXES = ((), (3,), (2, 3))
 
 
@@ -85,6 +87,15 @@ def require_runs(setting: str, signature: str, function: Callable[[], Any]) -> A
 def example_parts(shapes: Shapes) -> dict[str, jax.Array]:
     """Return the normalised parts of one observation, as an encoder reads them."""
     return {name: jnp.zeros(shape) for name, shape in shapes.items()}
+
+
+def unused_by_convolutions(parts: Collection[str]) -> Unused:
+    """Return the settings that have no effect if the built-in layers encode just these parts."""
+    needs = "an image for the built-in convolutions"
+    return {
+        **unused("embedding", "width", unless={*parts} - {"vector"}, needs=f"{needs}, or a grid"),
+        **unused("image_layers", unless=image_names(parts), needs=needs),
+    }
 
 
 def _described(example: PyTree) -> str:

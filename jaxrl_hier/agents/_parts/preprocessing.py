@@ -1,6 +1,7 @@
 """How off-policy agents see a task: a state and the task's goal, normalised for networks."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,7 +26,9 @@ from jaxrl_hier.core import (
     select,
     zeros,
 )
+from jaxrl_hier.core._grids import are_grids
 from jaxrl_hier.core._images import is_image
+from jaxrl_hier.core._observations import image_names, is_grid
 from jaxrl_hier.core._spaces import is_continuous, leaf_spaces
 from jaxrl_hier.hierarchy import Context, zero_entries
 
@@ -37,11 +40,17 @@ class PreprocessingConfig:
     state_parts: tuple[str, ...] | None = None
     """These entries of a Dict observation make up the state. None takes all but `desired_goal`."""
     convolutions: bool = True
-    """Encode the observation's images with convolutions. Otherwise they are flattened."""
+    """Encode the observation's images and grids with convolutions. Otherwise they are flattened."""
+    grids: bool = True
+    """Small grids of bits or codes pass a convolution. Otherwise only images do."""
     normalize: bool = True
     """Standardise observations, and show actions and subgoals to the networks within ±1."""
     normalize_rewards: bool = True
     """Divide the task's rewards by their running root mean square."""
+
+    @property
+    def encodes_grids(self) -> bool:
+        return self.convolutions and self.grids
 
 
 class NormStats(NamedTuple):
@@ -61,7 +70,7 @@ class NetworkInputs(NamedTuple):
     raw: tuple[PyTree, ...] = ()
     """These are further arguments of the critic hook."""
     images: dict[str, jax.Array] | None = None
-    """The images are apart from the state, unless they are flattened."""
+    """The images and grids are apart from the state, unless they are flattened."""
     mask: jax.Array | None = None
     """In a masked task, this flags the legal choices."""
 
@@ -81,8 +90,8 @@ class Preprocessor:
 
     The goal is a goal environment's `desired_goal`; other environments have none. The state is all
     the rest, flattened, with a goal environment's `observation` first. Actions are flat too. Images
-    are kept apart from the state. With `hindsight`, the networks also read the goal's offset from
-    the achieved one.
+    are kept apart from the state. Networks read its grids apart too, and the rest as the vector.
+    With `hindsight`, they also read the goal's offset from the achieved one.
     """
 
     def __init__(
@@ -104,13 +113,17 @@ class Preprocessor:
             f"state_parts {names} must be among the observation's {list(parts)}.",
         )
         self.state_space = spaces.Tuple([parts[name] for name in names]) if names else self.space
-        self._normalizer = Normalizer(
-            self.state_space, robust=False, flatten_images=not config.convolutions
+        self._seen = spaces.Dict([(name, parts[name]) for name in names]) if names else self.space
+        normalizer = functools.partial(
+            Normalizer, self._seen, robust=False, flatten_images=not config.convolutions
         )
+        self._normalizer, self._flat = normalizer(grids=config.encodes_grids), normalizer()
         self.shapes = self._normalizer.shapes
-        (self.state_size,) = self.shapes.get("vector", (0,))
+        (self.state_size,) = self._flat.shapes.get("vector", (0,))
+        (self.vector_size,) = self.shapes.get("vector", (0,))
         self.flat_size = sum(map(math.prod, self.shapes.values()))
-        self.has_images = bool(self.shapes.keys() - {"vector"})
+        self.has_images = bool(image_names(self.shapes))
+        self.has_grids = any(map(is_grid, self.shapes))
 
     def part(self, obs: PyTree, name: str) -> jax.Array:
         """Flatten one entry of Dict observations."""
@@ -119,7 +132,11 @@ class Preprocessor:
 
     def state(self, obs: PyTree) -> jax.Array:
         """Return `[..., state_size]` in the environment's units."""
-        return _vector(self._normalizer.split(self.state_parts(obs)))
+        return _vector(self._flat.split(obs))
+
+    def vector(self, obs: PyTree) -> jax.Array:
+        """Return `[..., vector_size]`, the state without the grids that networks read apart."""
+        return _vector(self._normalizer.split(obs))
 
     def goal(self, obs: PyTree) -> Context:
         """Return the task's goal as a context of one vector, or of none."""
@@ -134,7 +151,7 @@ class Preprocessor:
         """Merge in `steps [T, B]`."""
         stats = NormStats(
             steps=stats.steps + steps.reward.size,
-            state=self._normalizer.update(stats.state, self.state_parts(steps.obs)),
+            state=self._normalizer.update(stats.state, steps.obs),
             goal=tuple(map(RunningStats.update, stats.goal, self.goal(steps.obs))),
             reward=stats.reward.update(steps.reward),
         )
@@ -152,12 +169,11 @@ class Preprocessor:
 
     def inputs(self, stats: NormStats, obs: PyTree) -> NetworkInputs:
         """Return the normalised state, with the task's normalised goal as the context."""
-        obs_parts = self.state_parts(obs)
-        parts = self._normalizer.split(obs_parts)
-        parts = {name: x if name == "vector" else x / 255 for name, x in parts.items()}
-        if self.config.normalize:
+        parts = self._normalizer.split(obs)
+        parts |= {name: parts[name] / 255 for name in image_names(parts)}
+        if self.config.normalize and stats.state:
             has_stats = next(iter(stats.state.values())).count > 0
-            parts = select(has_stats, self._normalizer(stats.state, obs_parts), parts)
+            parts = select(has_stats, self._normalizer(stats.state, obs), parts)
         images = {name: x for name, x in parts.items() if name != "vector"}
         context, mask = self._context(stats, obs), self._spec.action_mask(obs)
         return NetworkInputs(_vector(parts), context, images=images, mask=mask)
@@ -175,8 +191,7 @@ class Preprocessor:
         return tuple(obs[name] for name in self._state_names) or obs
 
     def unused(self) -> Unused:
-        has_image = any(map(is_image, leaf_spaces(self.state_space)))
-        return unused("convolutions", unless=has_image, needs="an image in the state")
+        return unused_convolutions(self._seen, self.config.convolutions)
 
     def _context(self, stats: NormStats, obs: PyTree) -> Context:
         """Return the normalised goal, and with hindsight its offset from the achieved goal.
@@ -196,6 +211,15 @@ class Preprocessor:
         return own.standardize(goal), own.standardize(own.mean + offset)
 
 
+def unused_convolutions(space: spaces.Space, convolutions: bool) -> Unused:
+    """Return the choices of what passes convolutions that have no effect on these observations."""
+    has_image, has_grid = any(map(is_image, leaf_spaces(space))), any(are_grids(space))
+    return {
+        **unused("convolutions", unless=has_image or has_grid, needs="an image or a grid"),
+        **unused("grids", unless=has_grid and convolutions, needs="convolutions and a grid"),
+    }
+
+
 def as_transitions(steps: Step) -> Transition:
     """Return steps with any leading axes as a replay buffer keeps them. A float Box is flat."""
     action = steps.action
@@ -212,5 +236,7 @@ def example_transition(spec: EnvSpec) -> Transition:
 
 
 def _vector(parts: dict[str, jax.Array]) -> jax.Array:
-    """Return the vector among an observation's parts, which is empty if all are images."""
-    return parts["vector"] if "vector" in parts else jnp.zeros((*parts["image"].shape[:-3], 0))
+    """Return the vector among an observation's parts, which is empty if all are images or grids."""
+    if "vector" in parts:
+        return parts["vector"]
+    return jnp.zeros((*next(iter(parts.values())).shape[:-3], 0))

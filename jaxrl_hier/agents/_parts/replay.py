@@ -16,6 +16,7 @@ from jaxrl_hier.agents._parts.hindsight import Hindsight, HindsightState
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.preprocessing import as_transitions, example_transition
 from jaxrl_hier.core import EnvSpec, Metrics, PyTree, Step, Transition, key_for, merge_time
+from jaxrl_hier.core._grids import pack_grids, unpack_grids
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.hierarchy import Context, motion_priorities, sample_goals
@@ -109,6 +110,7 @@ class FlatReplay:
         keeps_factors: bool = False,
         keeps_episodes: bool = False,
         frames_once: bool = False,
+        packs_grids: bool = False,
     ) -> None:
         require_capacity("capacity", config.capacity, pace.steps_per_rollout)
         self._config, self._spec, self._achieved = config, spec, achieved
@@ -116,6 +118,7 @@ class FlatReplay:
         self._keeps_episodes = keeps_episodes or config.n_step > 1 or bool(config.hindsight)
         self.has_images = any(map(is_image, leaf_spaces(spec.observation_space)))
         self._frames_once = frames_once and self.has_images
+        self._packs_grids = packs_grids
 
     def init(self) -> ReplayState:
         return self._empty(self._spec.num_envs, self._config.capacity, self._frames_once)
@@ -268,7 +271,13 @@ class FlatReplay:
         return self._split(state.buffer.take(positions))[0]
 
     def _joined(self, transitions: Transition, context: Context | None) -> PyTree:
+        transitions = self._converted(transitions, pack_grids)
         return transitions if self._context is None else (transitions, context)
 
     def _split(self, items: PyTree) -> tuple[Transition, Context]:
-        return (items, ()) if self._context is None else items
+        transitions, context = (items, ()) if self._context is None else items
+        return self._converted(transitions, unpack_grids), context
+
+    def _converted(self, transitions: Transition, convert: Callable[..., PyTree]) -> Transition:
+        convert = functools.partial(convert, self._spec.observation_space)
+        return transitions.map_obs(convert) if self._packs_grids else transitions

@@ -99,7 +99,11 @@ class PPO(Agent):
         self.config, self.spec = config, spec
         self.streams = reward_streams(config)
         self.actions = for_space(spec.action_space, squash=config.squash)
-        self.normalizer = Normalizer(spec.observation_space)
+        self.normalizer = Normalizer(
+            spec.observation_space,
+            flatten_images=not config.convolutions,
+            grids=config.convolutions and config.grids,
+        )
         shapes = self.normalizer.shapes
         self.network = make_module(config, spec, shapes, self.actions, len(self.streams))
         steps_per_rollout = config.rollout_steps * spec.num_envs
@@ -306,9 +310,10 @@ class PPO(Agent):
         times = np.unique(np.linspace(0, len(episode.reward) - 1, 8).astype(int))
         steps = index(episode, times)
         predict = jax.jit(self.bonus.method.predict)
+        split = Normalizer(self.spec.observation_space).split
         frames = {
-            "seen": self.normalizer.split(steps.obs)["image"],
-            "next": self.normalizer.split(steps.next_obs)["image"],
+            "seen": split(steps.obs)["image"],
+            "next": split(steps.next_obs)["image"],
             "predicted": predict(policy.curiosity, steps.obs, steps.action),
         }
         frames = {name: np.asarray(x) for name, x in frames.items()}

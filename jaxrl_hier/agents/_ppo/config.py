@@ -51,8 +51,12 @@ class PPOConfig(PPOUpdateConfig):
     """This Flax module `features -> [..., outputs]` gives a value for each stream of rewards."""
     shared: bool = False
     """The actor and the critic use the same hidden layers. They always share convolutions."""
+    convolutions: bool = True
+    """Encode the observation's images and grids with convolutions. Otherwise they are flattened."""
+    grids: bool = True
+    """Small grids of bits or codes pass a convolution. Otherwise only images do."""
     embedding: Size = 128
-    """Images are embedded in this many features."""
+    """The images, and each grid, are embedded in this many features."""
     width: Positive = 0.5
     """The channels of every convolution are multiplied by this factor."""
     image_layers: ImageLayers = "standard"

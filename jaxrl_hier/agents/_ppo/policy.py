@@ -10,7 +10,13 @@ from gymnasium.spaces import Discrete, MultiDiscrete, Space
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.agents._parts.checks import Unused, unused
-from jaxrl_hier.agents._parts.networks import Shapes, example_parts, own_network
+from jaxrl_hier.agents._parts.networks import (
+    Shapes,
+    example_parts,
+    own_network,
+    unused_by_convolutions,
+)
+from jaxrl_hier.agents._parts.preprocessing import unused_convolutions
 from jaxrl_hier.agents._ppo.config import PPOConfig
 from jaxrl_hier.core import EnvSpec, Normalizer, PyTree, index, zeros
 from jaxrl_hier.core._observations import Moments
@@ -18,6 +24,7 @@ from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.curiosity import action_code
 from jaxrl_hier.distributions import DistributionSpec
 from jaxrl_hier.networks import ActorCritic
+from jaxrl_hier.networks._image_layers import feature_size
 
 
 class PPOParams(NamedTuple):
@@ -142,17 +149,14 @@ class PolicyNetwork(NamedTuple):
     def unused(self) -> Unused:
         config, is_continuous = self.config, np.any(self.actions.is_log_std)
         has_layers = not (config.actor and config.critic)
-        has_convolutions = self.normalizer.shapes.keys() - {"vector"} and not config.encoder
-        of_images = "embedding", "width", "image_layers"
         return {
             **unused("sequence_length", unless=config.memory, needs="memory"),
             **unused("initial_std", "squash", unless=is_continuous, needs="continuous actions"),
             **unused("hidden", "layer_norm", unless=has_layers, needs="a built-in network"),
             **unused("activation", unless=has_layers or config.memory, needs="a built-in network"),
             **unused("policy_init_scale", unless=not config.actor, needs="the built-in actor"),
-            **unused(
-                *of_images, unless=has_convolutions, needs="an image for the built-in convolutions"
-            ),
+            **unused_convolutions(self.spec.observation_space, config.convolutions),
+            **unused_by_convolutions(() if config.encoder else self.normalizer.shapes),
         }
 
     def _with_std(self, params: PPOParams, outputs: jax.Array) -> jax.Array:
@@ -161,8 +165,7 @@ class PolicyNetwork(NamedTuple):
 
 
 def _own_networks(config: PPOConfig, shapes: Shapes, outputs: dict[str, int]) -> dict[str, Any]:
-    has_images, modules = bool(shapes.keys() - {"vector"}), {}
-    size = sum(shapes.get("vector", ())) + has_images * config.embedding
+    size, modules = feature_size(shapes, config.embedding), {}
     if config.encoder:
         parts = {"parts": example_parts(shapes)}
         modules["encoder"], size = own_network("encoder", config.encoder, parts)

@@ -139,6 +139,11 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
             for name in ("encoder", "random_shift"):
                 require(not getattr(self, name), f"{name} needs keypoints to be null")
 
+    @property
+    def encodes_grids(self) -> bool:
+        """Keypoints are the only encoder then, and leave any grid in the vector."""
+        return super().encodes_grids and not self.keypoints
+
 
 class ValuePlanPolicy(NamedTuple):
     actor: PyTree

@@ -380,6 +380,7 @@ PRESETS = {
             "agent.rollout_steps": 256,
             "agent.batch_size": 512,
             "agent.entropy_weight": 0.02,
+            "agent.grids": False,
             "eval.sample": True,
             # Normalising would blow up the first rare reward, and keep the bonus from fading.
             "agent.normalize_rewards": False,

@@ -6,6 +6,7 @@ from jaxrl_hier import agents
 from jaxrl_hier._settings.building import section_types
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import is_reference, resolve
+from jaxrl_hier.agents._parts.preprocessing import PreprocessingConfig
 from jaxrl_hier.run._config.presets import PRESETS
 from jaxrl_hier.run._config.schema import is_complete
 
@@ -30,6 +31,8 @@ _BEFORE: dict[type, Settings] = {
     agents.ValuePlanConfig: {"curiosity_steps": None},
 }
 """This is what a run did before these settings existed, where that is not their default."""
+_ENCODE_GRIDS = (PreprocessingConfig, agents.PPOConfig)
+"""A run of these that stores no `grids`, whatever its format, read its grids flattened."""
 _OF_TD3 = {"target_noise": 0.2, "target_noise_clip": 0.5, "residual_weight": 0.0, "dqda_clip": None}
 _OF_SAC = {
     "temperature": 0.1,
@@ -69,7 +72,8 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     of_preset = PRESETS[preset].settings["agent.id"] if preset in PRESETS else preset
     agent = str(dotted.get("agent.id", of_preset))
     has_old_name = any(x.startswith("agent.") and x.rpartition(".")[2] in _RENAMED for x in dotted)
-    if not ((is_old_run or has_old_name) and is_reference(agent)):
+    predates_grids = is_complete(settings) and "agent.grids" not in dotted
+    if not ((is_old_run or has_old_name or predates_grids) and is_reference(agent)):
         return settings
     if is_old_run and agent in _OTHER_AGENT:
         algorithm, foreign, other = _OTHER_AGENT[agent]
@@ -79,6 +83,8 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     if trusted or agent in _BUILT_IN:
         config = getattr(resolve(agent), "Config", None)
         settings["agent"] = _upgraded_section(config, settings["agent"], is_old_run)
+        if predates_grids and issubclass(config or object, _ENCODE_GRIDS):
+            settings["agent"]["grids"] = False
     return settings
 
 
