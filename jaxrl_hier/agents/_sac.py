@@ -2,6 +2,9 @@
 
 `FlatAgent.sample` makes a batch, with any hindsight, curiosity and n-step returns. The algorithm's
 pure update learns from it: `sac_update` is algorithm 1 of SAC's paper, and `td3_update` of TD3's.
+
+The settings are flat, and each is described beside the part that reads it: the losses' in
+`actor_critic`, and the rest in the bases of `FlatConfig`. The classes here give the defaults.
 """
 
 import dataclasses
@@ -9,6 +12,7 @@ import functools
 from typing import ClassVar, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxrl_hier._settings.bounds import (
     BatchSize,
@@ -30,7 +34,7 @@ from jaxrl_hier.agents._parts.actor_critic import (
     network_part,
 )
 from jaxrl_hier.agents._parts.bonus import BonusState, curiosity_part
-from jaxrl_hier.agents._parts.checks import Unused
+from jaxrl_hier.agents._parts.checks import Unused, unused
 from jaxrl_hier.agents._parts.encoders import shifted
 from jaxrl_hier.agents._parts.flat import FlatConfig, make_parts, unused_by_parts
 from jaxrl_hier.agents._parts.inspection import map_items
@@ -183,7 +187,11 @@ class FlatAgent(Agent):
 
     def unused_settings(self) -> Unused:
         parts = self.preprocessor, self.bonus, self.replay
-        return unused_by_parts(self.config, *parts) | self.actor_critic.unused()
+        return {
+            **unused_by_parts(self.config, *parts),
+            **self.actor_critic.unused(),
+            **unused("clip_noisy_actions", unless=np.any(self.config.noise), needs="noise"),
+        }
 
     def q_values(self, learner: FlatState, obs: PyTree, action: PyTree = None) -> jax.Array:
         """Return each critic's value `[..., critics]` of an action, or of the actor's own."""

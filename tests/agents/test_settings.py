@@ -123,11 +123,11 @@ def test_a_run_s_own_settings_are_not_refused_but_a_change_is(tmp_path, no_pictu
 
 
 def test_in_a_sweep_one_arm_must_use_a_setting():
-    def arm(env):
-        return "arm", "planet", merge({"env": env, "agent.epsilon": 0.5})
+    def arm(env, epsilon=0.5):
+        return "arm", "planet", merge({"env": env, "agent.epsilon": epsilon})
 
     assert _first_problem([arm(Dial), arm(Steering)], is_new=True) is None
-    assert "epsilon has no effect" in _first_problem([arm(Dial)], is_new=True)
+    assert "epsilon has no effect" in _first_problem([arm(Dial, 0.2), arm(Dial)], is_new=True)
     assert _first_problem([arm(Dial)], is_new=False) is None
 
 

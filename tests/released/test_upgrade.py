@@ -1,16 +1,19 @@
 """Settings that a release has stored under other names still mean the same."""
 
 import dataclasses
+import shutil
 import zipfile
 from pathlib import Path
 
 import pytest
+from probes import box
 
 import jaxrl_hier
 from jaxrl_hier import UsageError, agents
 from jaxrl_hier._settings.nested import merge
 from jaxrl_hier._settings.references import portable
-from jaxrl_hier.run._config.schema import check, preset_under
+from jaxrl_hier.core import EnvSpec
+from jaxrl_hier.run._config.schema import agent_parts, check, preset_under
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.folder import read_config_file
 from jaxrl_hier.run._storage.upgrade import upgraded
@@ -86,13 +89,29 @@ def test_a_stored_run_keeps_the_defaults_of_its_time(tmp_path):
 
 def test_a_stored_run_loses_only_the_settings_that_had_no_effect(tmp_path):
     idle = stored_config("format-2", "td3", tmp_path, target_entropy=-1)
-    assert idle["id"] == "jaxrl_hier.agents:TD3" and "target_entropy" not in idle
+    assert "target_entropy" not in idle
     tuned = stored_config("format-2", "td3", tmp_path, target_entropy=-1, algorithm="sac")
-    assert (tuned["id"], tuned["target_entropy"]) == ("jaxrl_hier.agents:SAC", -1)
-    assert tuned["discount"] == idle["discount"] == 0.99
+    assert (idle["algorithm_kwargs"], tuned["algorithm_kwargs"]) == ({}, {"target_entropy": -1})
+    edits = {"algorithm": "td3", "ddpg": True, "residual_weight": 0.5, "constraint_weight": 0}
+    cls, config = agent_parts(stored_config("format-2-more", "value-plan", tmp_path, **edits))
+    losses = cls(EnvSpec(box(3), box(1, 1)), config).actor_critic._losses
+    assert (losses.ddpg, losses.residual_weight, losses.discount) == (True, 0.5, 0.98)
     single = stored_config("format-2-more", "sac", tmp_path, ddpg=True)
     assert (single["num_critics"], single["delay"]) == (1, 1)
     assert stored_config("format-2-more", "hiro-explore", tmp_path)["high"] == {"capacity": 40}
+
+
+@pytest.mark.parametrize("listed", [[0, 1], [1]])
+def test_a_seed_that_is_added_to_a_release_s_takes_its_settings(listed, tmp_path, monkeypatch):
+    def stop(config, *arguments, **keywords):
+        seeds = keywords["seeds"]
+        raise UsageError(f"{seeds} seeds, {config.agent['convolutions']}, {config.agent['hidden']}")
+
+    monkeypatch.setattr("jaxrl_hier.run._training.train.set_up", stop)
+    shutil.unpack_archive(Path(__file__).with_name("format-2.zip"), tmp_path)
+    shutil.move(tmp_path / "td3", tmp_path / "seeds/seed-0")
+    with pytest.raises(UsageError, match=rf"{len(listed)} seeds, False, \[4\]"):
+        jaxrl_hier.train("td3", tmp_path / "seeds", seeds=listed)
 
 
 def test_a_new_file_with_another_algorithm_s_setting_is_refused():

@@ -142,7 +142,8 @@ class HIRO(Agent):
         self.config, self.spec, pace = config, spec, segment_pace(config, spec, config.period)
         self.preprocessor = preprocessor = Preprocessor(config, spec)
         self.low_level = make_low_level(config, spec, preprocessor, pace)
-        self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
+        self.low = LowLevelView(self.low_level, spec)  # Users look inside a run through this.
+        self.schedule = pace.schedule
 
         size, high = self.low_level.goals.size, config.high
         self.samplers = Samplers(high, preprocessor, lambda _, obs: preprocessor.goal(obs), "high.")
@@ -166,7 +167,7 @@ class HIRO(Agent):
         self.replay = self.low_level.make_replay(
             high.capacity, self._conditions, context, self.bonus.is_episodic
         )
-        observe_by(self, self._observe, self._conditions, self.low_level.conditions)
+        observe_by(self, self._observe_conditions, self._conditions, self.low_level.conditions)
 
     def init(self, key: jax.Array) -> State:
         low_key, high_key, space_key = jax.random.split(key, 3)
@@ -348,7 +349,7 @@ class HIRO(Agent):
             threshold=self.config.stall_threshold,
         )
 
-    def _observe(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
+    def _observe_conditions(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
         """Apply the conditions. The high level's see only the last step of each segment."""
         low, reset = self.low_level.observe(memory.low, step)
         ends, high = self.low_level.ends_segment(step), memory.high

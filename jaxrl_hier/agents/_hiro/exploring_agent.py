@@ -43,8 +43,11 @@ from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.planning import CellGraph, Journey, JourneyConfig, Route, RouteBook, follow_journey
 
 _CELLS_IN_SPREAD, _MOST_UNEQUAL_SIDES = 4.0, 4.0
+"""A measured side is at most the spread over the first, and is cut for far slower dimensions."""
 _PRACTICE_PERIODS, _FAR_REACH = 4, 5
+"""A practice point lasts so many periods, and a far one lies within so many subgoal ranges."""
 _ROUTES_LAST_LONGER, _CELLS_FROM_GOAL = 3, 3
+"""Routes are remembered this much longer than edges, and an ending this near counts as arrival."""
 _TASK_DISCOUNT = 0.98
 """This discount for each segment tells the low level whether an episode's end is a failure."""
 
@@ -148,7 +151,8 @@ class HIROExplore(Agent):
         self.low_level = LowLevel(
             config, spec, self.preprocessor, pace, task_discount=_TASK_DISCOUNT, blind=True
         )
-        self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
+        self.low = LowLevelView(self.low_level, spec)  # Users look inside a run through this.
+        self.schedule = pace.schedule
         self._size = size = self.low_level.goals.size
         require(
             size <= 3,
@@ -167,7 +171,7 @@ class HIROExplore(Agent):
         has_graph = "replay" in spec.loaded
         self._practice_ends = 0 if has_graph else self.schedule.warmup_steps + config.practice_steps
         self.replay = self.low_level.make_replay(config.high.capacity)
-        observe_by(self, self._observe, self.low_level.conditions)
+        observe_by(self, self._observe_conditions, self.low_level.conditions)
 
     def init(self, key: jax.Array) -> State:
         size = self._size
@@ -204,7 +208,7 @@ class HIROExplore(Agent):
             ),
             lambda: memory.high,
         )
-        journey, steps, practice_point = carry[:3]
+        journey, steps, practice_point = carry.journey, carry.steps, carry.practice_point
         position = self.low_level.goal_space(policy.low).position(obs)
         side = self.cell_size(policy.high)
         journey, failed_edge = follow_journey(
@@ -321,7 +325,7 @@ class HIROExplore(Agent):
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         return self.replay.episodes(learner.replay)
 
-    def _observe(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
+    def _observe_conditions(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
         low, reset = self.low_level.observe(memory.low, step)
         return memory._replace(low=low), reset
 

@@ -1,7 +1,7 @@
 """HIRO's low level, under a planner that searches over subgoals in a model of whole segments.
 
-There are two high-level TD3 learners: one for the task's reward, and one for novelty. Each training
-episode follows one of them. Its actor proposes a plan, and CEM improves that plan by
+There are two high-level actor-critics: one for the task's reward, and one for novelty. Each
+training episode follows one of them. Its actor proposes a plan, and CEM improves that plan by
 `subgoal_plan_score`, which ends in its critics' value. Subgoals here lie within ±1.
 """
 
@@ -143,6 +143,8 @@ class HIROPlanConfig(HierarchyConfig):
 
 
 class PlannerState(NamedTuple):
+    """The state of the high level, which plans."""
+
     model: SegmentModelState
     rarity: EllipticalBonus
     novelty: RunningStats
@@ -195,7 +197,8 @@ class HIROPlan(Agent):
         self.config, self.spec, pace = config, spec, segment_pace(config, spec, config.period)
         self.preprocessor = preprocessor = Preprocessor(config, spec)
         self.low_level = make_low_level(config, spec, preprocessor, pace)
-        self.low, self.schedule = LowLevelView(self.low_level, spec), pace.schedule
+        self.low = LowLevelView(self.low_level, spec)  # Users look inside a run through this.
+        self.schedule = pace.schedule
 
         size, goal_sizes = self.low_level.goals.size, preprocessor.goal_sizes
         require_entries("high.masked_dims", config.high.masked_dims, preprocessor.vector_size)
@@ -219,7 +222,7 @@ class HIROPlan(Agent):
         self._size, self._unit_box = size, Bounds(jnp.zeros(size), jnp.ones(size))
         self._is_explorer = np.array([False, True] if config.explore_fraction else [False])
         self._num_relabelled = pace.count(config.relabels_per_step)
-        observe_by(self, self._observe, self._conditions, self.low_level.conditions)
+        observe_by(self, self._observe_conditions, self._conditions, self.low_level.conditions)
 
     def init(self, key: jax.Array) -> State:
         config, (low_key, high_key, space_key) = self.config, jax.random.split(key, 3)
@@ -351,6 +354,7 @@ class HIROPlan(Agent):
                 "goal_scale", unless=self.low_level.goals.rewards_goal, needs="a goal's reward"
             ),
             **unused("goal_relabel_prob", unless=has_goal, needs="a task with a goal"),
+            **unused("novelty", unless=config.explore_fraction, needs="an explore_fraction"),
         }
 
     def diagnose(self, row: Mapping[str, float]) -> list[str]:
@@ -421,8 +425,8 @@ class HIROPlan(Agent):
     ) -> tuple[SegmentBuffer, jax.Array]:
         """Correct some stored segments in place, and return the fraction whose subgoal changed.
 
-        That costs far less than applying the off-policy correction to every batch of three
-        learners.
+        That costs far less than applying the off-policy correction to every batch of the model and
+        of both actor-critics.
         """
         sample_key, relabel_key = jax.random.split(key)
         chosen = segments.finished.sample_positions(sample_key, self._num_relabelled)
@@ -513,7 +517,7 @@ class HIROPlan(Agent):
         obs = obs._replace(goal=zero_where(exploring, obs.goal))
         return self.model.inputs(model.frequencies, obs)
 
-    def _observe(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
+    def _observe_conditions(self, memory: Memory, step: Step) -> tuple[Memory, jax.Array]:
         """Apply the conditions. The high level's see only the last step of each segment."""
         low, reset = self.low_level.observe(memory.low, step)
         reset |= self.low_level.ends_segment(step) & self._conditions("reset_when", step)

@@ -83,6 +83,8 @@ class ActorAndCriticsConfig(ActorCriticConfig):
     algorithm: Reference = "td3"
     """The networks are trained by `td3`, by `sac`, or by the `Algorithm` that your function
     returns."""
+    algorithm_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    """These are any settings of the algorithm's `Config` that the agent does not have itself."""
     actor_lr: Positive = 1e-3
     hidden: Widths = (128, 128)
     """The hidden layers of the actor and the critics have these widths."""
@@ -176,8 +178,8 @@ class ActorAndCritics:
             "the environment has discrete ones. Use sac.",
         )
         require(not (choices and critic_hook), "critic_hook needs continuous actions.")
-        self._num_updates = pace.count(config.updates_per_step / config.critic_steps)
         losses = _as_config_of(self.algorithm, config)
+        self._num_updates = pace.count(config.updates_per_step / losses.critic_steps)
         self._losses = with_paced_optimizers(losses, pace, self._num_updates, frozen)
         for name in ("noise", "target_noise", "target_noise_clip"):
             require_size(name, getattr(config, name, None), self._continuous)
@@ -208,7 +210,7 @@ class ActorAndCritics:
         self._critic = network("critic", critic_outputs, hidden, blocks, action=self._action)
 
     def init(self, key: jax.Array) -> ActorCriticState:
-        actor_key, *critic_keys = jax.random.split(key, 1 + self.config.critics)
+        actor_key, *critic_keys = jax.random.split(key, 1 + self._losses.critics)
         x = self._arguments(self._example)
         critics = [self._critic.init(key, *x, self._action) for key in critic_keys]
         discrete = {"discrete": True} if self._choices else {}
@@ -300,7 +302,7 @@ class ActorAndCritics:
         if self._is_frozen:
             return state, {}
         config, model = self.config, self.model(bounds)
-        shape = (config.critic_steps, config.batch_size)
+        shape = (self._losses.critic_steps, config.batch_size)
 
         def draw(sample_key: jax.Array, update_key: jax.Array) -> PyTree:
             batch, metrics = sample(sample_key, math.prod(shape))
@@ -355,6 +357,11 @@ class ActorAndCritics:
             **unused("activation", "layer_norm", unless=has_mlp, needs="a built-in network"),
             **unused(
                 "critic_hidden", "critic_blocks", unless=not config.critic, needs="built-in critics"
+            ),
+            **unused(
+                "target_noise_clip",
+                unless=np.any(getattr(config, "target_noise", 1)),
+                needs="target_noise",
             ),
             **unused("noise_decay", unless=has_noise, needs="noise"),
             **unused(
@@ -437,10 +444,14 @@ def _make_algorithm(reference: Reference) -> Algorithm:
     return made
 
 
-def _as_config_of(algorithm: Algorithm, config: ActorCriticConfig) -> ActorCriticConfig:
-    """Return settings that the algorithm can read. Any that the agent lacks keep their defaults."""
+def _as_config_of(algorithm: Algorithm, config: ActorAndCriticsConfig) -> ActorCriticConfig:
+    """Return settings that the algorithm can read: the agent's, and any `algorithm_kwargs`."""
+    names, kwargs = {x.name for x in dataclasses.fields(algorithm.Config)}, config.algorithm_kwargs
+    shared = {name: x for name, x in vars(config).items() if name in names}
+    for name in kwargs:
+        require(name in names, f"The algorithm {algorithm.name} has no setting {name}.")
+        require(name not in shared, f"Set {name} itself, and not in algorithm_kwargs.")
     if isinstance(config, algorithm.Config):
         return config
-    shared = {x.name: getattr(config, x.name) for x in dataclasses.fields(ActorCriticConfig)}
     shared |= {"num_critics": config.critics, "delay": config.critic_steps}
-    return algorithm.Config(**shared)
+    return algorithm.Config(**shared | kwargs)

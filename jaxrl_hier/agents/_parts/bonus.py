@@ -204,11 +204,12 @@ class IntrinsicReward:
         kinds = {self._config.bonus, self._config.times}
         learns = kinds & {*FORWARD_KINDS, "rnd", "noveld", "e3b"}
         of_networks = "size", "hidden_size", "moment_steps", "chunk_size"
-        of_training = "epochs", "batch_size", "lr", "optimizer", "max_gradient_norm"
+        of_training = "epochs", "lr", "optimizer", "max_gradient_norm"
         has_images = any(map(is_image, leaf_spaces(self._spaces[0])))
         return within(
             "curiosity",
             unused(*of_networks, *of_training, unless=learns, needs="a built-in bonus that learns")
+            | unused("batch_size", unless=learns or self._preprocessor, needs="a bonus that learns")
             | unused("width", unless=learns and has_images, needs="convolutions on an image")
             | unused("ridge", unless="e3b" in kinds, needs="the bonus e3b")
             | unused("noveld_scale", unless="noveld" in kinds, needs="the bonus noveld")

@@ -114,7 +114,9 @@ class Goals:
 
     def unused(self) -> Unused:
         return {
-            **unused("goal_scale", unless=self.rewards_goal, needs="a reward of distance"),
+            **unused(
+                "goal_scale", unless=self.rewards_goal, needs="the reward progress or distance"
+            ),
             **unused("normalize_rewards", unless=not self.rewards_goal, needs="the task's reward"),
         }
 

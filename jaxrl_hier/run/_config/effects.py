@@ -7,19 +7,26 @@ from jaxrl_hier.core._trees import is_under
 from jaxrl_hier.run._config.schema import RunConfig, agent_parts, is_complete, preset_settings
 
 
-def ineffective(preset: str, asked: Settings, config: RunConfig, agent: Agent) -> dict[str, str]:
-    """Return a sentence on each setting that was `asked` for in vain, by its dotted name.
+def unused_keys(asked: Settings, config: RunConfig, agent: Agent) -> dict[str, str]:
+    """Return what each setting that was `asked` for would need to have an effect, if it has none.
 
-    A setting may keep its default or the preset's value, whatever is switched off. A run's complete
-    settings list those without an effect too, so they ask for nothing.
+    A run's complete settings list those without an effect too, so they ask for nothing.
     """
     unused: dict[str, str] = getattr(agent, "unused_settings", dict)()
     if not config.data and hasattr(agent, "prepare_data"):
         unused = unused | {"data_fraction": "--data"}
     given = {} if is_complete(asked) else dict(flatten(asked.get("agent", {}), "agent."))
-    needs = {
+    return {
         key: x for key in given for name, x in unused.items() if is_under(key, [f"agent.{name}"])
     }
+
+
+def ineffective(preset: str, asked: Settings, config: RunConfig, agent: Agent) -> dict[str, str]:
+    """Return a sentence on each setting that was changed in vain, by its dotted name.
+
+    A setting may keep its default or the preset's value, whatever is switched off.
+    """
+    needs = unused_keys(asked, config, agent)
     if not needs:
         return {}
     values = dict(flatten(config.agent, "agent."))

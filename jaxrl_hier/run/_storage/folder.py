@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import itertools
 import json
 import os
 import stat
@@ -74,6 +75,18 @@ def seed_folder(parent: Path, seed: int) -> Path:
     return parent / f"seed-{seed}"
 
 
+def settings_of_new_seeds(parent: Path, preset: str, explicit: Settings) -> Settings:
+    """Return the settings of a seed that has begun in a folder, if the `explicit` ones resume it.
+
+    New seeds then match it, whatever has become of the preset and the defaults since.
+    """
+    begun = (x for x in map(RunFolder, sorted(parent.glob("seed-*"))) if x.holds_run())
+    for folder in itertools.islice(begun, 1):
+        with contextlib.suppress(UsageError):  # It is refused when its own turn comes, if it does.
+            return dataclasses.asdict(folder.wanted(preset, explicit))
+    return explicit
+
+
 def decides_result(setting: str) -> bool:
     """Tell whether a dotted setting bears on training, and not only on how it is watched."""
     return not is_under(setting, _WATCHING)
@@ -89,18 +102,13 @@ def read_config_file(file: str | os.PathLike[str], preset: str, *, trust: bool =
     if path.name != "config.yaml" or not folder.holds_run():
         claim(settings := read_settings(file))
         return upgraded(settings, preset, trusted=True)
-    settings = _upgraded(read_settings(require_plain(folder.path, path.name)))
+    settings = upgraded(read_settings(require_plain(folder.path, path.name)))
     with contextlib.suppress(UsageError):
         settings = relocated(settings, folder.path, folder.record() or {})
     if trust:
         _grant(settings)
     require_trusted(settings, folder.path)
-    return _upgraded(settings, trusted=True)
-
-
-def _upgraded(stored: Settings, *, trusted: bool = False) -> Settings:
-    """Every reader of a run's settings gets them from here, and again once its code is trusted."""
-    return upgraded(stored, trusted=trusted)
+    return upgraded(settings, trusted=True)
 
 
 def _grant(settings: Settings) -> None:
@@ -169,7 +177,7 @@ class RunFolder:
         """
         if (record := self.record()) is None or entries(self.path) & _RUN_ENTRIES == {"run.json"}:
             return None
-        return _upgraded(read_stored(self.path / "config.yaml", record))
+        return upgraded(read_stored(self.path / "config.yaml", record))
 
     def trust(self) -> None:
         """Let the code that the run names be run from now on. This imports none of it."""
@@ -185,7 +193,7 @@ class RunFolder:
         require_trusted(settings, self.path)
         file = self.path / "config.yaml"
         try:
-            config = check(settings := _upgraded(settings, trusted=True))
+            config = check(settings := upgraded(settings, trusted=True))
         except UsageError as error:
             raise UsageError(f"In {file}: {error}") from error
         if not has_checksum(self.record() or {}):

@@ -33,27 +33,22 @@ _BEFORE: dict[type, Settings] = {
 """This is what a run did before these settings existed, where that is not their default."""
 _ENCODE_GRIDS = (PreprocessingConfig, agents.PPOConfig)
 """A run of these that stores no `grids`, whatever its format, read its grids flattened."""
-_OF_TD3 = {"target_noise": 0.2, "target_noise_clip": 0.5, "residual_weight": 0.0, "dqda_clip": None}
-_OF_SAC = {
-    "temperature": 0.1,
-    "temperature_lr": 1e-3,
-    "target_entropy": -0.5,
-    "constraint_weight": 0,
+_OF_ALGORITHM: dict[str, Settings] = {
+    "td3": {"ddpg": False, "target_noise": 0.2, "target_noise_clip": 0.5}
+    | {"residual_weight": 0.0, "dqda_clip": None},
+    "sac": {"temperature": 0.1, "temperature_lr": 1e-3, "target_entropy": -0.5}
+    | {"constraint_weight": 0.0},
 }
+"""Every flat agent stored the settings of both algorithms, which had these defaults."""
 _OF_HIRO = ("relabel", "candidates", "candidate_std", "representation")
 _DROPPED: dict[type, tuple[str, ...]] = {
-    agents.TD3Config: (*_OF_SAC,),
-    agents.SACConfig: (*_OF_TD3, "ddpg"),
-    agents.ValuePlanConfig: (*_OF_TD3, "ddpg"),
+    agents.TD3Config: (*_OF_ALGORITHM["sac"],),
+    agents.SACConfig: (*_OF_ALGORITHM["td3"],),
+    agents.ValuePlanConfig: (*_OF_ALGORITHM["td3"],),
     agents.HIROExploreConfig: (*_OF_HIRO, "relative_goals", "subgoal_center"),
     agents.SegmentsConfig: tuple(x.name for x in dataclasses.fields(agents.OffPolicyConfig)),
 }
-"""Runs stored these settings, of another algorithm or agent, though they had no effect."""
-_OTHER_AGENT = {
-    "jaxrl_hier.agents:TD3": ("td3", _OF_SAC, "jaxrl_hier.agents:SAC"),
-    "jaxrl_hier.agents:SAC": ("sac", _OF_TD3, "jaxrl_hier.agents:TD3"),
-}
-"""If one of these took the other algorithm and tuned it, it is now that algorithm's agent."""
+"""Runs stored these settings of another algorithm or agent."""
 _BUILT_IN = {preset.settings["agent.id"] for preset in PRESETS.values()}
 
 
@@ -75,11 +70,6 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     predates_grids = is_complete(settings) and "agent.grids" not in dotted
     if not ((is_old_run or has_old_name or predates_grids) and is_reference(agent)):
         return settings
-    if is_old_run and agent in _OTHER_AGENT:
-        algorithm, foreign, other = _OTHER_AGENT[agent]
-        is_tuned = any(settings["agent"].get(name, x) != x for name, x in foreign.items())
-        if is_tuned and settings["agent"].get("algorithm", algorithm) != algorithm:
-            agent = settings["agent"]["id"] = other
     if trusted or agent in _BUILT_IN:
         config = getattr(resolve(agent), "Config", None)
         settings["agent"] = _upgraded_section(config, settings["agent"], is_old_run)
@@ -102,5 +92,17 @@ def _upgraded_section(cls: type | None, settings: Settings, is_old_run: bool) ->
             value = _upgraded_section(kind, value, is_old_run)
         if name not in dropped:
             section[name] = value
-    is_single = "ddpg" in dropped and "num_critics" in fields and settings.get("ddpg")
-    return section | ({"num_critics": 1, "delay": 1} if is_single else {})
+    return section | _with_effect({x: settings[x] for x in dropped if x in settings}, section)
+
+
+def _with_effect(dropped: Settings, kept: Settings) -> Settings:
+    """Return today's settings for those of another algorithm that a flat agent had changed."""
+    algorithm = kept.get("algorithm")
+    changed = {
+        name: dropped[name]
+        for owner, defaults in _OF_ALGORITHM.items()
+        for name, default in defaults.items()
+        if dropped.get(name, default) != default and (algorithm == owner or ":" in str(algorithm))
+    }
+    single = {"num_critics": 1, "delay": 1} if algorithm and dropped.get("ddpg") else {}
+    return single | ({"algorithm_kwargs": changed} if changed else {})

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier._settings.nested import Settings, flatten, merge
-from jaxrl_hier.run._config.effects import ineffective
+from jaxrl_hier.run._config.effects import ineffective, unused_keys
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._engine.build import make_agent, read_spec
 
@@ -43,7 +43,7 @@ def _first_problem(arms: Sequence[tuple[str, str, Settings]], is_new: bool) -> s
     problems: dict[str, str] = {}
     effective: set[str] = set()
     for name, preset, settings in arms:
-        settings, in_vain = merge(settings), {}
+        settings, unused = merge(settings), {}
         # Any other failure is left to the run: the simulator may exist only on a cluster's nodes.
         with contextlib.suppress(Exception):
             config = check(preset_under(preset, settings))
@@ -52,9 +52,9 @@ def _first_problem(arms: Sequence[tuple[str, str, Settings]], is_new: bool) -> s
                 agent = make_agent(config, spec)
             except UsageError as error:
                 return f"In arm {name}, on {config.env.id}: {error}"
-            in_vain = ineffective(preset, settings, config, agent)
-        problems |= in_vain
-        effective |= dict(flatten(settings)).keys() - in_vain.keys()
+            problems |= ineffective(preset, settings, config, agent)
+            unused = unused_keys(settings, config, agent)
+        effective |= dict(flatten(settings)).keys() - unused.keys()
     return next((x for key, x in problems.items() if is_new and key not in effective), None)
 
 

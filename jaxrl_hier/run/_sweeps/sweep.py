@@ -18,7 +18,7 @@ from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._job import Job
 from jaxrl_hier.run._storage import older_runs
 from jaxrl_hier.run._storage.files import replace
-from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder
+from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, seed_folder, settings_of_new_seeds
 from jaxrl_hier.run._storage.trust.facts import claim, remember
 from jaxrl_hier.run._storage.upgrade import upgraded
 from jaxrl_hier.run._sweeps.local import run_locally
@@ -136,7 +136,12 @@ def _checked(
     )
     claim(merge({"agent.id": arm.preset}))
     claim(arm.settings)
-    fresh = functools.cache(lambda: check(preset_under(arm.preset, arm.settings)))
+
+    @functools.cache
+    def fresh() -> RunConfig:
+        settings = settings_of_new_seeds(out / arm.folder, arm.preset, arm.settings)
+        return check(preset_under(arm.preset, settings))
+
     for seed in options.seed_list:
         run = seed_folder(out / arm.folder, seed)
         try:

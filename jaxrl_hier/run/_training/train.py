@@ -27,7 +27,13 @@ from jaxrl_hier.run._engine.devices import is_first_host, largest_of_all_hosts, 
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._engine.policy import Policy
 from jaxrl_hier.run._storage.files import writing_to
-from jaxrl_hier.run._storage.folder import ARM_FILE, RunFolder, decides_result, seed_folder
+from jaxrl_hier.run._storage.folder import (
+    ARM_FILE,
+    RunFolder,
+    decides_result,
+    seed_folder,
+    settings_of_new_seeds,
+)
 from jaxrl_hier.run._storage.trust.facts import claim
 from jaxrl_hier.run._training.run import Callback, Run
 from jaxrl_hier.run._training.setup import Explicit, explicit_settings, set_up
@@ -95,11 +101,13 @@ def train(
         require(not data_parallel, "Seeds share out the devices, so they cannot be data-parallel.")
         require(not RunFolder(out).holds_run(), f"{out} holds one run. Name another folder.")
         runs = {
-            seed_folder(Path(out), each): explicit.settings | {"seed": each}
-            for each in seed_list(seeds)
+            seed_folder(Path(out), x): explicit.settings | {"seed": x} for x in seed_list(seeds)
         }
     for run in runs if trust else ():
         RunFolder(run).trust()
+    if seeds is not None and (new := [run for run in runs if not RunFolder(run).holds_run()]):
+        shared = settings_of_new_seeds(RunFolder(out).path, name, explicit.settings)
+        runs |= {run: shared | {"seed": runs[run]["seed"]} for run in new}
     on_row = resolve(callback) if callback else None
     with on_all_devices() if data_parallel else contextlib.nullcontext():
         _train_all(explicit, runs, on_row, progress=progress and is_first_host(), trust=trust)
