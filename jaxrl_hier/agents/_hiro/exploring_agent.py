@@ -73,7 +73,7 @@ class HIROExploreConfig(LowLevelConfig, PreprocessingConfig, PaceConfig):
     journey: JourneyConfig = JourneyConfig()
     """These settings say how targets are chosen and paths followed."""
     warmup_steps: StepsOrZero = 2_000
-    """This many steps, and at least a segment in each environment, precede the first update."""
+    """So many decisions, and at least a segment in each environment, precede the first update."""
     practice_steps: StepsOrZero = 10_000
     """After the warm-up, the low level follows random subgoals for this many steps."""
     cell_size: Positive | tuple[Positive, ...] | None = None

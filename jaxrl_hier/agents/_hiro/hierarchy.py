@@ -49,7 +49,7 @@ class HierarchyConfig(LowLevelConfig, PreprocessingConfig, PaceConfig):
     """The correction's candidates have this standard deviation around the achieved subgoal, in
     half-widths of the box of subgoals."""
     warmup_steps: StepsOrZero = 5_000
-    """This many steps, and at least a segment in each environment, precede the first update."""
+    """So many decisions, and at least a segment in each environment, precede the first update."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -61,7 +61,7 @@ class LowLevelConfig(GoalConfig):
     )
     """The low level acts in the environment, toward a subgoal."""
     period: Horizon = 10
-    """A segment has this many steps under one subgoal. This is the paper's c."""
+    """A segment has this many steps, and a high level sets one subgoal for each: HIRO's c."""
     subgoal_range: Positive | tuple[Positive, ...] | None = None
     """The box of subgoals has this half-width. None measures it during the warm-up."""
     low_relabel: Fraction = 0.0

@@ -124,7 +124,7 @@ class HIROPlanConfig(HierarchyConfig):
     priority_exponent: Fraction = 0.5
     """A segment is replayed in proportion to the rarity of its end, raised to this power."""
     relabels_per_step: Rate = 0.3
-    """This many stored segments have their subgoal corrected in place for each environment step."""
+    """This many stored segments have their subgoal corrected in place for each decision."""
     fourier_features: Count = 16
     """The high level's networks read the sine and cosine of the position at this many random
     frequencies, which helps them to resolve it."""

@@ -49,7 +49,7 @@ class RepresentationConfig(Checked):
     batch_size: BatchSize = 100
     """Each gradient step takes this many segments."""
     updates_per_step: Rate = 1.0
-    """The embeddings take this many gradient steps for each environment step."""
+    """The embeddings take this many gradient steps for each decision."""
     bank: BatchSize = 1024
     """Predictions are contrasted with this many recent embeddings."""
     discount: Fraction = 0.99

@@ -33,7 +33,7 @@ class SegmentModelConfig(Checked):
     optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the model."""
     updates_per_step: Rate = 0.2
-    """The model takes this many gradient steps for each environment step."""
+    """The model takes this many gradient steps for each decision."""
 
 
 class HighLevelObs(NamedTuple):

@@ -115,7 +115,7 @@ class ActorAndCriticsConfig(ActorCriticConfig):
     batch_size: BatchSize = 100
     """Each gradient step takes this many transitions."""
     updates_per_step: Rate = 1.0
-    """The critics take this many gradient steps for each environment step. A rollout's are rounded
+    """The critics take this many gradient steps for each decision. A rollout's are rounded
     to a multiple of `delay`."""
     reward_scale: Positive = 1.0
     """The critics' rewards are multiplied by this factor."""

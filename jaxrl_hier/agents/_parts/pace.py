@@ -19,18 +19,18 @@ class PaceConfig(Checked):
     """Settings of an off-policy agent's collection."""
 
     warmup_steps: StepsOrZero = 1_000
-    """This many steps are collected before the first update."""
+    """This many decisions precede the first update. Each takes `env.action_repeat` steps."""
     warmup_actions: Literal["uniform", "policy"] = "uniform"
     """Warm up with uniform actions, or with the untrained policy and its noise."""
     update_every: Interval = 100
-    """A rollout has this many steps over all environments, and then the updates follow."""
+    """A rollout has this many decisions over all environments, and then the updates follow."""
     overlap: bool = False
     """Learn while a Gymnasium environment steps. That is faster with a slow simulator and a core to
     spare, but the policy that acts is one rollout older. JAX environments ignore it."""
 
 
 class Pace:
-    """Turns rates for each environment step into counts for each rollout of a `schedule`."""
+    """Turns rates for each decision into counts for each rollout of a `schedule`."""
 
     def __init__(self, schedule: Schedule, spec: EnvSpec, *, uniform_warmup: bool = True) -> None:
         self.schedule, self._uniform_warmup = schedule, uniform_warmup
