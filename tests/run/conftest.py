@@ -14,7 +14,8 @@ def program(config):
     """Return what decides a run's compiled code. A class is the same under any of its names."""
     env, agent = (resolve(x) if is_reference(x) else x for x in (config.env.id, config.agent["id"]))
     parts = config.init_from and (config.init_from.parts, config.init_from.freeze)
-    settings = dataclasses.replace(config.env, id=""), config.agent | {"id": ""}, parts, config.data
+    task = dataclasses.replace(config.env, id="", mask_in_info=None)
+    settings = task, config.agent | {"id": ""}, parts, config.data
     return env, agent, repr(settings)
 
 

@@ -16,7 +16,9 @@ from matplotlib.ticker import MaxNLocator
 from jaxrl_hier import planning
 from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier.core import PyTree
+from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.envs._checks import ObservationReader
+from jaxrl_hier.envs._masks.reading import with_mask
 from jaxrl_hier.run._analysis.load import open_run
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.collector import initial_memory
@@ -30,9 +32,14 @@ class _Model(NamedTuple):
     config: RunConfig
     agent: Any
     policy: PyTree
+    masked: bool
 
     def view(self, obs: PyTree) -> PyTree:
-        return obs if self.config.env.simulator else obs["observation"]
+        if self.config.env.simulator:
+            return obs
+        return (
+            with_mask(obs["observation"], obs[ACTION_MASK]) if self.masked else obs["observation"]
+        )
 
 
 def audit(
@@ -72,6 +79,7 @@ def audit(
     for name in ("id", "kwargs", "action_repeat", "pixels", "frame_stack", "fast_rendering"):
         values = [getattr(model.config.env, name) for model in models.values()]
         require(values[0] == values[-1], f"The two runs differ in env.{name}: {values}.")
+    require(len({x.masked for x in models.values()}) == 1, "Only one of the runs obeys masks.")
     folder = Path(out or run).expanduser()
     make_output_folder(folder, *runs.values())
     if not folder.samefile(Path(run).expanduser()):
@@ -108,12 +116,12 @@ def _require_only_an_audit_is_replaced(folder: Path) -> None:
 
 
 def _load(run: str | os.PathLike[str], *, trust: bool) -> _Model:
-    config, _, agent, restored = open_run(run, trust=trust)
+    config, spec, agent, restored = open_run(run, trust=trust)
     require(
         hasattr(agent, "search") and hasattr(agent, "foresee"),
         f"The agent of {run} does not plan, so it cannot be audited.",
     )
-    return _Model(config, agent, restored.tree)
+    return _Model(config, agent, restored.tree, spec.masked)
 
 
 def _collect(
@@ -136,7 +144,7 @@ def _collect(
         (_, *others), score_fns = zip(*followed, strict=True)
 
         def truth(key: jax.Array, plans: jax.Array) -> jax.Array:
-            return env.simulate(key, obs["state"], plans).sum(1)
+            return env.get_wrapper_attr("simulate")(key, obs["state"], plans).sum(1)
 
         report = planning.audit(audit_key, tried, truth, *score_fns, probability=probability)
         return action, [own, *others], report, key

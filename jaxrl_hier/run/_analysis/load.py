@@ -142,7 +142,7 @@ def _on_changed_task(config: RunConfig, spec: EnvSpec, settings: Settings) -> Ru
         f"The policy's observations and actions have the shapes {old}, but the changed task's "
         f"have {new}.",
     )
-    return changed
+    return changed.with_mask_in_info(spec.masked)
 
 
 def require_evaluation(episodes: int, seed: int) -> None:

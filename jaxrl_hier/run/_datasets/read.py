@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier._settings.nested import Settings, merge
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, Step, index
-from jaxrl_hier.core._protocol import HELD_STEPS
+from jaxrl_hier.core._protocol import ACTION_MASK, HELD_STEPS
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.core._trees import named_leaves
 from jaxrl_hier.envs._adapters.families import minigrid
@@ -28,6 +28,7 @@ from jaxrl_hier.envs._checks import (
     describe_space,
 )
 from jaxrl_hier.envs._goal_info import read_entries
+from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS, MaskField, space_with_mask, with_mask
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
 from jaxrl_hier.run._datasets.adapt import (
     SpaceReader,
@@ -100,7 +101,8 @@ class _EpisodeReader:
     """Turns one of Minari's episodes into steps `[T]`, in the dtypes of the agent's own."""
 
     def __init__(self, name: str, stored: list[Space], spec: EnvSpec, config: EnvConfig) -> None:
-        self._obs = SpaceReader(name, "observation", stored[0], spec.observation_space, config)
+        observed = space_with_mask(stored[0], spec.action_space) if spec.masked else stored[0]
+        self._obs = SpaceReader(name, "observation", observed, spec.observation_space, config)
         self._action = SpaceReader(name, "action", stored[1], spec.action_space, config)
         self._spec, self._signals, self._info = spec, spec.signals, InfoReader(spec.signals)
         self._is_minigrid = minigrid.has_minigrid_id(config.id.rpartition(":")[2])
@@ -112,7 +114,10 @@ class _EpisodeReader:
             require_count(name, values, length)
             return field.stack(values)
 
-        obs = self._obs(episode.observations, length + 1)
+        obs = episode.observations
+        if self._spec.masked:
+            obs = with_mask(obs, self._masks(episode, length + 1))
+        obs = self._obs(obs, length + 1)
         reward = checked(REWARD, "rewards", episode.rewards)
         terminated = checked(TERMINATED, "terminations", episode.terminations)
         truncated = checked(TRUNCATED, "truncations", episode.truncations)
@@ -136,6 +141,20 @@ class _EpisodeReader:
         for field, array in named_leaves(steps):
             require(np.isfinite(array).all(), f"It has a NaN or an infinity in its {field}.")
         return steps._replace(info=self._derived(infos, length) | steps.info)
+
+    def _masks(self, episode: Any, count: int) -> np.ndarray:
+        """Return the flat action masks `[count, N]` in an episode's observations or infos."""
+        holders = [x for x in (episode.observations, episode.infos) if isinstance(x, dict)]
+        masks = next((x[ACTION_MASK] for x in holders if ACTION_MASK in x), None)
+        require(
+            masks is not None,
+            'The task has an action mask, but no "action_mask" is in its observations or infos. '
+            f"Minari's DataCollector needs record_infos=True. {WITHOUT_MASKS}",
+        )
+        for part in jax.tree.leaves(masks):
+            require_count("action masks", part, count)
+        read = MaskField(self._spec.action_space, "The action mask")
+        return np.stack([read(index(masks, t), t == count - 1) for t in range(count)])
 
     def _derived(self, infos: dict[str, Any], length: int) -> dict[str, PyTree]:
         """Return what hindsight reads of the steps. It does without what was not recorded."""

@@ -151,7 +151,7 @@ def make_vector_env(
 
 def with_found_mask(config: RunConfig, envs: VectorEnv) -> RunConfig:
     """Return a run's settings with what its environments have shown, to spare others a reset."""
-    return config.with_mask_in_info(bool(envs.masks and envs.masks.source == "info"))
+    return config.with_mask_in_info(envs.masks.source == "info" if envs.masks else None)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import PyTree, Step, index, merge_time, zeros
+from jaxrl_hier.core import EnvSpec, PyTree, Step, index, merge_time, zeros
+from jaxrl_hier.distributions import for_space
 from jaxrl_hier.run._engine.build import make_agent
 from jaxrl_hier.run._engine.collector import Collector, for_agent, initial_memory
 from jaxrl_hier.run._engine.loop import Loop
@@ -31,7 +32,7 @@ def check_agent(
 
     - `act` keeps the shapes and dtypes of the memory, and `record` and `update` those of the
       learner, so that each is traced once. Metrics are scalars.
-    - Greedy actions lie in the action space.
+    - Greedy actions lie in the action space, and all actions obey any action mask.
     - Under `vmap`, one seed's update does not depend on another's.
     - A new instance of the agent goes on from a checkpoint exactly as the first would.
 
@@ -56,7 +57,11 @@ def check_agent(
     learner = learn(learner, learner, steps, key)
     policy = agent.policy(learner)
     act = jax.vmap(lambda obs: agent.act(policy, initial_memory(agent), obs, key, greedy=True)[0])
-    _check_actions(jax.jit(act)(merge_time(steps.obs)), envs.spec.action_space)
+    greedy = jax.jit(act)(merge_time(steps.obs))
+    _check_actions(greedy, envs.spec.action_space)
+    if envs.spec.masked:
+        for actions in (greedy, merge_time(steps.action)):
+            _check_legal(actions, merge_time(steps.obs), envs.spec)
 
     alone, beside = (learn(learner, x, steps, other_key) for x in (learner, other_learner))
     _check_equal(alone, beside, "Under vmap, the learner's {} depends on another seed's.")
@@ -124,6 +129,15 @@ def _check_actions(actions: PyTree, space: gymnasium.Space) -> None:
     for i in range(len(jax.tree.leaves(actions)[0])):
         action = index(actions, i)
         require(space.contains(action), f"The greedy action {action} is not in {space}.")
+
+
+def _check_legal(actions: PyTree, obs: PyTree, spec: EnvSpec) -> None:
+    family, mask = for_space(spec.action_space), spec.action_mask(obs)
+    params = np.zeros((len(jax.tree.leaves(actions)[0]), family.param_size), np.float32)
+    masked, unmasked = (family(params, action_mask=x).log_prob(actions) for x in (mask, None))
+    is_illegal = np.isneginf(masked) & ~np.isneginf(unmasked)
+    action = jax.device_get(index(actions, is_illegal.argmax()))
+    require(not is_illegal.any(), f"The agent chose {action}, which its action mask forbids.")
 
 
 def _check_equal(first: PyTree, second: PyTree, message: str) -> None:
