@@ -1,12 +1,12 @@
 """Users' terms in the agents' losses: named in the settings, logged, stored and trusted."""
 
-import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 from probes import Dial, Reach, rows_of
+from ruamel.yaml import YAML
 from tiny import LEVEL, tiny
 
 import jaxrl_hier
@@ -79,7 +79,7 @@ def test_a_run_stores_its_term_and_another_user_must_trust_it(file, tmp_path, mo
     jaxrl_hier.train("td3", run, steps=50)
     last = [row for row in rows_of(run) if "td3/critic_loss" in row][-1]
     assert last["step"] >= 50 and last["td3/critic_objectives/mine"] == 3
-    stored = json.loads((run / "run.json").read_text())["settings"]["agent"]
+    stored = YAML(typ="safe").load(run / "config.yaml")["agent"]
     assert stored["critic_objectives"] == {"mine": term}
 
     sent, mark = shutil.copytree(run, tmp_path / "sent"), tmp_path / "imported"
