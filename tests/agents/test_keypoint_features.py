@@ -56,6 +56,12 @@ def test_features_are_the_newest_points_and_their_compressed_movements():
     np.testing.assert_allclose(features, expected, rtol=1e-4)
 
 
+def test_an_update_trains_the_autoencoder_beside_the_model():
+    loop = tiny("value-plan-pixels", PENDULUM, SMALL, **ENV, frame_stack=3)
+    logged = loop.shapes().metrics.totals
+    assert {"keypoints/image", "keypoints/image_concentration", "sac/critic_loss"} <= set(logged)
+
+
 @pytest.mark.slow
 def test_the_autoencoder_learns_to_redraw_frames():
     settings = {"keypoints": {"channels": 16, "updates_per_step": 30, "batch_size": 8}}

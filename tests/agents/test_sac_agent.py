@@ -24,6 +24,7 @@ def test_it_learns_to_reach_a_target_in_mixed_units():
     assert score["success"] >= 0.9
 
 
+@pytest.mark.thorough
 def test_n_step_values_bootstrap_at_a_time_limit_and_stop_at_an_ending():
     """Episodes have two steps that pay 1, so a window of three always meets their end."""
     agent = SMALL | {"discount": 0.8, "n_step": 3, "tau": 0.1, "critic_lr": 3e-3}

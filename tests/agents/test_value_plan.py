@@ -64,6 +64,7 @@ def test_it_learns_to_survive_where_every_step_pays_the_same(ledge):
     assert ledge[2]["return_mean"] > 48
 
 
+@pytest.mark.thorough
 def test_it_foresees_the_rewards_up_to_an_end(ledge):
     agent, learner, _ = ledge
 
@@ -76,6 +77,7 @@ def test_it_foresees_the_rewards_up_to_an_end(ledge):
     assert foreseen(agent.policy(learner), 0.95, 1.0) == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.thorough
 def test_imagined_transitions_follow_the_true_dynamics_and_are_not_in_the_replay(ledge):
     agent, learner, _ = ledge
     batch = drawn(agent.sample, learner, 400)
@@ -86,6 +88,7 @@ def test_imagined_transitions_follow_the_true_dynamics_and_are_not_in_the_replay
     assert 90 <= (errors > 1e-5).sum() <= 100  # A few imagined steps are exact by chance.
 
 
+@pytest.mark.thorough
 def test_imagined_transitions_earn_the_mean_curiosity_bonus(ledge):
     """Every step pays 1, and the model predicts that alone."""
     agent, learner, _ = ledge
@@ -191,7 +194,7 @@ def test_the_prior_learns_from_states_that_have_seen_enough():
 @pytest.mark.parametrize(
     ("preset", "env", "settings", "cause"),
     [
-        ("value-plan", "CartPole-v1", {}, "continuous actions"),
+        ("value-plan", "CartPole-v1", {}, "one finite Box"),
         ("value-plan", Dial, {"planner.elites": 500}, "elites must be"),
         ("value-plan", Dial, {"model.bins": 1}, "bins must be"),
         ("value-plan", Dial, {"imagined_fraction": 2}, "imagined_fraction"),
