@@ -1,13 +1,15 @@
 """The cross-entropy method, with the options of iCEM and MPPI."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.planning._proposals import Categorical, Continuous, Scores
+from jaxrl_hier.planning._proposals import Categorical, Continuous, Mixed, Scores
 from jaxrl_hier.planning._scoring import ScoreFn
 
 
@@ -72,7 +74,8 @@ def cem(
     horizon: int,
     low: ArrayLike | None = None,
     high: ArrayLike | None = None,
-    num_actions: int | None = None,
+    num_actions: int | Sequence[int] | None = None,
+    mask: ArrayLike | None = None,
     candidates: int = 1000,
     elites: int = 100,
     iterations: int = 10,
@@ -100,13 +103,21 @@ def cem(
     The plan is the last $\mu$. A NaN score ranks last, and has no weight in the fit unless all are
     NaN.
 
+    An action `[A]` has its C continuous entries first, and then a one-hot code for each discrete
+    entry, N numbers in all. With both kinds, each step of the plan takes its continuous entries
+    from the elites that made its choices.
+
     Args:
         key: is consumed.
         score_fn: `(key, actions [candidates, H, A]) -> returns [candidates]`.
         horizon: H.
-        low: the lower bound of an action, `[A]`.
-        high: its upper bound, `[A]`.
-        num_actions: A, for discrete actions, in place of the bounds. Actions are then one-hot.
+        low: the lower bound of the continuous entries, `[C]`.
+        high: their upper bound, `[C]`.
+        num_actions: how many values a discrete entry has, or that number for each of several. Give
+            it alone, or with the bounds for mixed actions.
+        mask: flags the legal values of the discrete entries, end to end: `[N]` for the first step,
+            or `[H, N]` for each. Every candidate and the plan obey it. A kept or extra candidate's
+            illegal value becomes the first legal one. An entry with none is not masked.
         candidates: how many plans are scored in each iteration.
         elites: how many of them the proposal is refitted to.
         iterations: how often to score and refit. One iteration with one elite is random shooting.
@@ -131,7 +142,7 @@ def cem(
         candidates >= kept_elites,
         f"candidates must be at least kept_elites ({kept_elites}), got {candidates}",
     )
-    proposal = _proposal(low, high, num_actions, discrete, noise_color)
+    proposal = _proposal(low, high, num_actions, mask, horizon, discrete, noise_color)
     shape = (horizon, len(proposal.center))
     extra = jnp.zeros((0, *shape)) if extra_candidates is None else jnp.asarray(extra_candidates)
     require(
@@ -147,6 +158,8 @@ def cem(
         f"state is for kept_elites, horizon and actions {state.elites.shape}, "
         f"not {(kept_elites, *shape)}.",
     )
+    if mask is not None:  # The fit must see the choices that were scored.
+        state = state._replace(elites=proposal.actions(state.elites))
 
     def iterate(search: _Search, inputs: tuple[jax.Array, jax.Array]) -> tuple[_Search, CEMTrace]:
         score_key, noise = inputs
@@ -187,7 +200,7 @@ def cem(
     )
     best = proposal.actions(last.elites if iterations else jnp.stack([mean] * elites))
     info = CEMInfo(following, last.score, tried if trace else None, best, last.weights, last.std)
-    return proposal.actions(last.mean), info
+    return proposal.plan(last.mean, best, last.weights), info
 
 
 class _Search(NamedTuple):
@@ -201,19 +214,38 @@ class _Search(NamedTuple):
 
 
 def _proposal(
-    low: ArrayLike | None, high: ArrayLike | None, choices: int | None, form: str, color: float
+    low: ArrayLike | None,
+    high: ArrayLike | None,
+    num_actions: int | Sequence[int] | None,
+    mask: ArrayLike | None,
+    horizon: int,
+    form: str,
+    color: float,
 ) -> Continuous:
+    sizes = () if num_actions is None else tuple(map(int, np.ravel(num_actions)))
     require(
-        (low is None) == (high is None) != (choices is None),
-        "Give low and high for continuous actions, or else num_actions for discrete ones.",
+        (low is None) == (high is None) and (low is not None or sizes),
+        "Give low and high for continuous actions, num_actions for discrete ones, or all three.",
     )
-    if low is not None and high is not None:
-        return Continuous(low, high, color)
-    assert choices is not None
+    box = None if low is None or high is None else Continuous(low, high, color)
+    if box and not sizes:
+        require(mask is None, "A mask applies to discrete actions, so it needs num_actions.")
+        return box
     forms = {"categorical": Categorical, "scores": Scores}
     require(form in forms, f"discrete must be one of {list(forms)}, got {form!r}.")
-    require(choices >= 1, f"num_actions must be 1 or more, got {choices}.")
-    return forms[form](int(choices), color)
+    require(min(sizes) >= 1, f"num_actions must be 1 or more, got {num_actions}.")
+    legal = None if mask is None else _each_step(jnp.asarray(mask, bool), horizon, sum(sizes))
+    choices = forms[form](sizes, color, legal)
+    return Mixed(box, choices) if box else choices
+
+
+def _each_step(mask: jax.Array, horizon: int, size: int) -> jax.Array:
+    require(
+        mask.shape in ((size,), (horizon, size)),
+        f"mask must be [{size}] or [{horizon}, {size}], with a flag for each value of each "
+        f"discrete entry, got {list(mask.shape)}.",
+    )
+    return mask if mask.ndim == 2 else jnp.ones((horizon, size), bool).at[0].set(mask)
 
 
 def _rank(

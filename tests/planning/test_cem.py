@@ -149,7 +149,7 @@ def test_each_step_of_each_candidate_has_its_own_noise():
         ({**UNIT, "elites": 0}, "elites"),
         ({**UNIT, "kept_elites": 9}, "kept_elites"),
         ({**UNIT, "horizon": 0}, "horizon"),
-        ({**UNIT, "num_actions": 2}, "num_actions"),
+        ({"num_actions": 0}, "num_actions"),
         ({"low": [1.0], "high": [0.0]}, "low"),
         ({**UNIT, "state": CEMState.init(4, 1)}, "state"),
         ({}, "low and high"),
