@@ -71,7 +71,7 @@ def n_step_transition(window: Transition, mask: jax.Array, *, discount: float) -
     last = mask.sum(0) - 1, jnp.arange(mask.shape[1])
     return Transition(
         obs=index(window.obs, 0),
-        action=window.action[0],
+        action=index(window.action, 0),
         reward=jnp.where(mask, weights * window.reward, 0).sum(0),
         next_obs=index(window.next_obs, last),
         continues=weights[last] * window.continues[last],

@@ -42,8 +42,8 @@ class WorldModel:
     """These predict from a state. Each shares the parameters of the term of the same name."""
     members: int = 1
     """The dynamics are a bootstrap ensemble of this size."""
-    discrete: bool = False
-    """Actions are one-hot."""
+    discrete: bool | tuple[int, ...] = False
+    """Actions are one-hot, or end in one-hot codes of these sizes."""
 
     def init(self, key: jax.Array, batch: Batch) -> WorldModelParams:
         """Return new parameters. Only the shapes of the batch matter."""

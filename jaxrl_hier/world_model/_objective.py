@@ -13,6 +13,7 @@ from jaxrl_hier.core._keys import key_for
 from jaxrl_hier.core._shapes import Shapes, as_mask
 from jaxrl_hier.core._terms import add_terms
 from jaxrl_hier.core._trees import zero_where
+from jaxrl_hier.distributions._codes import best_codes
 from jaxrl_hier.world_model._latent import Latent, LatentStep, check_states
 
 
@@ -56,13 +57,16 @@ class Filtered(NamedTuple):
     transition: LatentStep
     heads: Mapping[str, Callable[[jax.Array], jax.Array]] = MappingProxyType({})
     """Each head's point prediction, as a function of features."""
-    discrete: bool = False
-    """Actions are one-hot."""
+    discrete: bool | tuple[int, ...] = False
+    """Actions are one-hot, or end in one-hot codes of these sizes."""
 
     def random_actions(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        """Draw uniform actions `[*shape, A]`."""
+        """Draw uniform actions `[*shape, A]`, whatever any action mask allows."""
         draws = jax.random.uniform(key, (*shape, self.batch.action.shape[-1]), minval=-1, maxval=1)
-        return jax.nn.one_hot(draws.argmax(-1), draws.shape[-1]) if self.discrete else draws
+        if not self.discrete:
+            return draws
+        sizes = self.discrete if isinstance(self.discrete, tuple) else draws.shape[-1:]
+        return draws.at[..., -sum(sizes) :].set(best_codes(draws[..., -sum(sizes) :], sizes))
 
     def cleaned(self) -> "Filtered":
         """Put zeros in the padded actions, rewards, embeddings and states."""

@@ -92,7 +92,7 @@ CASES = {
     "td3": [(IMAGES, FLAT | BONUS)],
     "sac": [(IMAGES, FLAT | BONUS), (CHOICES, {})],
     "uvf": [(IMAGES, FLAT | LEVEL | {"reward": doubled}), (VECTORS, SAC)],
-    "value-plan": [(IMAGES, FLAT), (IMAGES, {"keypoints.count": 2})],
+    "value-plan": [(IMAGES, FLAT), (IMAGES, {"keypoints.count": 2}), (CHOICES, {})],
     "hiro": [
         (
             IMAGES,

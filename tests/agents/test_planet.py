@@ -159,7 +159,7 @@ def test_a_random_action_is_held_for_a_geometric_time():
     [
         ({"observations": image(84, 84, 3)}, "image side must be one of .* 84 by 84"),
         ({"observations": image(64, 64, 3), "model.image_side": 24}, "24 does not divide"),
-        ({"actions": spaces.MultiBinary(2)}, "Discrete actions or a finite Box"),
+        ({"actions": spaces.Box(0, np.inf)}, "finite Box"),
         ({"planner.elites": 33}, "planner: elites must be from 1 to candidates"),
         ({"objectives.overshooting.distance": 9}, "distance must be from 2 to the chunk_length"),
         ({"objectives.overshoting.scale": 1}, "Did you mean overshooting"),

@@ -22,6 +22,7 @@ from jaxrl_hier.core._spaces import (
     nest,
 )
 from jaxrl_hier.distributions import MultiCategorical, Simplex
+from jaxrl_hier.distributions._codes import best_codes, by_entry
 
 
 def is_finite_box(space: Any) -> bool:
@@ -99,6 +100,25 @@ class Actions:
 
     def to_model(self, action: PyTree) -> jax.Array:
         return self.bounds.to_unit(self.flat(action))
+
+    def legal(self, action: jax.Array, mask: jax.Array | None) -> jax.Array:
+        """Give each discrete entry of vectors its highest legal value, or the first of equals."""
+        continuous, scores = jnp.split(action, [self.continuous], -1)
+        return jnp.concatenate([continuous, best_codes(scores, self.choices, mask)], -1)
+
+    def recentered(self, drawn: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
+        """Turn a vector that was drawn around an `old` one into a draw around a `new` one.
+
+        The continuous entries are shifted. In each discrete one, the two choices change places.
+        """
+        shifted, codes = new + drawn - old, np.s_[self.continuous :]
+        if not self.choices:
+            return shifted
+        change = (new - old)[codes]
+        sign = by_entry(
+            lambda x: x.sum(-1, keepdims=True) + 0 * x, change * drawn[codes], self.choices, 0
+        )
+        return shifted.at[codes].set(drawn[codes] - sign * change)
 
     def random(self, key: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         """Draw a model's vector, uniformly among those that the `mask` allows."""

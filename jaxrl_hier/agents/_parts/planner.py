@@ -4,6 +4,8 @@ import dataclasses
 from typing import Annotated, Any, Literal
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxrl_hier._errors import require_at_most
 from jaxrl_hier._settings.bounds import (
@@ -18,6 +20,7 @@ from jaxrl_hier._settings.bounds import (
 )
 from jaxrl_hier.agents._parts.checks import Unused, unused, within
 from jaxrl_hier.agents._parts.pace import MOST_AT_ONCE
+from jaxrl_hier.distributions._codes import by_entry
 from jaxrl_hier.planning import CEMInfo, CEMState, ScoreFn, cem
 from jaxrl_hier.planning._cem import require_sizes
 
@@ -31,8 +34,8 @@ class PlannerConfig(Checked):
     """Settings of the planner."""
 
     horizon: Horizon | None = None
-    """A plan has this many decisions. None is 8 for continuous actions, and 10 for discrete
-    ones."""
+    """A plan has this many decisions. None is 8 for continuous actions, and 10 if any are
+    discrete."""
     candidates: BatchSize = 160
     """Each iteration draws this many plans."""
     policy_candidates: Count = 0
@@ -72,27 +75,43 @@ class PlannerConfig(Checked):
 
 
 class Planner:
-    """`cem` with its settings, over a `domain`: the bounds, or the number of actions.
+    """`cem` with its settings, over a `domain`: the bounds, the numbers of actions, or both.
 
     `discount` is that of the critics in which plans end.
     """
 
     def __init__(self, config: PlannerConfig, domain: dict[str, Any], discount: float = 1) -> None:
-        self._config, self._domain, self._is_discrete = config, domain, "num_actions" in domain
-        default = _DISCRETE if self._is_discrete else _CONTINUOUS
+        self._config, self._domain = config, domain
+        self._continuous = len(domain.get("low", ()))
+        self._choices = np.ravel(domain.get("num_actions", ())).tolist()
+        default = _DISCRETE if self._choices else _CONTINUOUS
         self.horizon = config.horizon or default["horizon"]
         self.iterations = default["iterations"] if config.iterations is None else config.iterations
         self.discount = discount if config.discount is None else config.discount
         self._starts_warm = default["warm_start"]
-        self._is_categorical = self._is_discrete and config.discrete == "categorical"
+        self._is_categorical = bool(self._choices) and config.discrete == "categorical"
 
     def init(self) -> CEMState:
-        size = self._domain.get("num_actions") or len(self._domain["low"])
+        size = self._continuous + sum(self._choices)
         return CEMState.init(self.horizon, size, kept_elites=self._config.kept_elites)
 
     def biased_mean(self, bias: jax.Array) -> jax.Array:
         """Return the first mean. That of a categorical search holds probabilities."""
-        return jax.nn.softmax(bias) if self._is_categorical else bias
+        if not self._is_categorical:
+            return bias
+        continuous, logits = jnp.split(bias, [self._continuous])
+        return jnp.concatenate([continuous, by_entry(jax.nn.softmax, logits, self._choices)])
+
+    def mean_of(self, proposed: jax.Array) -> jax.Array:
+        """Return the first mean for a search around plans `[N, H, A]`.
+
+        Their choices go halfway to uniform, or one that none of them makes would never be tried.
+        """
+        mean = proposed.mean(0)
+        if not self._choices:
+            return mean
+        uniform = 1 / np.repeat(self._choices, self._choices)
+        return mean.at[:, self._continuous :].set((mean[:, self._continuous :] + uniform) / 2)
 
     def __call__(
         self,
@@ -102,16 +121,22 @@ class Planner:
         *,
         initial_mean: jax.Array | None = None,
         proposed: jax.Array | None = None,
+        mask: jax.Array | None = None,
         trace: bool = False,
     ) -> tuple[jax.Array, CEMInfo]:
-        """Search from the `last` decision's plan or an `initial_mean`, beside `proposed` plans."""
-        config, spread = self._config, 1.0 if proposed is None else proposed.std(0)
+        """Search from the `last` decision's plan or an `initial_mean`, beside `proposed` plans.
+
+        The first step obeys the `mask`.
+        """
+        config = self._config
+        spread = 1.0 if proposed is None else proposed.std(0).at[:, self._continuous :].set(1)
         is_warm = self._starts_warm and initial_mean is None
         return cem(
             key,
             score_fn,
             horizon=self.horizon,
             **self._domain,
+            mask=mask,
             candidates=config.candidates,
             elites=config.elites,
             iterations=self.iterations,
@@ -131,10 +156,11 @@ class Planner:
         """Tell what has no effect, given whether the agent `remembers` plans and `proposes` any."""
         of_gaussians = "initial_std", "min_std", "noise_color"
         of_search = "candidates", "elites", "kept_elites", "temperature", "discount", *of_gaussians
+        has_gaussians = self._continuous or not self._is_categorical
         return within(
             "planner",
-            unused("discrete", unless=self._is_discrete, needs="discrete actions")
-            | unused(*of_gaussians, unless=not self._is_categorical, needs="Gaussian draws")
+            unused("discrete", unless=self._choices, needs="discrete actions")
+            | unused(*of_gaussians, unless=has_gaussians, needs="Gaussian draws")
             | unused(*of_search, unless=self.iterations, needs="iterations of the search")
             | unused("warm_start", unless=remembers, needs="an agent that remembers its plan")
             | unused("policy_candidates", unless=proposes, needs="the agent value-plan"),

@@ -13,11 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from gymnasium import spaces
 
 from jaxrl_hier._errors import require, suggestion
 from jaxrl_hier.actor_critic import SACState
-from jaxrl_hier.agents._parts.actions import Actions, is_finite_box
+from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.actor_critic import unused_by_losses
 from jaxrl_hier.agents._parts.checks import Unused, unused, within
 from jaxrl_hier.agents._parts.pace import Pace
@@ -48,6 +47,8 @@ from jaxrl_hier.core import (
     select,
 )
 from jaxrl_hier.core._axes import any_over_batch, shard_batch
+from jaxrl_hier.core._protocol import ACTION_MASK
+from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import CEMInfo, CEMState, Imagined, ScoreFn
 from jaxrl_hier.replay import Chunk, SequenceBuffer, sample_mixed
 from jaxrl_hier.world_model import Batch, Latent, WorldModelParams, imagine, world_model_loss
@@ -87,6 +88,7 @@ class PlaNet(Agent):
     """
 
     Config = PlaNetConfig
+    obeys_masks = True
     parts: ClassVar = {
         "world_model": Part(("params", *_STATISTICS), _MEANING),
         "encoder": Part(("params.encoders", "stats.parts"), _MEANING),
@@ -101,14 +103,10 @@ class PlaNet(Agent):
 
     def __init__(self, spec: EnvSpec, config: PlaNetConfig) -> None:
         self.config, self.spec = config, spec
-        require(
-            isinstance(spec.action_space, spaces.Discrete) or is_finite_box(spec.action_space),
-            f"This agent needs Discrete actions or a finite Box, not {spec.action_space}.",
-        )
         self.actions = Actions(spec.action_space)
         discrete = bool(self.actions.choices)
         self.preprocessor = SequencePreprocessor(spec, self.actions, config)
-        self.model = build_world_model(config, self.preprocessor, discrete=discrete)
+        self.model = build_world_model(config, self.preprocessor, self.actions.choices)
         self.planner = Planner(config.planner, self.actions.domain, config.discount)
         self.plan_objectives = PLAN_OBJECTIVES.make_all(config.plan_objectives)
         for name in needing("continuous actions", self.plan_objectives):
@@ -164,29 +162,29 @@ class PlaNet(Agent):
         *,
         greedy: bool,
     ) -> Decision:
-        actions = self.actions
+        config, actions, mask = self.config, self.actions, self.spec.action_mask(obs)
         filter_key, plan_key, noise_key = jax.random.split(key, 3)
         state = self.posterior(policy, memory, obs, filter_key)
 
         def planned() -> tuple[jax.Array, CEMState]:
             best, info = self.plan(policy, state, memory.plan, obs, plan_key, greedy=greedy)
-            action = (
-                best[0]
-                if greedy
-                else actions.explore(
-                    noise_key, best[0], noise=self.config.noise, epsilon=self.config.epsilon
-                )
-            )
-            return action, info.state
+            if greedy:
+                return best[0], info.state
+            explore = functools.partial(actions.explore, noise=config.noise, epsilon=config.epsilon)
+            return explore(noise_key, best[0], mask=mask), info.state
 
-        probabilities = jnp.array([self.config.random_share, self.config.random_hold])
+        probabilities = jnp.array([config.random_share, config.random_hold])
         draws_random, holds_random = jax.random.bernoulli(key_for(key, "random"), probabilities)
         holds_random &= memory.was_random
         is_random = (policy.stats.steps < self._random_steps) | draws_random | holds_random
         if greedy:
             action, plan = planned()
         else:
-            random = jnp.where(holds_random, memory.action, actions.random(noise_key)), memory.plan
+            drawn, held = actions.random(noise_key, mask), memory.action
+            if mask is not None:  # A held choice that has become illegal yields to the new draw.
+                codes = np.s_[actions.continuous :]
+                held = actions.legal(held.at[codes].add(drawn[codes] / 2), mask)
+            random = jnp.where(holds_random, held, drawn), memory.plan
             chosen = jax.lax.cond(any_over_batch(~is_random), planned, lambda: random)
             action, plan = select(is_random, random, chosen)
         executed = actions.to_env(action)
@@ -264,13 +262,13 @@ class PlaNet(Agent):
         return learner._replace(stats=stats._replace(steps=learner.stats.steps))
 
     def unused_settings(self) -> Unused:
-        config, is_discrete = self.config, bool(self.actions.choices)
+        config, actions = self.config, self.actions
         return {
             **unused_by_model(config, self.preprocessor.normalizer.shapes),
             **self.planner.unused(),
             **within("prior", unused_by_losses(config.prior) if config.prior else {}),
-            **unused("noise", unless=not is_discrete, needs="continuous actions"),
-            **unused("epsilon", unless=is_discrete, needs="discrete actions"),
+            **unused("noise", unless=actions.continuous, needs="continuous actions"),
+            **unused("epsilon", unless=actions.choices, needs="discrete actions"),
         }
 
     def posterior(
@@ -326,7 +324,13 @@ class PlaNet(Agent):
                 policy.prior, transition, start, self.planner.horizon, key_for(key, "prior")
             )
         return self.planner(
-            key, _for_each_plan(score), last_plan, initial_mean=mean, proposed=proposed, trace=trace
+            key,
+            _for_each_plan(score),
+            last_plan,
+            initial_mean=mean,
+            proposed=proposed,
+            mask=self.spec.action_mask(obs),
+            trace=trace,
         )
 
     def imagine_plan(
@@ -339,8 +343,7 @@ class PlaNet(Agent):
     ) -> Imagined:
         """Unroll one plan `[H, A]` in every member, as a plan objective reads it."""
         config, model, discount = self.config, self.model, self.config.discount
-        transition, _ = model.ensemble_steps(policy.params)
-        states = imagine(key, transition, start, actions, sample=config.sample_states)
+        states, actions = self._unroll(policy, start, self.spec.action_mask(obs), actions, key)
 
         def predict(name: str, states: Latent = states) -> jax.Array:
             require(
@@ -395,7 +398,7 @@ class PlaNet(Agent):
         """Return what each head predicts of states `[...]`, in the environment's units.
 
         The observation is a flat "vector" and any uint8 "image". There are also "reward",
-        "continues", "value" and each signal, as far as the model has those heads.
+        "continues", "value", "action_mask" and each signal, as far as the model has those heads.
         """
         model, policy = self.model, self.policy(learner)
         trained = (name for name in model.heads if is_trained(self.config, model, name))
@@ -408,7 +411,7 @@ class PlaNet(Agent):
         """
         rings = (index(learner.replay.rings, i).contents() for i in range(self.spec.num_envs))
         rows, episode_step = jax.tree.map(lambda *parts: np.concatenate(parts), *rings)
-        action = np.asarray(self.actions.to_env(rows.action))
+        action = jax.tree.map(np.asarray, self.actions.to_env(rows.action))
         return rows._asdict() | {"action": action, "first": episode_step == 0}
 
     def replay_steps(self, learner: PlaNetState) -> Step:
@@ -432,13 +435,13 @@ class PlaNet(Agent):
         policy: PlaNetPolicyParams,
         memory: PlaNetCarry,
         obs: PyTree,
-        action: jax.Array,
+        action: PyTree,
         key: jax.Array,
     ) -> tuple[PlaNetCarry, ScoreFn]:
         """Follow an action chosen elsewhere, and give the expected sum of any plan's rewards."""
         state = self.posterior(policy, memory, obs, jax.random.split(key, 3)[0])
 
-        def expected(key: jax.Array, plan: jax.Array) -> jax.Array:
+        def expected(key: jax.Array, plan: PyTree) -> jax.Array:
             imagined = self.imagine_plan(policy, state, obs, self.actions.to_model(plan), key)
             return imagined._replace(discount=1.0).total(imagined.predict("reward"))
 
@@ -451,6 +454,34 @@ class PlaNet(Agent):
         return diagnostics.open_loop_pictures(
             self.model, self.preprocessor, policy.params, policy.stats, episode, horizon
         )
+
+    def _unroll(
+        self,
+        policy: PlaNetPolicyParams,
+        start: Latent,
+        mask: jax.Array | None,
+        actions: jax.Array,
+        key: jax.Array,
+    ) -> tuple[Latent, jax.Array]:
+        """Return a plan's states `[H, M]`, and its actions as the model took them.
+
+        The model has seen no illegal choice, so it is given none: the first step obeys the `mask`,
+        and each later one the members' mean prediction of it.
+        """
+        model, sample = self.model, self.config.sample_states
+        transition, _ = model.ensemble_steps(policy.params)
+        if mask is None:
+            return imagine(key, transition, start, actions, sample=sample), actions
+
+        def step(carry: tuple[Latent, jax.Array], inputs: PyTree) -> PyTree:
+            action = self.actions.legal(inputs[0], carry[1])
+            state = transition(carry[0], action, inputs[1])
+            predicted = model.predict(policy.params, ACTION_MASK, state.features).mean(0)
+            return (state, likely_mask(predicted, self.actions.choices)), (state, action)
+
+        shape = (len(actions), *start.sample.shape)
+        noise = jax.random.normal(key, shape) if sample else jnp.zeros(shape)
+        return jax.lax.scan(step, (start, mask), (actions, noise))[1]
 
     def _predict(self, policy: PlaNetPolicyParams, name: str, states: Latent) -> jax.Array:
         """Return a head's prediction in the environment's units."""
@@ -468,4 +499,7 @@ class PlaNet(Agent):
 
 
 def _for_each_plan(score_one: ScoreFn) -> ScoreFn:
-    return lambda key, plans: jax.vmap(score_one)(jax.random.split(key, len(plans)), plans)
+    def score(key: jax.Array, plans: PyTree) -> jax.Array:
+        return jax.vmap(score_one)(jax.random.split(key, len(jax.tree.leaves(plans)[0])), plans)
+
+    return score

@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from jaxrl_hier._errors import UsageError, require, suggestion
 from jaxrl_hier.agents._planet.config import HEADS, HeadConfig, PlaNetConfig
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
 from jaxrl_hier.core import resolve
 from jaxrl_hier.core._images import frames_shape, is_image
+from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.networks import Head
 from jaxrl_hier.networks._image_layers import IMAGE_LAYERS
@@ -24,7 +26,7 @@ def build_heads(config: PlaNetConfig, preprocessor: SequencePreprocessor) -> dic
     shapes, signals = preprocessor.normalizer.shapes, tuple(preprocessor.example_row.signals)
     images = [name for name in shapes if name != "vector"]
     require(images or not config.augment, "augment moves images, but the observation has none.")
-    _check_names(config, signals)
+    _check_names(config, signals, is_masked=preprocessor.is_masked)
     head = functools.partial(_head, config, preprocessor)
 
     heads = {}
@@ -42,6 +44,12 @@ def build_heads(config: PlaNetConfig, preprocessor: SequencePreprocessor) -> dic
             heads[name] = head(name, lambda b, k=name, n=newest: b.inputs[k][..., -n:], decoder)
     heads["reward"] = head("reward", lambda batch: batch.reward, skip_first=True)
     heads["continues"] = head("continues", lambda batch: batch.continues, skip_first=True)
+    if preprocessor.is_masked:
+        require(
+            head_config(config, ACTION_MASK, shapes).scale,
+            f"Plans obey the predicted mask, so heads.{ACTION_MASK}.scale must be above 0.",
+        )
+        heads[ACTION_MASK] = head(ACTION_MASK, lambda batch: jnp.float32(batch.obs[ACTION_MASK]))
     for name in signals:
         heads[name] = head(name, lambda batch, name=name: batch.signals[name], skip_first=True)
     for name, own in config.heads.items():
@@ -106,13 +114,13 @@ def _decoder(config: PlaNetConfig, shape: tuple[int, int, int]) -> nn.Module:
     return IMAGE_LAYERS[model.image_layers].decoder(shape, model.width)
 
 
-def _check_names(config: PlaNetConfig, signals: tuple[str, ...]) -> None:
+def _check_names(config: PlaNetConfig, signals: tuple[str, ...], *, is_masked: bool) -> None:
     for name in signals:
         require(
             name not in HEADS and name not in config.objectives,
             f"env.signals cannot name {name}, as a head or an objective has that name.",
         )
-    known = [*HEADS, *signals]
+    known = [*HEADS, *signals, *[ACTION_MASK] * is_masked]
     for name, head in config.heads.items():
         require(
             name in known or head.target,

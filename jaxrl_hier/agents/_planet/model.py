@@ -33,7 +33,7 @@ from jaxrl_hier.world_model._rssm import DynamicsKind
 
 
 def build_world_model(
-    config: PlaNetConfig, preprocessor: SequencePreprocessor, *, discrete: bool
+    config: PlaNetConfig, preprocessor: SequencePreprocessor, choices: tuple[int, ...]
 ) -> WorldModel:
     """Return a model whose loss is the heads' likelihoods, followed by `config.objectives`."""
     model, shapes = config.model, preprocessor.normalizer.shapes
@@ -66,7 +66,7 @@ def build_world_model(
         scales=head_scales | scales,
         heads=heads,
         members=model.members,
-        discrete=discrete,
+        discrete=choices,
     )
 
 

@@ -61,7 +61,7 @@ class SequencePreprocessor:
 
     def __init__(self, spec: EnvSpec, actions: Actions, config: PlaNetConfig) -> None:
         self._config, self._actions, self._signals = config, actions, spec.signals
-        self._action_space = spec.action_space
+        self._action_space, self.is_masked = spec.action_space, spec.masked
         self._given = self._stored = spec.observation_space
         if side := config.model.image_side:
             self._stored = resized_space(self._given, functools.partial(shrunk_size, side=side))

@@ -68,6 +68,7 @@ from jaxrl_hier.core import (
     prefixed,
 )
 from jaxrl_hier.core._batches import map_chunks
+from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import CEMInfo, ScoreFn, model_score
 from jaxrl_hier.replay import sample_mixed
 from jaxrl_hier.world_model import imagine_policy
@@ -174,10 +175,12 @@ class ValuePlan(Agent):
     \qquad w_t = \prod_{j=0}^{t-1} \gamma c_j
     $$
 
-    Here $z$ are the model's features, and $c$ is its probability that the task goes on.
+    Here $z$ are the model's features, and $c$ is its probability that the task goes on. In a
+    masked task the features end in the mask, so the model predicts what will be legal.
     """
 
     Config = ValuePlanConfig
+    obeys_masks = True
     parts: ClassVar = {
         "world_model": Part(("model.params", *_FEATURES, "stats.reward"), (*_INPUTS, *_OUTPUTS)),
         "encoder": Part(_FEATURES, _INPUTS),
@@ -196,10 +199,6 @@ class ValuePlan(Agent):
         parts = make_parts(config, spec, pace, keeps_episodes=True)
         self.preprocessor, self.bonus, self.replay = parts
         self.actions = actions = self.preprocessor.actions
-        require(
-            actions.is_box,
-            f"This agent needs actions in one finite Box, not {spec.action_space}.",
-        )
         is_fixed = bool({"encoder", "world_model", "actor", "critic"} & set(spec.frozen))
         self.encoder = (
             Keypoints(config.keypoints, self.preprocessor, pace, config.masked_dims, is_fixed)
@@ -210,7 +209,7 @@ class ValuePlan(Agent):
             config.model,
             self.encoder,
             pace,
-            context_sizes=self.preprocessor.context_sizes,
+            context_sizes=(*self.preprocessor.context_sizes, spec.masked * sum(actions.choices)),
             action_size=actions.size,
             trains_encoder=not is_fixed,
         )
@@ -220,6 +219,7 @@ class ValuePlan(Agent):
             pace,
             context_sizes=(),
             action_size=actions.size,
+            choices=actions.choices,
             loaded="actor" in spec.loaded,
             frozen=spec.frozen,
         )
@@ -249,7 +249,7 @@ class ValuePlan(Agent):
     ) -> Decision:
         features, steps = self.features(policy, obs), policy.stats.steps
         proposal_key, plan_key, actor_key = jax.random.split(key, 3)
-        action = own = self._networks.actor(policy.actor, NetworkInputs(features, ()))
+        action = own = self._networks.actor(policy.actor, self._read(features))
 
         def planned() -> jax.Array:
             proposed = self.propose(policy, features, proposal_key)
@@ -258,8 +258,9 @@ class ValuePlan(Agent):
         if self.planner.iterations:
             action = jax.lax.cond(steps >= self._steps_without_model, planned, lambda: own)
         if not greedy:  # The plan is moved as far as exploration would move the actor's own action.
-            action = action + self._draw(policy, features, actor_key) - own
-            action = self.actor_critic.explore(action, self._unit_box, steps, key_for(key, "noise"))
+            mask, noise_key = self.spec.action_mask(obs), key_for(key, "noise")
+            action = self.actions.recentered(self._draw(policy, features, actor_key), own, action)
+            action = self.actor_critic.explore(action, self._unit_box, steps, noise_key, mask)
         action = self.actions.bounds.from_unit(action)
         return Decision(self.actions.shaped(action, clip=greedy or self.config.clip_noisy_actions))
 
@@ -342,7 +343,7 @@ class ValuePlan(Agent):
             return n_step_transition(steps, mask, discount=config.discount)
 
         batch = sample_mixed(key, count, real, imagined, fraction=config.imagined_fraction)
-        return batch.map_obs(lambda features: NetworkInputs(features, ())), {}
+        return batch.map_obs(self._read), {}
 
     def features(self, policy: ValuePlanPolicy, obs: PyTree) -> jax.Array:
         """Return what the model, the actor and the critics read of observations, `[..., D]`."""
@@ -363,7 +364,7 @@ class ValuePlan(Agent):
 
     def value(self, policy: ValuePlanPolicy, features: jax.Array) -> jax.Array:
         """Return the critics' value `[...]` of the actor's action, in the model's reward units."""
-        config, inputs = self.config, NetworkInputs(features, ())
+        config, inputs = self.config, self._read(features)
         action = self._networks.actor(policy.actor, inputs)
         values = jnp.stack([self._networks.critic(x, inputs, action) for x in policy.critics])
         value = reduce_critics(values, config.critic_reduction, policy.model.any_terminated)
@@ -378,12 +379,13 @@ class ValuePlan(Agent):
         *,
         trace: bool = False,
     ) -> tuple[jax.Array, CEMInfo]:
-        """Search from the `proposed` plans for the best actions `[H, A]`, within ±1."""
-        value = functools.partial(self.value, policy)
-        step = functools.partial(self.model.step, policy.model)
+        """Search from the `proposed` plans for the best actions `[H, A]`, as a model's vectors."""
+        value, step = functools.partial(self.value, policy), functools.partial(self._step, policy)
         score = model_score(step, features, discount=self.planner.discount, value_fn=value)
-        mean = proposed.mean(0)
-        return self.planner(key, score, initial_mean=mean, proposed=proposed, trace=trace)
+        mean, mask = self.planner.mean_of(proposed), self._read(features).mask
+        return self.planner(
+            key, score, initial_mean=mean, proposed=proposed, mask=mask, trace=trace
+        )
 
     def search(
         self, policy: ValuePlanPolicy, memory: PyTree, obs: PyTree, key: jax.Array
@@ -400,8 +402,7 @@ class ValuePlan(Agent):
         self, policy: ValuePlanPolicy, memory: PyTree, obs: PyTree, action: PyTree, key: jax.Array
     ) -> tuple[PyTree, ScoreFn]:
         """Give the expected sum of any plan's rewards, in the task's units."""
-        step = functools.partial(self.model.step, policy.model)
-        score = model_score(step, self.features(policy, obs))
+        score = model_score(functools.partial(self._step, policy), self.features(policy, obs))
         unit = self.preprocessor.normalize_reward(policy.stats, jnp.ones(()))
         return memory, lambda key, plans: score(key, self.actions.to_model(plans)) / unit
 
@@ -441,8 +442,8 @@ class ValuePlan(Agent):
     def q_values(self, learner: ValuePlanState, obs: PyTree, action: PyTree = None) -> jax.Array:
         """Return each critic's value `[..., critics]` of an action, or of the actor's own."""
 
-        def one(obs: PyTree, action: jax.Array | None = None) -> jax.Array:
-            inputs = NetworkInputs(self.features(self.policy(learner), obs), ())
+        def one(obs: PyTree, action: PyTree = None) -> jax.Array:
+            inputs = self._read(self.features(self.policy(learner), obs))
             unit = None if action is None else self.actions.to_model(action)
             return self.actor_critic.q_values(learner.actor_critic, inputs, unit, self._unit_box)
 
@@ -464,14 +465,31 @@ class ValuePlan(Agent):
         return self.replay.episodes(learner.replay)
 
     def _draw(self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array) -> jax.Array:
-        inputs = NetworkInputs(features, ())
+        inputs = self._read(features)
         return self.actor_critic.algorithm.sample(policy.actor, inputs, key, self._networks)
+
+    def _read(self, features: jax.Array) -> NetworkInputs:
+        """Return features as the networks' inputs, with the true or predicted mask at their end."""
+        choices = self.actions.choices
+        mask = likely_mask(features[..., -sum(choices) :], choices) if self.spec.masked else None
+        return NetworkInputs(features, (), mask=mask)
+
+    def _step(
+        self, policy: ValuePlanPolicy, features: jax.Array, action: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Imagine a step of a plan. The model has seen no illegal choice, so it is given none."""
+        if self.spec.masked:
+            action = self.actions.legal(action, self._read(features).mask)
+        return self.model.step(policy.model, features, action, key)
 
     def _inputs(self, policy: ValuePlanPolicy, seen: Seen) -> NetworkInputs:
         inputs = self.preprocessor.inputs(policy.stats, seen.obs)
-        return self.encoder.read(policy.encoder, policy.stats, seen, inputs)
+        flags = () if inputs.mask is None else (jnp.float32(inputs.mask),)
+        inputs = self.encoder.read(policy.encoder, policy.stats, seen, inputs)
+        return inputs._replace(context=(*inputs.context, *flags), mask=None)
 
     def _prepared(self, policy: ValuePlanPolicy, steps: Transition) -> Transition:
-        """Return transitions between the networks' inputs, with actions within ±1."""
-        steps = steps._replace(action=self.actions.bounds.to_unit(steps.action))
+        """Return transitions between the networks' inputs, with actions as a model's vectors."""
+        flat = self.actions.from_replay(steps.action)
+        steps = steps._replace(action=self.actions.bounds.to_unit(flat))
         return steps.map_obs(functools.partial(self._inputs, policy))

@@ -102,7 +102,8 @@ class LatentModel:
     """Encodes the networks' inputs as features z, and predicts z' = z + scale · f(z, a).
 
     A plain vector is its own features, and each entry's scale is its usual change in a step. The
-    features of an encoder's module have the scale 1. Any goal follows them. Actions lie within ±1.
+    features of an encoder's module have the scale 1. Any goal and any mask follow them.
+    Actions lie within ±1, or are one-hot.
     """
 
     def __init__(
