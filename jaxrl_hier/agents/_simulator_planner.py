@@ -4,10 +4,9 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from gymnasium import spaces
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.agents._parts.actions import Actions, is_finite_box
+from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.checks import Unused
 from jaxrl_hier.agents._parts.planner import Planner, PlannerConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step
@@ -36,15 +35,12 @@ class SimulatorPlanner(Agent):
 
     Config = SimulatorPlannerConfig
     schedule = Schedule()
+    obeys_masks = True
 
     def __init__(self, spec: EnvSpec, config: SimulatorPlannerConfig) -> None:
         require(spec.simulate, "This agent plans in the simulator. Set --env.simulator true.")
         assert spec.simulate is not None
-        self.config, self._simulate = config, spec.simulate
-        require(
-            isinstance(spec.action_space, spaces.Discrete) or is_finite_box(spec.action_space),
-            f"This agent needs Discrete actions or a finite Box, not {spec.action_space}.",
-        )
+        self.config, self.spec, self._simulate = config, spec, spec.simulate
         self._actions = Actions(spec.action_space)
         self._planner = Planner(config.planner, self._actions.domain)
 
@@ -80,13 +76,14 @@ class SimulatorPlanner(Agent):
             rewards = self._simulate(key, obs["state"], self._actions.to_env(plans))
             return discounted_return(rewards.T, discount=self._planner.discount)
 
-        best, info = self._planner(key, score_fn, memory, trace=True)
+        mask = self.spec.action_mask(obs)
+        best, info = self._planner(key, score_fn, memory, mask=mask, trace=True)
         assert info.trace is not None
         action, tried = map(self._actions.to_env, (best[0], info.trace.candidates))
         return Decision(action, info.state), tried
 
     def foresee(
-        self, policy: PyTree, memory: CEMState, obs: PyTree, action: jax.Array, key: jax.Array
+        self, policy: PyTree, memory: CEMState, obs: PyTree, action: PyTree, key: jax.Array
     ) -> tuple[CEMState, ScoreFn]:
         """Give the sum of any plan's rewards."""
         return memory, lambda key, plans: jnp.sum(self._simulate(key, obs["state"], plans), 1)

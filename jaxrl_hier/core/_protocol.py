@@ -40,7 +40,8 @@ class EnvSpec:
     signals: tuple[str, ...] = ()
     """The entries of the environment's `info` that `Step.info` holds beside `success`."""
     simulate: Callable[[jax.Array, PyTree, PyTree], jax.Array] | None = None
-    """With `env.simulator`: `(key, obs["state"], actions [J, H, ...]) -> rewards [J, H]`."""
+    """With `env.simulator`: `(key, obs["state"], actions [J, H, ...]) -> rewards [J, H]`. After a
+    plan's first step, a choice that a mask forbids is replaced by the first legal one."""
     goal_functions: GoalFunctions | None = dataclasses.field(default=None, compare=False)
     """These are the environment's `compute_reward` and `compute_terminated`, if it has them."""
     loaded: tuple[str, ...] = ()

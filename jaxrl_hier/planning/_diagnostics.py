@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.stats import rankdata
 from jax.typing import ArrayLike
 
+from jaxrl_hier.core import PyTree
 from jaxrl_hier.planning._scoring import ScoreFn
 
 
@@ -14,7 +15,7 @@ class Audit(NamedTuple):
     """One decision's search of I iterations and J candidates."""
 
     audited: jax.Array
-    candidates: jax.Array
+    candidates: PyTree
     """`[I, J, H, ...]`."""
     returns: jax.Array
     """`[I, J, scorers]`, or zeros if it was not audited."""
@@ -34,22 +35,22 @@ class Agreement(NamedTuple):
 
 
 def audit(
-    key: jax.Array, candidates: jax.Array, *score_fns: ScoreFn, probability: ArrayLike = 0.05
+    key: jax.Array, candidates: PyTree, *score_fns: ScoreFn, probability: ArrayLike = 0.05
 ) -> Audit:
     """With some probability, score every candidate of a `CEMTrace` under each function.
 
-    The `candidates` are `[iterations, candidates, H, A]`. Give the true simulator's function first,
-    then the model's, then any rival's. None affects the search.
+    The `candidates` are `[iterations, candidates, H, A]`, or a PyTree of such. Give the true
+    simulator's function first, then the model's, then any rival's. None affects the search.
     """
     coin_key, score_key = jax.random.split(key)
-    iterations, count = candidates.shape[:2]
+    iterations, count = jax.tree.leaves(candidates)[0].shape[:2]
 
     def scored() -> jax.Array:
-        flat = jax.lax.collapse(candidates, 0, 2)
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), candidates)
         returns = jnp.stack([jnp.float32(score_fn(score_key, flat)) for score_fn in score_fns], -1)
         return returns.reshape(iterations, count, len(score_fns))
 
-    audited = jax.random.bernoulli(coin_key, probability)
+    audited = jax.random.bernoulli(coin_key, jnp.asarray(probability, float))
     blank = jnp.zeros((iterations, count, len(score_fns)), jnp.float32)
     return Audit(
         audited, candidates, jax.lax.cond(audited, scored, lambda: blank) if iterations else blank

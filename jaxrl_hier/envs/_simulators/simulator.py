@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_hier.core import PyTree
+from jaxrl_hier.core import PyTree, encode
+from jaxrl_hier.core._spaces import choice_sizes, first_choice, leaf_spaces, leaf_values, nest
+from jaxrl_hier.distributions import MultiCategorical
 from jaxrl_hier.envs._interface import JaxEnv
+from jaxrl_hier.envs._masks.reading import MaskReader, space_with_mask
 from jaxrl_hier.envs._vector import JaxState, JaxVectorEnv
 
 
@@ -41,10 +44,13 @@ class WithState(gymnasium.ObservationWrapper):
 
 
 class JaxSimulator(Simulator):
-    """Rolls out plans in a `JaxEnv`, compiled."""
+    """Rolls out plans in a `JaxEnv`, compiled.
 
-    def __init__(self, env: JaxEnv, repeat: int) -> None:
-        self._env, self._repeat = env, repeat
+    With `masks`, a plan's first step must be legal. A later illegal choice is replaced.
+    """
+
+    def __init__(self, env: JaxEnv, repeat: int, masks: MaskReader | None = None) -> None:
+        self._env, self._repeat, self._masks = env, repeat, masks
         leaves, self._structure = jax.tree.flatten(
             jax.eval_shape(env.reset, jax.random.PRNGKey(0))[0]
         )
@@ -56,23 +62,29 @@ class JaxSimulator(Simulator):
         return tuple(map(np.array, self._plain(jax.tree.leaves(env._state))))
 
     def rewards(self, key: jax.Array, state: PyTree, actions: PyTree) -> jax.Array:
-        count, horizon = actions.shape[:2]
-        envs = JaxVectorEnv(self._env, count, None, self._repeat)
+        count, horizon = jax.tree.leaves(actions)[0].shape[:2]
+        seen, space = self._env.observation_space, self._env.action_space
+        mask = None
+        if self._masks:
+            seen = space_with_mask(seen, space)
+            mask = jnp.ones((count, sum(choice_sizes(space))), bool)
+        envs = JaxVectorEnv(self._env, count, None, self._repeat, (), seen, self._masks)
 
         def step(carry: PyTree, inputs: PyTree) -> tuple[PyTree, jax.Array]:
-            state, ended = carry
-            state, outcome = envs.step(state, *inputs)
-            return (state, ended | outcome.terminated), jnp.where(ended, 0, outcome.reward)
+            (state, ended, mask), (action, key) = carry, inputs
+            action = action if mask is None else _made_legal(space, action, mask)
+            state, outcome = envs.step(state, action, key)
+            following = state, ended | outcome.terminated, envs.spec.action_mask(outcome.obs)
+            return following, jnp.where(ended, 0, outcome.reward)
 
         both = zip(state, self._are_keys, strict=True)
         state = [jax.random.wrap_key_data(x) if is_key else x for x, is_key in both]
         states = jax.tree.unflatten(
             self._structure, [jnp.broadcast_to(x, (count, *x.shape)) for x in state]
         )
-        start = JaxState(states, jnp.zeros(count, jnp.int32), {}), jnp.zeros(count, bool)
-        return jax.lax.scan(step, start, (actions.swapaxes(0, 1), jax.random.split(key, horizon)))[
-            1
-        ].T
+        start = JaxState(states, jnp.zeros(count, jnp.int32), {}), jnp.zeros(count, bool), mask
+        by_step = jax.tree.map(lambda x: x.swapaxes(0, 1), actions)
+        return jax.lax.scan(step, start, (by_step, jax.random.split(key, horizon)))[1].T
 
     def _plain(self, leaves: list[jax.Array]) -> list[jax.Array]:
         both = zip(leaves, self._are_keys, strict=True)
@@ -119,6 +131,20 @@ class HostSimulator(Simulator):
     def _restore(self, values: np.ndarray) -> None:
         self._twin.reset()
         self._twin.unwrapped.state = values.copy()  # type: ignore[attr-defined]
+
+
+def _made_legal(space: gymnasium.Space, actions: PyTree, mask: jax.Array) -> PyTree:
+    """Replace each choice in `actions [J, ...]` that the mask forbids by the first legal one."""
+    parts = []
+    for part, x in zip(leaf_spaces(space), leaf_values(space, actions), strict=True):
+        if sizes := choice_sizes(part):
+            own, mask = jnp.split(mask, [sum(sizes)], -1)
+            start = first_choice(part).ravel()
+            codes = encode(spaces.MultiDiscrete(sizes, start=start), x.reshape(len(x), -1))
+            legal = MultiCategorical(codes, sizes, start=start, mask=own, dtype=x.dtype).mode()
+            x = legal.reshape(x.shape)
+        parts.append(x)
+    return nest(space, parts)
 
 
 def _anything(shape: tuple[int, ...], dtype: Any) -> spaces.Box:

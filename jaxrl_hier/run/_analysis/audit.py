@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxrl_hier import planning
 from jaxrl_hier._errors import require, require_at_most
-from jaxrl_hier.core import PyTree
+from jaxrl_hier.core import PyTree, encode
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.envs._checks import ObservationReader
 from jaxrl_hier.envs._masks.reading import with_mask
@@ -127,7 +127,7 @@ def _load(run: str | os.PathLike[str], *, trust: bool) -> _Model:
 def _collect(
     models: list[_Model], decisions: int, probability: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the candidates and returns of the audited decisions."""
+    """Return the audited decisions' candidates, flat if they have parts, and their returns."""
     config = models[0].config
     env: Any = make_env(dataclasses.replace(config.env, simulator=True), config.eval.max_steps)
 
@@ -143,7 +143,7 @@ def _collect(
         ]
         (_, *others), score_fns = zip(*followed, strict=True)
 
-        def truth(key: jax.Array, plans: jax.Array) -> jax.Array:
+        def truth(key: jax.Array, plans: PyTree) -> jax.Array:
             return env.get_wrapper_attr("simulate")(key, obs["state"], plans).sum(1)
 
         report = planning.audit(audit_key, tried, truth, *score_fns, probability=probability)
@@ -160,9 +160,12 @@ def _collect(
             while not done and len(reports) < decisions:
                 action, memories, report, key = decide(policies, memories, read(obs), key)
                 reports += [report] if report.audited else []
-                obs, _, *ends, _ = env.step(np.array(action)[()])
+                obs, _, *ends, _ = env.step(jax.tree.map(lambda x: np.array(x)[()], action))
                 done = any(ends)
-    return np.array([x.candidates for x in reports]), np.array([x.returns for x in reports])
+    _, candidates, returns = jax.tree.map(lambda *x: np.array(x), *reports)
+    if isinstance(candidates, dict | tuple):
+        candidates = np.array(encode(env.action_space, candidates))
+    return candidates, returns
 
 
 def _draw(returns: np.ndarray, summary: dict[str, Any], path: Path) -> None:

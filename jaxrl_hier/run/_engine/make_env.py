@@ -9,7 +9,7 @@ import traceback
 from typing import Any
 
 import gymnasium
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier._settings.references import import_source, is_reference, resolve
@@ -73,9 +73,10 @@ def make_env(
         env = Pixels(env, side)
     if config.frame_stack > 1:
         env = FrameStack(env, config.frame_stack, stride=stack_stride)
+    masks = found if (found := checked_layer(env).masks) and found.source else None
     if config.simulator:
-        env = WithState(env, _simulator(config))
-    return Masked(env) if (masks := checked_layer(env).masks) and masks.source else env
+        env = WithState(env, _simulator(config, masks))
+    return Masked(env) if masks else env
 
 
 def open_env(config: EnvConfig, *, filmed: bool = False, to_step: bool = True) -> gymnasium.Env:
@@ -252,12 +253,18 @@ def _require_frames(env: gymnasium.Env, failure: UsageError | None, *, observed:
     as_frame(frame)
 
 
-def _simulator(config: EnvConfig) -> Simulator:
+def _simulator(config: EnvConfig, masks: MaskReader | None) -> Simulator:
     twin = _with_time_limit(_construct(config, config.kwargs), config.time_limit)
     twin, repeat = Checked(twin), int(config.action_repeat)
     is_classic = type(twin.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
     if is_classic or isinstance(twin.unwrapped, ToGymnasium):
         require(not config.batched_reward, "env.batched_reward is for MuJoCo environments.")
+    if not isinstance(twin.unwrapped, ToGymnasium):
+        require(
+            not masks and not isinstance(twin.action_space, spaces.Dict | spaces.Tuple),
+            f"{config.id} has an action mask, or Dict or Tuple actions. Only a JAX environment "
+            "can be simulated with those.",
+        )
     if is_classic:
         return HostSimulator(twin, repeat)
     if isinstance(twin.unwrapped, ToGymnasium):
@@ -265,7 +272,7 @@ def _simulator(config: EnvConfig) -> Simulator:
             jax_env_inside(twin) is not None,
             "A JAX environment cannot be simulated through Gymnasium wrappers. Remove them.",
         )
-        return JaxSimulator(twin.unwrapped.jax_env, repeat)
+        return JaxSimulator(twin.unwrapped.jax_env, repeat, masks)
     require(
         "mujoco" in sys.modules,
         f"Only JAX, MuJoCo and classic-control environments can be simulated, not {config.id}.",
