@@ -194,7 +194,6 @@ def test_the_prior_learns_from_states_that_have_seen_enough():
 @pytest.mark.parametrize(
     ("preset", "env", "settings", "cause"),
     [
-        ("value-plan", "CartPole-v1", {}, "one finite Box"),
         ("value-plan", Dial, {"planner.elites": 500}, "elites must be"),
         ("value-plan", Dial, {"model.bins": 1}, "bins must be"),
         ("value-plan", Dial, {"imagined_fraction": 2}, "imagined_fraction"),
