@@ -54,20 +54,23 @@ def test_every_metric_is_listed(preset, env, settings):
 def test_each_row_of_the_choice_is_the_first_advice_for_some_task():
     rewards = GoalFunctions(lambda achieved, desired, info: -abs(achieved - desired).sum())
     goals = EnvSpec(Reach.observation_space, Reach.action_space, goal_functions=rewards)
-    continuous, discrete = EnvSpec(box(3), box(2, 1)), EnvSpec(box(3), spaces.Discrete(2))
+    vectors = EnvSpec(box(3), box(2, 1))
     codes, images = spaces.Discrete(5), spaces.Box(0, 255, (32, 32, 3), np.uint8)
     dense = Traits(is_sparse=False, is_goal_task=False, is_long=False, travels=False)
     sparse = dense._replace(is_sparse=True)
     tasks = [
         (sparse._replace(is_goal_task=True, is_long=True, travels=True), goals),
         (sparse._replace(is_goal_task=True), goals),
-        (sparse, dataclasses.replace(discrete, observation_space=codes)),
-        (dense, dataclasses.replace(continuous, observation_space=images)),
-        (dense, continuous),
-        (sparse, continuous),
-        (sparse, discrete),
-        (dense, discrete),
+        (dense, dataclasses.replace(vectors, observation_space=images)),
+        (sparse, EnvSpec(codes, spaces.Discrete(2))),
+        (sparse, vectors),
+        (dense, vectors),
     ]
+
+    def first(task, speed):
+        return next(iter(suitable_presets(*task, {}, speed)))
+
     page = (DOCS / "choosing.md").read_text("utf-8")
-    rows = re.findall(r"^\| (?:Box|Any) \|.*\| `([\w-]+)`[^|]*\|$", page, re.M)
-    assert rows == [next(iter(suitable_presets(*task, {}))) for task in tasks]
+    rows = re.findall(r"^\|.*\| `([\w-]+)` \| `([\w-]+)` \|$", page, re.M)
+    assert rows == [(first(task, 50_000), first(task, 50)) for task in tasks]
+    assert first((dense, vectors), 1_000) == "sac"

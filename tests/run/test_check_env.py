@@ -1,15 +1,18 @@
 import json
 import math
 import tracemalloc
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import HostCounter
+from probes import HostCounter, box
 
 import jaxrl_hier
+from jaxrl_hier.core import EnvSpec
 from jaxrl_hier.run._analysis import survey
+from jaxrl_hier.run._analysis.advice import COSTS, Traits, suitable_presets
 from jaxrl_hier.run._cli import main
 
 
@@ -39,6 +42,12 @@ class Faulty(gymnasium.Env):
 
     def compute_reward(self, achieved_goal, desired_goal, info):
         return (achieved_goal == desired_goal)[0] * (1.0 if self.fault == "misjudges" else 2.0)
+
+
+def at_speed(monkeypatch, speed):
+    """Let a check measure so many steps a second, however busy the machine is."""
+    run = survey._run_episodes
+    monkeypatch.setattr(survey, "_run_episodes", lambda *x: (run(*x)[0], speed, True))
 
 
 def test_the_figures_are_those_of_whole_episodes():
@@ -76,9 +85,40 @@ def test_a_breach_is_named(fault, cause):
         ("jaxrl_hier/PointMaze-v0 --env.kwargs.reward_type sparse", "hiro-explore"),
     ],
 )
-def test_the_first_preset_is_the_manual_s(capsys, words, preset):
+def test_the_first_preset_is_the_manual_s(capsys, monkeypatch, words, preset):
+    at_speed(monkeypatch, 5_000)
     assert main(["check", "--json", "--episodes", "2", "--env", *words.split()]) == 0
     assert next(iter(json.loads(capsys.readouterr().out)["presets"])) == preset
+
+
+def test_a_slow_simulator_puts_ppo_behind_and_names_workers(monkeypatch):
+    at_speed(monkeypatch, 44)
+    result = jaxrl_hier.check_env("CartPole-v1", episodes=1)
+    names, seconds = list(result["presets"]), list(result["preset_seconds"].values())
+    assert names.index("sac") < names.index("ppo") and seconds == sorted(seconds)
+    assert result["preset_seconds"]["ppo"] == pytest.approx(20 + 100_000 / 44 + 5)
+    text = survey.describe_check(result)
+    assert "--env.workers 5" in text and "(about 39 min)" in text and "(about 19 h)" in text
+
+    result = jaxrl_hier.check_env("CartPole-v1", episodes=1, settings={"env.workers": 8})
+    assert result["preset_seconds"]["ppo"] == pytest.approx(20 + 100_000 / 44 / 8 + 5)
+
+
+@pytest.mark.parametrize(("speed", "compiled"), [(5_000, False), (44, True)])
+def test_workers_are_not_named_for_a_fast_or_compiled_simulator(speed, compiled):
+    traits, spec = Traits(False, False, False, False), EnvSpec(box(3), box(2, 1))
+    presets = suitable_presets(traits, spec, {}, speed, compiled=compiled)
+    assert not any(x.workers for x in presets.values())
+
+
+@pytest.mark.parametrize("preset", COSTS)
+def test_a_preset_s_cost_is_near_that_of_its_stored_runs(preset):
+    _, milliseconds, source = COSTS[preset]
+    results = Path(__file__).parents[2] / "experiments" / "results" / f"{source}.jsonl"
+    run = json.loads(results.read_text("utf-8").splitlines()[-1])
+    repeat = 2 if "dm_control" in str(run.get("train")) else 1
+    measured = 1e3 * (run["cpu_seconds"] - 20) / run.get("step", 300_000) * repeat
+    assert 0.5 < milliseconds / measured < 2
 
 
 def test_the_command_prints_sentences_or_names_a_mistake(capsys):
@@ -108,7 +148,7 @@ class Camera(gymnasium.Env):
 @pytest.mark.thorough
 def test_a_long_episode_is_played_out_and_its_frames_are_not_kept(monkeypatch):
     monkeypatch.setattr(survey, "_MOST_SECONDS", math.inf)
-    monkeypatch.setattr(survey, "suitable_presets", lambda *_: {})
+    monkeypatch.setattr(survey, "suitable_presets", lambda *_, **__: {})
     tracemalloc.start()
     try:
         result = jaxrl_hier.check_env(Camera, episodes=1, settings={"env.kwargs.length": 10_001})

@@ -18,7 +18,7 @@ from jaxrl_hier.distributions import for_space
 from jaxrl_hier.envs._checks import describe_space
 from jaxrl_hier.envs._masks.reading import SOURCE_NAMES
 from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._analysis.advice import suitable_presets
+from jaxrl_hier.run._analysis.advice import describe_presets, suitable_presets
 from jaxrl_hier.run._analysis.tally import GoalStep, Tally
 from jaxrl_hier.run._config.schema import MAX_EPISODES, check
 from jaxrl_hier.run._engine.build import make_vector_env, with_found_entries
@@ -41,6 +41,10 @@ def check_env(
     contract, and the `presets` to try, each with its reason. It stops after 30 seconds. An episode
     that is then going on counts as `cut`, and enters no mean over episodes. Only legal actions are
     drawn, and `action_mask` says what gives them: "observation", "info", "method" or None.
+
+    Presets made for a task's goals come first, and the others in the order of `preset_seconds`, a
+    rough time to train that is None for PPO on images. If the simulator would take most of the
+    first one's time, `workers` is a value for `env.workers`, and otherwise 0.
 
     Args:
         env: a Gymnasium id, or an environment class or factory, or its reference.
@@ -77,7 +81,7 @@ def check_env(
                 f"{_MOST_SECONDS} s were up. If it would never end, set env.time_limit."
             )
         traits = tally.traits()
-        presets = suitable_presets(traits, spec, own)
+        presets = suitable_presets(traits, spec, own, speed, compiled=envs.pure)
     return {
         "observation_space": describe_space(spec.observation_space),
         "action_space": describe_space(spec.action_space),
@@ -87,7 +91,9 @@ def check_env(
         **tally.figures(),
         "sparse": traits.is_sparse,
         "breaches": breaches,
-        "presets": presets,
+        "presets": {name: x.reason for name, x in presets.items()},
+        "preset_seconds": {name: x.seconds for name, x in presets.items()},
+        "workers": next((x.workers for x in presets.values()), 0),
     }
 
 
@@ -171,20 +177,20 @@ def describe_check(result: Mapping[str, Any]) -> str:
         ended += f" and a success of {result['success']:.2g}"
     if result["cut"]:
         ended += f"\n1 was cut, when the {_MOST_SECONDS} s were up"
-    mask = result["action_mask"]
+    mask, workers = result["action_mask"], result["workers"]
     lines = {
         "Observations": result["observation_space"],
         "Actions": result["action_space"] + (f"\nMasked by {SOURCE_NAMES[mask]}" if mask else ""),
         "Speed": f"{result['steps_per_second']:,.0f} steps a second in one environment"
-        + result["compiled"] * ", compiled",
+        + result["compiled"] * ", compiled"
+        + (f"\nThe simulator limits training, so give --env.workers {workers}" if workers else ""),
         "Rewards": "From {reward_min:.4g} to {reward_max:.4g}, with a mean of {reward_mean:.4g}\n"
         "{0}: {reward_unusual:.1%} of {steps:,} random steps had an unusual reward".format(
             "Sparse" if result["sparse"] else "Dense", **result
         ),
         "Episodes": ended,
         "Contract": "\n".join(result["breaches"]) or "No breach was found",
-        "Presets": "\n".join(f"{name}: {reason}" for name, reason in result["presets"].items())
-        or "None suits it",
+        "Presets": describe_presets(result["presets"], result["preset_seconds"]),
     }
     return "\n".join(
         f"{name:<14}" + text.replace("\n", "\n" + 14 * " ") for name, text in lines.items()
