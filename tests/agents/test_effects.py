@@ -57,6 +57,10 @@ def nearby(key, obs):
     return (jax.random.normal(key, (3,)),)
 
 
+def far(key, obs):
+    return (9 * jax.random.normal(key, (3,)),)
+
+
 def summed(output, obs, context):
     return 2 * output.sum()
 
@@ -124,7 +128,7 @@ CASES = {
 OTHER = {
     **dict.fromkeys(("actor", "critic", "encoder", "network"), Linear),
     **dict.fromkeys(("actor_objectives", "critic_objectives"), {"mine.id": Small}),  # noqa: RUF024
-    **dict.fromkeys(("explore_sampler", "eval_sampler", "train_sampler"), nearby),
+    **dict.fromkeys(("explore_sampler", "eval_sampler", "train_sampler"), far),
     **dict.fromkeys(("store_when", "redraw_when", "reset_when"), is_gain),
     **dict.fromkeys(("reward", "high_reward"), doubled),
     **dict.fromkeys(("hidden", "critic_hidden", "action_hidden", "vector_hidden"), (5,)),
@@ -137,6 +141,7 @@ OTHER = {
     "chunk_size": 6,
     "critic_hook": summed,
     "curiosity": {"weight": 1},
+    "discount": 0.5,
     "dynamics": dynamics,
     "frame_channels": 1,
     "goal_space": (0, 2, 4),
