@@ -65,7 +65,7 @@ class MixedPolicy(NamedTuple):
         return jnp.zeros((*self.most_entropy.shape, 0)), jnp.zeros_like(self.most_entropy)
 
     def _one_hot(self, values: jax.Array) -> jax.Array:
-        return encode(spaces.MultiDiscrete(self.choices), values)
+        return encode(spaces.MultiDiscrete([*self.choices]), values)
 
 
 def mixed_policy(
@@ -93,7 +93,7 @@ def mixed_policy(
         legal = jnp.diff(jnp.cumsum(mask, -1)[..., np.cumsum(choices) - 1], prepend=0)
         mask |= jnp.repeat(legal == 0, np.array(choices), -1)
         counts = jnp.where(legal > 0, legal, counts)
-    discrete = for_space(spaces.MultiDiscrete(choices))(logits, mask=mask)
+    discrete = for_space(spaces.MultiDiscrete([*choices]))(logits, mask=mask)
     return MixedPolicy(continuous, discrete, choices, jnp.log(counts).sum(-1))
 
 

@@ -38,8 +38,9 @@ class Actions:
     """
 
     def __init__(self, space: Space) -> None:
-        self._space, self._parts, self._example = space, leaf_spaces(space), zeros(space)
-        boxes: list[Any] = [part for part in self._parts if is_continuous(part)]
+        self._space, self._example = space, zeros(space)
+        self._parts: list[Any] = leaf_spaces(space)
+        boxes = [part for part in self._parts if is_continuous(part)]
         require(
             all(map(is_finite_box, boxes)),
             f"This agent needs continuous actions to lie in a finite Box, but the environment has "
@@ -87,7 +88,7 @@ class Actions:
                 values.append(jnp.reshape(jnp.int32(x) - first_choice(part), leading))
         if values:
             continuous.append(
-                encode(spaces.MultiDiscrete(self.choices), jnp.concatenate(values, -1))
+                encode(spaces.MultiDiscrete([*self.choices]), jnp.concatenate(values, -1))
             )
         return jnp.concatenate(continuous, -1)
 

@@ -84,7 +84,7 @@ PRESETS = {
         {"agent.id": "jaxrl_hier.agents:TD3", "env.id": "Pendulum-v1", "steps": 20_000},
     ),
     "sac": Preset(
-        "Soft actor-critic with residual critics, for continuous actions (Pendulum-v1)",
+        "Soft actor-critic with residual critics, for any action space (Pendulum-v1)",
         {"agent.id": "jaxrl_hier.agents:SAC"} | _CONTROL,
     ),
     "sac-her": Preset(
