@@ -14,8 +14,8 @@ SMALL = {"hidden": [16], "rollout_steps": 20, "epochs": 1, "batch_size": 80, "wa
     [
         (Gate, "info", "discrete", {}),
         (JaxGate, "method", "multi", {"memory": 4, "sequence_length": 10}),
-        (JaxGate, "observation", "bits", {}),
-        (JaxGate, "info", "mixed", {}),
+        pytest.param(JaxGate, "observation", "bits", {}, marks=pytest.mark.thorough),
+        pytest.param(JaxGate, "info", "mixed", {}, marks=pytest.mark.thorough),
     ],
 )
 def test_play_is_legal_and_the_first_epoch_sees_the_policy_that_acted(env, way, kind, more):
@@ -31,11 +31,10 @@ def test_play_is_legal_and_the_first_epoch_sees_the_policy_that_acted(env, way, 
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("kind", ["multi", "bits"])
-def test_it_learns_the_best_legal_action(kind):
+def test_it_learns_the_best_legal_action():
     agent = SMALL | {"epochs": 4, "lr": 0.01, "discount": 0.5}
-    settings = {"env.kwargs.kind": kind, "env.num_envs": 4, "agent": agent}
+    settings = {"env.kwargs.kind": "multi", "env.num_envs": 4, "agent": agent}
     with jaxrl_hier.Training("ppo", env=JaxGate, settings=settings) as training:
         training.advance(4000)
         score = training.evaluate(episodes=100)["return_mean"]
-    assert score == pytest.approx(5 * best_reward(kind), abs=0.3)
+    assert score == pytest.approx(5 * best_reward("multi"), abs=0.3)

@@ -1,6 +1,8 @@
 """Action masks in a whole run: its checks, its datasets, and its loaded and exported policy."""
 
 import dataclasses
+import zipfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from jaxrl_hier import UsageError
 from jaxrl_hier.core import Decision
 from jaxrl_hier.run._analysis.survey import describe_check
 from jaxrl_hier.run._config.schema import check, preset_under
+from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.upgrade import upgraded
 
 
@@ -86,12 +89,14 @@ def test_an_agent_that_cannot_obey_refuses_unless_masks_are_off():
         training.policy()(np.zeros(3), action_mask=[1, 1, 0])
 
 
-def test_only_runs_of_earlier_formats_ignore_masks():
+def test_only_runs_from_before_masks_ignore_them(tmp_path):
     stored = dataclasses.asdict(check(preset_under("ppo", {})))
-    del stored["env"]["action_masks"]
     assert check(upgraded(stored)).env.action_masks
-    del stored["env"]["goal_info"]
-    assert not check(upgraded(stored)).env.action_masks
+    assert check(upgraded(stored | {"env": {"id": "Taxi-v4"}})).env.action_masks
+    for name in ("format-1", "format-2"):
+        with zipfile.ZipFile(Path(__file__).parents[1] / f"released/{name}.zip") as runs:
+            stored = read_settings(Path(runs.extract("td3/config.yaml", tmp_path)))
+        assert upgraded(stored)["env"]["action_masks"] is False
 
 
 @pytest.mark.parametrize(("way", "kind"), [("info", "bits"), ("method", "mixed")])

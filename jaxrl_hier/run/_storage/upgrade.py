@@ -49,6 +49,8 @@ _DROPPED: dict[type, tuple[str, ...]] = {
     agents.SegmentsConfig: tuple(x.name for x in dataclasses.fields(agents.OffPolicyConfig)),
 }
 """Runs stored these settings of another algorithm or agent."""
+_ALWAYS_STORED = {"env.time_limit", "env.action_repeat", "env.pixels"}
+"""These tell a run's own settings from a long file of the user's, which must keep its masks."""
 _BUILT_IN = {preset.settings["agent.id"] for preset in PRESETS.values()}
 
 
@@ -62,7 +64,7 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     settings = merge(dotted)
     # Formats 1 and 2 are told by a setting that every later run stores.
     is_old_run = is_complete(settings) and "env.goal_info" not in dotted
-    if is_old_run:
+    if is_complete(settings) and _ALWAYS_STORED <= dotted.keys():
         settings["env"].setdefault("action_masks", False)
     of_preset = PRESETS[preset].settings["agent.id"] if preset in PRESETS else preset
     agent = str(dotted.get("agent.id", of_preset))
