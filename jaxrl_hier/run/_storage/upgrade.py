@@ -64,7 +64,7 @@ def upgraded(stored: Settings, preset: str = "", *, trusted: bool = False) -> Se
     settings = merge(dotted)
     # Formats 1 and 2 are told by a setting that every later run stores.
     is_old_run = is_complete(settings) and "env.goal_info" not in dotted
-    if is_complete(settings) and _ALWAYS_STORED <= dotted.keys():
+    if is_complete(settings) and dotted.keys() >= _ALWAYS_STORED:
         settings["env"].setdefault("action_masks", False)
     of_preset = PRESETS[preset].settings["agent.id"] if preset in PRESETS else preset
     agent = str(dotted.get("agent.id", of_preset))
