@@ -24,7 +24,7 @@ import jax
 
 from jaxrl_hier._errors import UsageError, WorkerError, require
 from jaxrl_hier._settings.references import import_source, require_not_importing
-from jaxrl_hier.envs._masks.reading import UnexpectedMaskError
+from jaxrl_hier.envs._masks import UnexpectedMaskError
 
 
 def start(servant: Any) -> tuple[Connection, Any]:

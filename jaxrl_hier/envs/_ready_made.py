@@ -18,7 +18,7 @@ from jaxrl_hier.core import EnvSpec, PyTree
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.envs._checks import REWARD, TERMINATED, TRUNCATED, InfoReader, ObservationReader
 from jaxrl_hier.envs._interface import Outcome
-from jaxrl_hier.envs._masks.reading import MaskReader, with_mask
+from jaxrl_hier.envs._masks import MaskReader, with_mask
 from jaxrl_hier.envs._vector import Options, VectorEnv
 
 _REMEDY = (

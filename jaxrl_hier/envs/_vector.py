@@ -27,7 +27,7 @@ from jaxrl_hier.envs._checks import (
 )
 from jaxrl_hier.envs._goal_info import read_entries
 from jaxrl_hier.envs._interface import JaxEnv, Outcome
-from jaxrl_hier.envs._masks.reading import MaskReader, with_mask
+from jaxrl_hier.envs._masks import MaskReader, with_mask
 
 if TYPE_CHECKING:
     from jaxrl_hier.envs._adapters.goal_functions import Judge

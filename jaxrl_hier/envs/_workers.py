@@ -20,7 +20,7 @@ from jaxrl_hier._errors import UsageError, WorkerError
 from jaxrl_hier.core import EnvSpec, PyTree, zeros
 from jaxrl_hier.envs import _processes
 from jaxrl_hier.envs._interface import Outcome
-from jaxrl_hier.envs._masks.reading import UnexpectedMaskError
+from jaxrl_hier.envs._masks import UnexpectedMaskError
 from jaxrl_hier.envs._vector import HostVectorEnv, Options
 
 _SECONDS_TO_CLOSE = 5

@@ -14,7 +14,7 @@ from masked import WAYS, Gate, JaxGate, legal
 from jaxrl_hier import UsageError
 from jaxrl_hier._settings.references import portable
 from jaxrl_hier.envs import ToGymnasium
-from jaxrl_hier.envs._masks.reading import MaskField
+from jaxrl_hier.envs._masks import MaskField
 from jaxrl_hier.run._config.schema import EnvConfig
 from jaxrl_hier.run._engine.build import make_vector_env, with_found_entries
 from jaxrl_hier.run._engine.make_env import make_env

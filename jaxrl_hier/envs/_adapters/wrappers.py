@@ -30,7 +30,7 @@ from jaxrl_hier.envs._checks import (
     as_number,
 )
 from jaxrl_hier.envs._goal_info import read_entries
-from jaxrl_hier.envs._masks.reading import MaskReader, space_with_mask, with_mask
+from jaxrl_hier.envs._masks import MaskReader, space_with_mask, with_mask
 
 _PLAIN_NUMBERS, _BOOLS = {float, int, np.float32, np.float64}, {bool, np.bool_}
 _LOWEST_FLOAT32 = -LARGEST_FLOAT32

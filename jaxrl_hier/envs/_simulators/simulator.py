@@ -14,7 +14,7 @@ from jaxrl_hier.core import PyTree, encode
 from jaxrl_hier.core._spaces import choice_sizes, first_choice, leaf_spaces, leaf_values, nest
 from jaxrl_hier.distributions import MultiCategorical
 from jaxrl_hier.envs._interface import JaxEnv
-from jaxrl_hier.envs._masks.reading import MaskReader, space_with_mask
+from jaxrl_hier.envs._masks import MaskReader, space_with_mask
 from jaxrl_hier.envs._vector import JaxState, JaxVectorEnv
 
 

@@ -18,7 +18,7 @@ from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier.core import PyTree, encode
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.envs._checks import ObservationReader
-from jaxrl_hier.envs._masks.reading import with_mask
+from jaxrl_hier.envs._masks import with_mask
 from jaxrl_hier.run._analysis.load import open_run
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.collector import initial_memory

@@ -14,7 +14,7 @@ from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.core import Agent, EnvSpec, PyTree, zeros
 from jaxrl_hier.core._trees import is_under
-from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS
+from jaxrl_hier.envs._masks import WITHOUT_MASKS
 from jaxrl_hier.run._analysis.video import film
 from jaxrl_hier.run._config.schema import MAX_EPISODES, RunConfig, check
 from jaxrl_hier.run._engine.build import make_agent, make_camera, read_spec, with_chosen_parts

@@ -16,7 +16,7 @@ from jaxrl_hier._settings.references import require_not_importing
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, index
 from jaxrl_hier.distributions import for_space
 from jaxrl_hier.envs._checks import describe_space
-from jaxrl_hier.envs._masks.reading import SOURCE_NAMES
+from jaxrl_hier.envs._masks import SOURCE_NAMES
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._analysis.advice import describe_presets, suitable_presets
 from jaxrl_hier.run._analysis.tally import GoalStep, Tally

@@ -28,7 +28,7 @@ from jaxrl_hier.envs._checks import (
     describe_space,
 )
 from jaxrl_hier.envs._goal_info import read_entries
-from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS, MaskField, space_with_mask, with_mask
+from jaxrl_hier.envs._masks import WITHOUT_MASKS, MaskField, space_with_mask, with_mask
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
 from jaxrl_hier.run._datasets.adapt import (
     SpaceReader,

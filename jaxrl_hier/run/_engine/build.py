@@ -15,9 +15,9 @@ from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.envs._adapters.goal_functions import Judge
 from jaxrl_hier.envs._adapters.goal_trial import try_goal_task
 from jaxrl_hier.envs._adapters.wrappers import Masked, checked_layer
-from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS
-from jaxrl_hier.envs._observed import observed_space
+from jaxrl_hier.envs._masks import WITHOUT_MASKS
 from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
+from jaxrl_hier.envs._survey.observed import observed_space
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
 from jaxrl_hier.envs._workers import WorkerVectorEnv
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts

@@ -32,10 +32,10 @@ from jaxrl_hier.envs._adapters.wrappers import (
 )
 from jaxrl_hier.envs._checks import as_frame
 from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library, with_time_limit
-from jaxrl_hier.envs._masks.reading import MaskReader, has_choices
-from jaxrl_hier.envs._masks.source import find_source
+from jaxrl_hier.envs._masks import MaskReader, has_choices
 from jaxrl_hier.envs._ready_made import StandIn
 from jaxrl_hier.envs._simulators.simulator import HostSimulator, JaxSimulator, Simulator, WithState
+from jaxrl_hier.envs._survey.mask_source import find_source
 from jaxrl_hier.run._config.schema import EnvConfig
 
 _DEFAULT_SIDE, _VIDEO_SIDE = 64, 240

@@ -14,7 +14,7 @@ from jaxrl_hier.core._packing import from_bytes, to_bytes
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import REWARD, InfoReader, ObservationReader, as_number
-from jaxrl_hier.envs._masks.reading import MaskField, with_mask
+from jaxrl_hier.envs._masks import MaskField, with_mask
 from jaxrl_hier.run._engine.collector import initial_memory
 
 

@@ -12,7 +12,7 @@ from jaxrl_hier.envs._adapters.nested import visit
 from jaxrl_hier.envs._adapters.wrappers import Checked
 from jaxrl_hier.envs._checks import as_info, split_jax_reset
 from jaxrl_hier.envs._interface import JaxEnv
-from jaxrl_hier.envs._masks.reading import WITHOUT_MASKS, Source
+from jaxrl_hier.envs._masks import WITHOUT_MASKS, Source
 from jaxrl_hier.envs._ready_made import StandIn
 
 
