@@ -89,7 +89,7 @@ def test_a_time_limit_replaces_one_inside_other_wrappers(limit):
         ("td3", {"env": "no_such_package:Env-v0"}, "Cannot import no_such_package"),
         ("td3", {"env": "missing.py:Env"}, "no file"),
         ("td3", {"env": named("Dail")}, "Did you mean Dial"),
-        ("td3", {"env": "CartPole-v1"}, "Discrete"),
+        ("td3", {"env": "CartPole-v1"}, "discrete"),
         ("td3", {"env.kwargs.gravity": 1}, "gravity"),
         ("td3", {"agent.discont": 0.9}, "Did you mean agent.discount"),
         ("td3", {"agent.discount": 1.5}, "discount must be"),

@@ -362,8 +362,8 @@ def test_a_node_with_another_home_trusts_what_was_trusted_on_submission(
 def test_an_agent_that_does_not_suit_its_environment_stops_the_sweep(received, monkeypatch):
     monkeypatch.setattr("jaxrl_hier.run._sweeps.sweep.require_suitable", require_suitable)
     before = contents(received)
-    with pytest.raises(UsageError, match=r"In arm sac, on CartPole-v1: .* continuous actions"):
-        jaxrl_hier.sweep({"env": "CartPole-v1", "grid": {"preset": ["ppo", "sac"]}}, received)
+    with pytest.raises(UsageError, match=r"In arm td3, on CartPole-v1: .* continuous actions"):
+        jaxrl_hier.sweep({"env": "CartPole-v1", "grid": {"preset": ["ppo", "td3"]}}, received)
     assert contents(received) == before
 
 
