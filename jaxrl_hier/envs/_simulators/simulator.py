@@ -140,7 +140,7 @@ def _made_legal(space: gymnasium.Space, actions: PyTree, mask: jax.Array) -> PyT
         if sizes := choice_sizes(part):
             own, mask = jnp.split(mask, [sum(sizes)], -1)
             start = first_choice(part).ravel()
-            codes = encode(spaces.MultiDiscrete(sizes, start=start), x.reshape(len(x), -1))
+            codes = encode(spaces.MultiDiscrete([*sizes], start=start), x.reshape(len(x), -1))
             legal = MultiCategorical(codes, sizes, start=start, mask=own, dtype=x.dtype).mode()
             x = legal.reshape(x.shape)
         parts.append(x)
