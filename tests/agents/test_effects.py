@@ -133,6 +133,7 @@ OTHER = {
     **dict.fromkeys(("reward", "high_reward"), doubled),
     **dict.fromkeys(("hidden", "critic_hidden", "action_hidden", "vector_hidden"), (5,)),
     "image_hidden": (5,),
+    "activation": "elu",
     "algorithm_kwargs": {"unknown": 1},
     "augment": {"pad": 1},
     "batch_size": 6,

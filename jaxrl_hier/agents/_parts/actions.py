@@ -40,7 +40,7 @@ class Actions:
     def __init__(self, space: Space) -> None:
         self._space, self._example = space, zeros(space)
         self._parts: list[Any] = leaf_spaces(space)
-        boxes = [part for part in self._parts if is_continuous(part)]
+        boxes: list[Any] = [part for part in self._parts if is_continuous(part)]
         require(
             all(map(is_finite_box, boxes)),
             f"This agent needs continuous actions to lie in a finite Box, but the environment has "
@@ -48,8 +48,8 @@ class Actions:
         )
         self.choices, self.is_box = choice_sizes(space), is_continuous(space)
         ones = np.ones(sum(self.choices))
-        low = np.concatenate([*(box.low.ravel() for box in boxes), -ones], dtype=float)
-        high = np.concatenate([*(box.high.ravel() for box in boxes), ones], dtype=float)
+        low = np.concatenate([*(box.low.ravel() for box in boxes), -ones], dtype=np.float64)
+        high = np.concatenate([*(box.high.ravel() for box in boxes), ones], dtype=np.float64)
         self.bounds = Bounds(jnp.float32((high + low) / 2), jnp.float32((high - low) / 2))
         self.size, self.continuous = low.size, low.size - ones.size
 
