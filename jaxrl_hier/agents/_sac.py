@@ -12,7 +12,6 @@ import functools
 from typing import ClassVar, NamedTuple
 
 import jax
-import numpy as np
 
 from jaxrl_hier._settings.bounds import (
     BatchSize,
@@ -34,7 +33,7 @@ from jaxrl_hier.agents._parts.actor_critic import (
     network_part,
 )
 from jaxrl_hier.agents._parts.bonus import BonusState, curiosity_part
-from jaxrl_hier.agents._parts.checks import Unused, unused
+from jaxrl_hier.agents._parts.checks import Unused
 from jaxrl_hier.agents._parts.encoders import shifted
 from jaxrl_hier.agents._parts.flat import FlatConfig, make_parts, unused_by_parts
 from jaxrl_hier.agents._parts.inspection import map_items
@@ -141,7 +140,7 @@ class FlatAgent(Agent):
         action = self.actor_critic.act(
             policy.actor, inputs, bounds, policy.stats.steps, key, greedy=greedy
         )
-        clip = greedy or self.config.clip_noisy_actions
+        clip = greedy or self.actor_critic.clips
         return Decision(self.preprocessor.actions.shaped(action, clip=clip))
 
     def record(self, learner: FlatState, steps: Step) -> tuple[FlatState, Metrics]:
@@ -187,11 +186,7 @@ class FlatAgent(Agent):
 
     def unused_settings(self) -> Unused:
         parts = self.preprocessor, self.bonus, self.replay
-        return {
-            **unused_by_parts(self.config, *parts),
-            **self.actor_critic.unused(),
-            **unused("clip_noisy_actions", unless=np.any(self.config.noise), needs="noise"),
-        }
+        return unused_by_parts(self.config, *parts) | self.actor_critic.unused()
 
     def q_values(self, learner: FlatState, obs: PyTree, action: PyTree = None) -> jax.Array:
         """Return each critic's value `[..., critics]` of an action, or of the actor's own."""

@@ -197,7 +197,7 @@ class UVF(Agent):
             policy.actor, inputs, bounds, policy.stats.steps, action_key, greedy=greedy
         )
         memory = UVFMemory(context, jnp.array(False))
-        clip = greedy or self.config.clip_noisy_actions
+        clip = greedy or self.actor_critic.clips
         return Decision(
             self.preprocessor.actions.shaped(action, clip=clip), memory, {"context": context}
         )

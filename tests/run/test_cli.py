@@ -24,7 +24,7 @@ def test_help_does_not_load_jax():
 
 def test_a_preset_s_help_explains_its_settings(capsys):
     assert main(["train", "hiro", "--help"]) == 0
-    assert "--agent.period 10\n      The high level sets a new subgoal" in capsys.readouterr().out
+    assert "--agent.period 10\n      A segment has this many steps" in capsys.readouterr().out
 
 
 def test_train_takes_settings_as_flags_and_eval_prints_only_json(tmp_path, capsys):

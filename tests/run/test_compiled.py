@@ -69,7 +69,7 @@ def test_drawing_ahead_changes_no_result(ahead):
     for key in keys:
         total = total / 2 + jax.random.uniform(key)
     got, _ = scan_prefetched(
-        lambda x, draw: (x / 2 + draw, {}), 0.0, jax.random.uniform, keys, ahead
+        lambda x, draw: (x / 2 + draw, {}), 0.0, jax.random.uniform, keys[:, None], ahead
     )
     assert got == pytest.approx(total)
 

@@ -251,7 +251,7 @@ class LowLevel:
             "slot": memory.segment_step,
         }
         memory = LowLevelMemory(obs, subgoal, (memory.segment_step + 1) % config.period)
-        clip = greedy or config.low.clip_noisy_actions
+        clip = greedy or self.actor_critic.clips
         return Decision(self._preprocessor.actions.shaped(action, clip=clip), memory, extras)
 
     def ends_segment(self, steps: Step) -> jax.Array:

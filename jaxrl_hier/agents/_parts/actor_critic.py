@@ -170,6 +170,7 @@ class ActorAndCritics:
         self.config, self._encoder, self._pace = config, encoder, pace
         self._critic_hook, self._normalize = critic_hook, normalize
         self._loaded, self._is_frozen = loaded, {"actor", "critic"} <= set(frozen)
+        self.clips = config.clip_noisy_actions or not np.any(config.noise)
         self.algorithm = _make_algorithm(config.algorithm)
         self._choices, self._continuous = tuple(choices), action_size - sum(choices)
         require(
@@ -277,8 +278,7 @@ class ActorAndCritics:
                 rate, period = config.noise_decay, config.noise_decay_steps
                 std *= noise_decay(steps, rate=rate, period=period, floor=config.noise_floor)
             std = jnp.pad(jnp.broadcast_to(std, self._continuous), (0, sum(self._choices)))
-            action = gaussian_noise(noise_key, action, bounds, std=std, bounded=False)
-        action = bounds.clip(action) if config.clip_noisy_actions else action
+            action = gaussian_noise(noise_key, action, bounds, std=std, bounded=self.clips)
         if self._loaded:
             return action
         uniform = uniform_action(uniform_key, bounds, self._choices, mask)
@@ -342,7 +342,7 @@ class ActorAndCritics:
         of_td3 = "target_noise", "target_noise_clip", "residual_weight", "dqda_clip"
         of_sac = "temperature", "temperature_lr", "target_entropy", "constraint_weight"
         penalties = "action_norm_weight", "saturation_weight", "l1_weight"
-        of_boxes = "target_entropy", "noise", "clip_noisy_actions", *penalties
+        of_boxes = "target_entropy", "noise", *penalties
         return {
             **unused_by_losses(self._losses, has_choices=bool(self._choices)),
             **unused(*of_boxes, unless=self._continuous, needs="continuous actions"),
@@ -363,7 +363,7 @@ class ActorAndCritics:
                 unless=np.any(getattr(config, "target_noise", 1)),
                 needs="target_noise",
             ),
-            **unused("noise_decay", unless=has_noise, needs="noise"),
+            **unused("noise_decay", "clip_noisy_actions", unless=has_noise, needs="noise"),
             **unused(
                 "noise_decay_steps",
                 "noise_floor",

@@ -432,9 +432,12 @@ class ValuePlan(Agent):
         return learner._replace(stats=stats, replay=self.replay.measure(learner.replay, steps))
 
     def unused_settings(self) -> Unused:
+        of_networks = self.actor_critic.unused(self.encoder)
+        if self.actions.continuous:  # A moved plan can leave the box with no noise too.
+            of_networks.pop("clip_noisy_actions", None)
         return {
             **unused_by_parts(self.config, self.preprocessor, self.bonus, self.replay),
-            **self.actor_critic.unused(self.encoder),
+            **of_networks,
             **self.planner.unused(remembers=False, proposes=True),
             **within("model", self.model.unused()),
         }

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import errno
-import itertools
 import json
 import os
 import stat
@@ -80,8 +79,8 @@ def settings_of_new_seeds(parent: Path, preset: str, explicit: Settings) -> Sett
 
     New seeds then match it, whatever has become of the preset and the defaults since.
     """
-    begun = (x for x in map(RunFolder, sorted(parent.glob("seed-*"))) if x.holds_run())
-    for folder in itertools.islice(begun, 1):
+    seeds = (RunFolder(parent / x) for x in sorted(entries(parent)) if x.startswith("seed-"))
+    if folder := next((x for x in seeds if x.holds_run()), None):
         with contextlib.suppress(UsageError):  # It is refused when its own turn comes, if it does.
             return dataclasses.asdict(folder.wanted(preset, explicit))
     return explicit

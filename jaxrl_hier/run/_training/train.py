@@ -88,7 +88,7 @@ def train(
     claim({"agent.id": name})
     named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
     explicit = explicit_settings(name, config, settings, trust=trust, **named)
-    if Path(out, ARM_FILE).exists():  # A sweep's arm may hold settings that only its others use.
+    if os.path.exists(RunFolder(out).path / ARM_FILE):  # The sweep has checked all its arms.
         explicit = explicit._replace(asked={})
     require(
         jax.process_count() == 1 or data_parallel,
