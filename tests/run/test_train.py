@@ -93,7 +93,7 @@ def test_a_frozen_low_level_acts_from_the_first_step_under_a_new_high_level(whol
 
     old, new = load_run(whole), load_run(run)
     for field in ("actor", "critics", "target_critics"):
-        chex.assert_trees_all_equal(getattr(old.state.low, field), getattr(new.state.low, field))
+        chex.assert_trees_all_equal(*(getattr(x.state.low.actor_critic, field) for x in (old, new)))
     chex.assert_trees_all_equal(*(x.agent.low.subgoal_bounds(x.state) for x in (old, new)))
     assert old.state.stats.goal.count != new.state.stats.goal.count
     replay = new.agent.replay_arrays(new.state)
