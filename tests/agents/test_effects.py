@@ -137,6 +137,7 @@ OTHER = {
     "algorithm_kwargs": {"unknown": 1},
     "augment": {"pad": 1},
     "batch_size": 6,
+    "bits": 4,
     "bonus": "rnd",
     "bounds": (-2, 2),
     "chunk_size": 6,
@@ -193,7 +194,7 @@ def leaves(config, prefix=""):
                 yield from leaves(own, f"{name}.{head}.")
         elif name.endswith("objectives") and value:
             yield name, {f"{next(iter(value))}.scale": 0.3}
-        else:
+        elif field.name != "target":  # Only a head of the user's own takes one.
             yield name, other_value(field.name, field.type, value)
 
 

@@ -15,7 +15,7 @@ from jaxrl_hier.run._config.presets import PRESETS
 LEVEL = {"hidden": [4], "batch_size": 4, "capacity": 40, "updates_per_step": 0.2}
 PACE = {"warmup_steps": 20, "update_every": 10}
 PLANNER = {"planner": {"horizon": 2, "candidates": 8, "elites": 4, "iterations": 1}}
-TWO_LEVELS = PACE | {"low": LEVEL, "high": LEVEL, "representation.batch_size": 4}
+TWO_LEVELS = PACE | {"low": LEVEL, "high": LEVEL}
 PLANET = {"capacity": 60, "batch_size": 2, "chunk_length": 9, "updates_per_step": 0.1}
 SMALL = {
     "TD3": LEVEL | PACE,
@@ -39,6 +39,8 @@ QUICK = ("sac-her", "ppo", "cem-simulator")
 def test_a_preset_s_agent_conforms(preset):
     agent = SMALL[PRESETS[preset].settings["agent.id"].partition(":")[2]]
     settings = {"agent": agent, "env.num_envs": 2}
+    if preset.startswith("hiro-repr"):
+        settings["agent.representation.batch_size"] = 4
     if preset == "planet-paper":  # Its own task needs OpenGL.
         settings["env.id"] = "jaxrl_hier/PixelPendulum-v0"
     assert jaxrl_hier.check_agent(preset, settings=settings) is None
