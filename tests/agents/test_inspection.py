@@ -46,7 +46,7 @@ def test_uvf_values_the_task_s_goal_by_default():
 @pytest.mark.slow
 def test_planet_filters_imagines_and_decodes_in_the_environment_s_units():
     model = {"stochastic": 4, "belief": 16, "embedding": 8, "hidden": [16]}
-    agent = {"model": model, "batch_size": 8, "chunk_length": 8, "capacity": 1000, "lr": 1e-2}
+    agent = {"model": model, "batch_size": 8, "chunk_length": 8, "capacity": 1000, "lr": 3e-3}
     agent |= {"planner": {"candidates": 4, "elites": 4, "iterations": 1}, "warmup_steps": 50}
     settings = {"agent": agent, "env": {"time_limit": 7, "action_repeat": 1}}
     agent, learner, _ = trained("planet", Counter, 600, settings)

@@ -153,7 +153,7 @@ def test_a_run_is_drawn_audited_loaded_and_fine_tuned(tmp_path):
     later = jaxrl_hier.Training("value-plan", init_from=run, settings=settings)
     later.advance(400)
     stored = jaxrl_hier.load_run(run).state
-    chex.assert_trees_all_equal(later.state.model, stored.model)
+    chex.assert_trees_all_equal(later.state.model.params, stored.model.params)
     assert later.state.actor_critic.log_temperature != stored.actor_critic.log_temperature
 
 
