@@ -224,7 +224,9 @@ def test_ctrl_c_leaves_nothing(run, store, monkeypatch):
 def in_a_subprocess(program):
     path = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
     env = os.environ | {"PYTHONPATH": path, "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    return subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    # Under a limit on the size of files, Python would cache truncated bytecode for later imports.
+    command = [sys.executable, "-B", "-c", program]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 @pytest.mark.thorough

@@ -77,7 +77,10 @@ def test_the_command_ends_on_ctrl_c_with_a_checkpoint_and_no_traceback(tmp_path)
 
 # TensorStore's other writes may end after Orbax has closed its event loop.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_write_that_fails_in_a_save_loses_nothing_and_is_told_in_a_line(tmp_path, caplog):
+def test_a_write_that_fails_in_a_save_loses_nothing_and_is_told_in_a_line(
+    tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # The limit would truncate it.
     train(Climber, tmp_path, env=Dial, steps=50, settings={"agent.capacity": 5000})
     before, limits = contents(tmp_path / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
