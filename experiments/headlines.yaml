@@ -8,6 +8,11 @@
   names: [value-plan-pixels-cartpole, value-plan-pixels-cup, value-plan-pixels-finger, value-plan-pixels-walker]
   measure: mean return
   published: DreamerV3 659, DrQ 743
+- preset: sac-grid
+  task: 4 MinAtar games
+  names: [sac-grid-asterix, sac-grid-breakout, sac-grid-freeway, sac-grid-space-invaders]
+  measure: mean return
+  published: PPO 58 at 10M steps
 - {preset: sac-her, task: FetchPush, names: [sac-her-fetch-push], measure: success by seed}
 - {preset: hiro-point-maze, task: The maze above, names: [hiro-point-maze], measure: seeds solved}
 - {preset: td3, task: The same, names: [td3-point-maze], measure: seeds solved}

@@ -28,6 +28,22 @@ sac-her-fetch-push: &fetch {<<: *push, env: "experiments/fetch.py:push", steps: 
 # First write the demonstrations: python experiments/fetch.py fetch/pick-and-place-v0
 sac-her-fetch-pick: {<<: *fetch, env: "experiments/fetch.py:pick_and_place", steps: 200_000, data: fetch/pick-and-place-v0}
 
+# MinAtar needs gymnax 1.1, which docs/environments.md says how to install.
+sac-grid-asterix: &minatar {preset: sac-grid, env: "gymnax:Asterix-MinAtar", seeds: [101, 102], episodes: 100}
+sac-grid-breakout: {<<: *minatar, env: "gymnax:Breakout-MinAtar"}
+sac-grid-freeway: {<<: *minatar, env: "gymnax:Freeway-MinAtar"}
+sac-grid-space-invaders: {<<: *minatar, env: "gymnax:SpaceInvaders-MinAtar"}
+sac-taxi: &taxi
+  {preset: sac, env: "experiments/taxi.py:StrictTaxi", steps: 25_000, eval.every: 2_500, eval.episodes: 200, seeds: [101, 102, 103], episodes: 1000}
+sac-taxi-no-mask: &unmasked {<<: *taxi, env: Taxi-v4, env.action_masks: false, steps: 60_000, eval.every: 5_000}
+ppo-taxi: {<<: *taxi, preset: ppo, steps: 120_000, eval.every: 10_000}
+ppo-taxi-no-mask: {<<: *unmasked, preset: ppo, steps: 600_000, eval.every: 20_000}
+sac-inventory: &inventory
+  {<<: *taxi, env: "experiments/inventory.py:Inventory", steps: 40_000, eval.every: 4_000, eval.episodes: 1000, episodes: 2000}
+ppo-inventory: {<<: *inventory, preset: ppo, steps: 400_000, eval.every: 20_000}
+value-plan-inventory: {<<: *inventory, preset: value-plan, steps: 20_000, eval.every: 0, eval.episodes: 1, episodes: 300}
+sac-her-bit-flip: {<<: *taxi, preset: sac-her, env: "experiments/bit_flip.py:BitFlip", steps: 40_000, eval.every: 5_000}
+
 # suite.py runs the DeepMind Control tasks.
 sac-hopper-v5: &gymnasium
   {preset: sac, env: Hopper-v5, env.action_repeat: 2, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [81, 82], episodes: 20}

@@ -30,7 +30,7 @@ def fraction(value: float) -> str:
 
 
 def thousands(steps: int | None) -> str:
-    return "never" if steps is None else whole(steps / 1000)
+    return "never" if steps is None else f"{round(steps / 1000, 1):,g}"
 
 
 def solved_from(curve: dict[str, float], level: float) -> int | None:
@@ -39,12 +39,18 @@ def solved_from(curve: dict[str, float], level: float) -> int | None:
     return int(held[-1]) if held else None
 
 
+def reached_at(curve: dict[str, float], level: float) -> int | None:
+    """Return the step of the first evaluation whose score is `level` or above."""
+    return next((int(step) for step, score in curve.items() if score >= level), None)
+
+
 MEASURES: dict[str, tuple[str, Callable[[dict], str]]] = {
     "return": ("Return", lambda run: whole(run["return_mean"])),
     "small return": ("Return", lambda run: fraction(run["return_mean"])),
     "success": ("Success", lambda run: fraction(run["success"])),
     "worst": ("Worst goal", lambda run: fraction(min(run["success_by_target"].values()))),
     "solved": ("Solved from", lambda run: thousands(solved_from(run["curve"], 0.9))),
+    "reached": ("Reached at", lambda run: thousands(reached_at(run["curve"], run["level"]))),
     "first": ("First success", lambda run: thousands(run["first_success"])),
 }
 """Each has its words in a table, and gives one seed's entry."""
@@ -67,7 +73,8 @@ def family_table(rows: list[dict], results: Path) -> str:
     lines = []
     for row in rows:
         runs = read_lines(results / f"{row['name']}.jsonl")
-        runs = [run for run in runs if row.get("where", {}).items() <= run.items()]
+        level, where = {"level": row.get("level")}, row.get("where", {})
+        runs = [run | level for run in runs if where.items() <= run.items()]
         if not runs:
             continue
         measures = [MEASURES[name] for name in row["measures"]]

@@ -31,7 +31,9 @@ def value(page, name):
 def test_a_page_has_the_values_of_its_presets_and_not_those_of_a_base_class(settings):
     sac, planet = settings["settings/sac.md"], settings["settings/planet.md"]
     first, rest = sac.split("## The agent's other settings")
-    assert value(first, "warmup_steps") == "`2500` in sac<br>`4000` in sac-her"
+    assert (
+        value(first, "warmup_steps") == "`2500` in sac<br>`5000` in sac-grid<br>`4000` in sac-her"
+    )
     assert value(rest, "capacity") == "`1000000`"
     assert value(planet, "chunk_length") == "`50` in planet-paper<br>`16` in the others"
     assert value(planet, "model.members") == "`3` in planet-ensemble<br>`1` in the others"

@@ -2,9 +2,10 @@
 
     .venv/peers/bin/python experiments/bench/learning_peers.py walker "SBX's SAC" 1
 
-The settings are those of RL Baselines3 Zoo for FetchReach, and for its MuJoCo tasks, since it has
-none for DeepMind Control. There each action is held for 2 steps, as in our preset and in the
-published results, and that halves a peer's work for each step.
+The settings are those of RL Baselines3 Zoo for each task. It has none for Taxi, where the peer
+keeps its defaults, nor for DeepMind Control, which takes those for its MuJoCo tasks. There each
+action is held for 2 steps, as in our preset and in the published results, and that halves a peer's
+work for each step.
 """
 
 import importlib
@@ -13,12 +14,13 @@ import sys
 
 import gymnasium
 import numpy as np
-from scores import FETCH, TASKS, Task, report
+from scores import FETCH, TASKS, TAXI, Task, report
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-REPEAT = 2
+REPEAT, STEPS = 2, 1_000_000
 PEERS = {
     "SBX's SAC": ("sbx", "SAC", {"learning_starts": 10_000}),
     "SBX's CrossQ": (
@@ -43,6 +45,33 @@ PEERS = {
             "policy_kwargs": {"net_arch": [64, 64]},
         },
     ),
+    "SBX's DQN": ("sbx", "DQN", {"policy_kwargs": {"net_arch": [256, 256]}}),
+    "sb3-contrib's MaskablePPO": ("sb3_contrib", "MaskablePPO", {}),
+}
+# The Zoo gives the length of exploration as a fraction of its own run, which is shorter than ours.
+DQN_OF_TASK = {
+    "CartPole-v1": {
+        "learning_rate": 2.3e-3,
+        "batch_size": 64,
+        "buffer_size": 100_000,
+        "learning_starts": 1_000,
+        "target_update_interval": 10,
+        "train_freq": 256,
+        "gradient_steps": 128,
+        "exploration_fraction": 0.16 * 50_000 / STEPS,
+        "exploration_final_eps": 0.04,
+    },
+    "LunarLander-v3": {
+        "learning_rate": 6.3e-4,
+        "batch_size": 128,
+        "buffer_size": 50_000,
+        "learning_starts": 0,
+        "target_update_interval": 250,
+        "train_freq": 4,
+        "gradient_steps": 4,
+        "exploration_fraction": 0.12 * 100_000 / STEPS,
+        "exploration_final_eps": 0.1,
+    },
 }
 
 
@@ -58,36 +87,61 @@ class Repeat(gymnasium.Wrapper):
 def make_env(task: Task) -> gymnasium.Env:
     if task.measure == "success":
         return runpy.run_path(str(FETCH))["reach"]()
+    if task.env.startswith(str(TAXI)):
+        return runpy.run_path(str(TAXI))["StrictTaxi"]()
+    if not task.env.startswith("dm_control/"):
+        return gymnasium.make(task.env, disable_env_checker=True)
     importlib.import_module("shimmy")
     env = gymnasium.make(task.env, disable_env_checker=True)
     return Repeat(gymnasium.wrappers.FlattenObservation(env))
 
 
-def evaluate(model: object, env: gymnasium.Env, episodes: int) -> dict[str, float]:
+def evaluate(model: object, envs: list[gymnasium.Env]) -> dict[str, float]:
+    """Play one episode in each environment, with one call of the policy for all of them."""
     normalizer, total, successes = model.get_vec_normalize_env(), 0.0, 0.0
-    for _ in range(episodes):
-        (obs, _), truncated = env.reset(), False
-        while not truncated:
-            obs = normalizer.normalize_obs(obs) if normalizer else obs
-            obs, reward, _, truncated, info = env.step(model.predict(obs, deterministic=True)[0])
+    playing = {env: env.reset()[0] for env in envs}
+    while playing:
+        obs, masks = [*playing.values()], {}
+        if isinstance(obs[0], dict):
+            obs = normalizer.normalize_obs({x: np.array([y[x] for y in obs]) for x in obs[0]})
+        else:
+            obs = np.array(obs)
+        if hasattr(envs[0], "action_masks"):
+            masks["action_masks"] = np.array([env.action_masks() for env in playing])
+        actions, _ = model.predict(obs, deterministic=True, **masks)
+        for env, action in zip([*playing], actions, strict=True):
+            playing[env], reward, terminated, truncated, info = env.step(action)
             total += float(reward)
-        successes += float(info.get("is_success", 0))
-    return {"eval/return_mean": total / episodes, "eval/success": successes / episodes}
+            if terminated or truncated:
+                successes += float(info.get("is_success", 0))
+                del playing[env]
+    return {"eval/return_mean": total / len(envs), "eval/success": successes / len(envs)}
+
+
+class Scorer(BaseCallback):
+    def __init__(self, task: Task, seed: int) -> None:
+        super().__init__()
+        self._every, self._envs = task.every, [make_env(task) for _ in range(task.episodes)]
+        self._repeat = REPEAT if isinstance(self._envs[0], Repeat) else 1
+        for i, env in enumerate(self._envs):
+            env.reset(seed=1_000 * seed + i)
+
+    def _on_step(self) -> bool:
+        if (step := self.num_timesteps * self._repeat) % self._every == 0:
+            report(None, {"step": step} | evaluate(self.model, self._envs))
+        return True
 
 
 def main(task: Task, peer: str, seed: int) -> None:
     library, algorithm, settings = PEERS[peer]
-    envs, policy, repeat = make_vec_env(lambda: make_env(task), seed=seed), "MlpPolicy", REPEAT
+    envs, policy = make_vec_env(lambda: make_env(task), seed=seed), "MlpPolicy"
     if task.measure == "success":
-        envs, policy, repeat = VecNormalize(envs), "MultiInputPolicy", 1
+        envs, policy = VecNormalize(envs), "MultiInputPolicy"
+    settings = settings | DQN_OF_TASK.get(task.env, {})
     model = getattr(importlib.import_module(library), algorithm)(
         policy, envs, seed=seed, **settings
     )
-    fresh = make_env(task)
-    fresh.reset(seed=seed + 1_000)
-    while True:
-        model.learn(task.every // repeat, reset_num_timesteps=False)
-        report(None, {"step": model.num_timesteps * repeat} | evaluate(model, fresh, task.episodes))
+    model.learn(STEPS, Scorer(task, seed))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-FETCH = Path(__file__).parents[1] / "fetch.py"
+FETCH, TAXI = (Path(__file__).parents[1] / name for name in ("fetch.py", "taxi.py"))
 PREFIX = "score: "
 
 
@@ -21,10 +21,14 @@ class Task(NamedTuple):
 
 _CONTROL = ("SBX's SAC", "SBX's CrossQ", "Stable-Baselines3's SAC")
 _HINDSIGHT = ("Stable-Baselines3's SAC with HER",)
+_DQN, _MASKED = ("SBX's DQN",), ("sb3-contrib's MaskablePPO",)
 TASKS = {
     "cheetah": Task("dm_control/cheetah-run-v0", "sac", _CONTROL, "return_mean", 400, 10_000, 5),
     "walker": Task("dm_control/walker-walk-v0", "sac", _CONTROL, "return_mean", 900, 5_000, 5),
     "reach": Task(f"{FETCH}:reach", "sac-her", _HINDSIGHT, "success", 0.95, 1_000, 20),
+    "cartpole": Task("CartPole-v1", "sac", _DQN, "return_mean", 475, 1_000, 10),
+    "lander": Task("LunarLander-v3", "sac", _DQN, "return_mean", 200, 5_000, 20),
+    "taxi": Task(f"{TAXI}:StrictTaxi", "ppo", _MASKED, "return_mean", 7, 10_000, 100),
 }
 
 

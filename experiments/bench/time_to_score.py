@@ -60,11 +60,14 @@ def race(command: list, task: Task, limit: float) -> dict:
     return {"seconds": None, "limit": round(limit), "curve": curve}
 
 
+def stored(name: str, contender: str) -> list[dict]:
+    rows = map(json.loads, FILE.read_text().splitlines() if FILE.exists() else [])
+    return [row for row in rows if (row["task"], row["contender"]) == (name, contender)]
+
+
 def times(name: str, contender: str) -> dict[int, float]:
     """Return the stored seconds by seed. A miss counts as infinite."""
-    rows = map(json.loads, FILE.read_text().splitlines() if FILE.exists() else [])
-    own = (row for row in rows if (row["task"], row["contender"]) == (name, contender))
-    return {row["seed"]: row["seconds"] or math.inf for row in own}
+    return {row["seed"]: row["seconds"] or math.inf for row in stored(name, contender)}
 
 
 def store(name: str, contender: str, seed: int, result: dict) -> None:
@@ -95,7 +98,8 @@ def show(name: str) -> None:
         each = " / ".join(f"{x:.0f}" if x < math.inf else "stopped" for x in seconds)
         ratio = statistics.median(seconds) / ours
         shown = f"{ratio:.1f}" if ratio < math.inf else f"More than {PATIENCE}"
-        print(f"| {name} | {contender} | {each} | {shown} |")
+        steps = " / ".join(f"{x['curve'][-1][0]:,}" for x in stored(name, contender) if x["curve"])
+        print(f"| {name} | {contender} | {each} | {steps} | {shown} |")
 
 
 def main() -> None:
@@ -105,7 +109,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.tasks:
         measure(name, options.peers)
-    print("\n| Task | Contender | Seconds by seed | Median ÷ ours |\n" + "|---" * 4 + "|")
+    print("\n| Task | Contender | Seconds by seed | Steps | Median ÷ ours |\n" + "|---" * 5 + "|")
     for name in options.tasks:
         show(name)
 

@@ -6,6 +6,8 @@ In shapes, T is time, B the batch, A the size of an action, and K the number of 
 from jaxrl_hier.actor_critic._constraint import policy_constraint
 from jaxrl_hier.actor_critic._discrete import (
     MixedPolicy,
+    SoftmaxActor,
+    choice_loss,
     choice_outputs,
     choice_value,
     mixed_policy,
@@ -32,7 +34,7 @@ from jaxrl_hier.actor_critic._ppo import (
     ppo_loss,
     ppo_update,
 )
-from jaxrl_hier.actor_critic._returns import gae, n_step_transition
+from jaxrl_hier.actor_critic._returns import gae, n_step_transition, stays_near
 from jaxrl_hier.actor_critic._sac import (
     SACModel,
     SACState,
@@ -84,11 +86,13 @@ __all__ = [
     "SACModel",
     "SACState",
     "SACUpdateConfig",
+    "SoftmaxActor",
     "TD3Model",
     "TD3State",
     "TD3UpdateConfig",
     "Transition",
     "across_resets",
+    "choice_loss",
     "choice_outputs",
     "choice_value",
     "clipped_surrogate",
@@ -110,6 +114,7 @@ __all__ = [
     "sac_temperature_loss",
     "sac_update",
     "squashed_policy",
+    "stays_near",
     "stream_advantages",
     "stream_rewards",
     "td3",

@@ -13,9 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import encode
+from jaxrl_hier.core import PyTree, encode
+from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.distributions import MultiCategorical, for_space
 
 _MOST_COMBINATIONS = 256
@@ -68,6 +70,17 @@ class MixedPolicy(NamedTuple):
         return encode(spaces.MultiDiscrete([*self.choices]), values)
 
 
+class SoftmaxActor(NamedTuple):
+    r"""The parameters of the policy $\operatorname{softmax}(Q / \alpha)$, in place of an actor's.
+
+    With one discrete entry that is the best actor, so none needs training.
+    """
+
+    critics: tuple[PyTree, ...]
+    """These are the target critics, and $Q$ is their mean."""
+    temperature: jax.Array
+
+
 def mixed_policy(
     continuous: distrax.Distribution | None,
     logits: jax.Array,
@@ -95,6 +108,25 @@ def mixed_policy(
         counts = jnp.where(legal > 0, legal, counts)
     discrete = for_space(spaces.MultiDiscrete([*choices]))(logits, mask=mask)
     return MixedPolicy(continuous, discrete, choices, jnp.log(counts).sum(-1))
+
+
+def choice_loss(policy: MixedPolicy, values: jax.Array, temperature: ArrayLike) -> jax.Array:
+    r"""Return the loss `[...]` that fits a policy's discrete entries to their `values [..., N]`.
+
+    $$
+    -\sum_i \sum_d p_i(d) \log \pi_i(d), \qquad p_i = \operatorname{softmax}(Q_i / \alpha)
+    $$
+
+    Each softmax covers one entry's legal values, and passes no gradient. SAC's own loss has the
+    same optimum, but its gradient vanishes for a choice that the policy has ruled out, however good
+    that turns out to be. This one's is $\pi_i - p_i$.
+    """
+    log_probs = policy.discrete.choice_log_probs()
+    Shapes().check_tree("The policy's logits and the values", (log_probs, values), "..., N")
+    is_legal = ~jnp.isneginf(log_probs)
+    best = mixed_policy(None, values / temperature, policy.choices, is_legal).discrete
+    target = jax.lax.stop_gradient(jnp.exp(best.choice_log_probs()))
+    return -(target * jnp.where(is_legal, log_probs, 0)).sum(-1)
 
 
 def choice_outputs(choices: Sequence[int]) -> int:

@@ -76,3 +76,14 @@ def n_step_transition(window: Transition, mask: jax.Array, *, discount: float) -
         next_obs=index(window.next_obs, last),
         continues=weights[last] * window.continues[last],
     )
+
+
+def stays_near(states: jax.Array, radius: ArrayLike) -> jax.Array:
+    r"""Return a mask `[n, B]` for `n_step_transition`, given the windows' `states [n, B, D]`.
+
+    Step $k$ counts while $\lVert s_j - s_0 \rVert$ is within the `radius` for all $j \leq k$. A
+    longer return is biased by the old policy's actions. Where the state moves slowly, each of them
+    matters little, and a return of one step would be slow to learn from.
+    """
+    Shapes().check("states", states, "n, B, D")
+    return jnp.cumsum(jnp.linalg.norm(states - states[0], axis=-1) > radius, 0) == 0

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxrl_hier._errors import require
@@ -17,7 +18,7 @@ from jaxrl_hier._settings.bounds import (
     NonNegative,
     Positive,
 )
-from jaxrl_hier.actor_critic._discrete import MixedPolicy
+from jaxrl_hier.actor_critic._discrete import MixedPolicy, SoftmaxActor, choice_loss
 from jaxrl_hier.actor_critic._objectives import (
     ACTOR_OBJECTIVES,
     Actor,
@@ -54,6 +55,10 @@ from jaxrl_hier.distributions import SquashedGaussian
 Entropy = Annotated[float, Bound(high=0.693)]
 """No action within ±1 has more entropy than a uniform one, whose is log 2."""
 _LOG_STD_RANGE = (-5.0, 2.0)
+_LEAST_TEMPERATURE = 1e-4
+"""An actor's own doubt often keeps the entropy of choices above its target. Their temperature then
+stops here, from where it can soon rise again."""
+_ENTROPY_ROWS = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,8 +73,10 @@ class SACUpdateConfig(ActorCriticConfig):
     """SAC's temperature steers the entropy to this many nats for each continuous entry of the
     action, which is measured within ±1. The paper has -1."""
     discrete_entropy: Annotated[float, Bound(0, 1, above=True, below=True)] = 0.3
-    """A second temperature steers the entropy of the discrete entries to this fraction of that of
-    a uniform choice among the legal values."""
+    """A second temperature keeps the entropy of the discrete entries at or above this fraction of
+    that of a uniform choice among the legal values."""
+    discrete_temperature_lr: NonNegative = 1e-2
+    """The logarithm of that second temperature is trained with this learning rate."""
     constraint_weight: NonNegative = 0.0
     """SAC's actor is drawn toward the replay's actions with this weight, by `policy_constraint`
     with a standard deviation of one half-width of the action box."""
@@ -146,18 +153,20 @@ def sac_init(
 ) -> SACState:
     """Start from the parameters of an actor and of `config.critics` critics.
 
-    A policy with `discrete` entries, which is a `MixedPolicy`, needs a second temperature.
+    A policy with `discrete` entries, which is a `MixedPolicy`, needs a second temperature. If the
+    `actor` is None, the state's is a `SoftmaxActor`, from which the model must make the policy.
     """
-    critics = checked_networks(actor, critics, config)
+    critics = checked_networks(critics if actor is None else actor, critics, config)
     log_temperature = jnp.full((2,) * discrete, math.log(config.temperature), jnp.float32)
+    softmax_actor = SoftmaxActor(critics, jnp.float32(config.temperature))
     return SACState(
-        actor,
+        jax.tree.map(jnp.copy, softmax_actor) if actor is None else actor,
         critics,
         jax.tree.map(jnp.copy, critics),
         log_temperature,
         make_optimizer(config.actor_optimizer, config.actor_lr).init(actor),
         make_optimizer(config.critic_optimizer, config.critic_lr).init(critics),
-        optax.adam(config.temperature_lr).init(log_temperature),
+        _temperature_adam(config, log_temperature).init(log_temperature),
         jnp.array(False),
     )
 
@@ -174,7 +183,7 @@ def sac_target(
     of Haarnoja et al. 2018 (arXiv:1812.05905). Over any discrete entries the expectation is exact,
     and they have a temperature of their own.
     """
-    action, log_prob = model.expectation(state.actor, batch.next_obs, key)
+    action, log_prob = model.expectation(_actor(state), batch.next_obs, key)
     batch_shapes(batch).check("The policy's action", action, "B, A")
     values = critic_values(model, state.target_critics, batch.next_obs, action)
     value = reduce_critics(values, config.critic_reduction, state.has_terminated)
@@ -224,8 +233,9 @@ def sac_actor_loss(
 
     Here $Q$ is the minimum or the mean of the critics. This is equation 9 of Haarnoja et al. 2018
     (arXiv:1812.05905). The metric `entropy` is the mean of $-\log \pi$, for each continuous
-    entry of the action. Over any discrete entries the expectation is exact, and the metric
-    `discrete_entropy` is their entropy as a fraction of the most that is legal.
+    entry of the action. Over any discrete entries the expectation is exact, and they learn by
+    `choice_loss`. The metric `discrete_entropy` is their entropy, as a fraction of the most that is
+    legal.
 
     The penalties and any `actor_objectives` are added. The latter need the `batch` that the
     observations came from. The constraint needs either that, or the `behaviour_action [B, A]` that
@@ -251,10 +261,22 @@ def sac_actor_loss(
     shapes.check("The policy's action", action, "B, A")
     shapes.check_tree("The behaviour actions", batch.action, "B, A")
     critics = functools.partial(critic_values, model, state.critics)
-    value = reduce_critics(critics(obs, action), config.critic_reduction, state.has_terminated)
+
+    def value(action: jax.Array) -> jax.Array:
+        return reduce_critics(critics(obs, action), config.critic_reduction, state.has_terminated)
+
+    if isinstance(policy, MixedPolicy):
+        codes = np.s_[:, -sum(policy.choices) :]
+        fixed = action.at[codes].set(jax.lax.stop_gradient(action[codes]))
+        # A critic is linear in each entry's code, so this is the expected value of each choice.
+        of_choices = jax.grad(lambda x: value(x).sum())(jax.lax.stop_gradient(action))[codes]
+        losses = _tempered(state, log_prob.at[:, 1].set(0)) - value(fixed)
+        losses += choice_loss(policy, of_choices, jnp.exp(state.log_temperature[1]))
+    else:
+        losses = _tempered(state, log_prob) - value(action)
     constraint = {"id": PolicyConstraint(), "scale": config.constraint_weight}
     loss, metrics = add_objectives(
-        jnp.mean(_tempered(state, log_prob) - value),
+        losses.mean(),
         ACTOR_OBJECTIVES,
         {"constraint": constraint} | actor_terms(config),
         Actor(model, actor, greedy=model.actor(actor, obs), action=action, critics=critics),
@@ -264,12 +286,9 @@ def sac_actor_loss(
     metrics["actor_loss"] = loss
     if not isinstance(policy, MixedPolicy):
         return loss, metrics | {"entropy": -log_prob.mean() / action.shape[-1]}
-    (entropy, of_choices), most = -log_prob.mean(0), policy.most_entropy.mean()
     if policy.continuous:
-        metrics["entropy"] = entropy / (action.shape[-1] - sum(policy.choices))
-    # A batch that leaves no choice says nothing about the temperature.
-    fraction = jnp.where(most > 0, of_choices / jnp.maximum(most, 1e-6), config.discrete_entropy)
-    return loss, metrics | {"discrete_entropy": fraction}
+        metrics["entropy"] = -log_prob[:, 0].mean() / (action.shape[-1] - sum(policy.choices))
+    return loss, metrics | _discrete_entropy(policy, config)
 
 
 def sac_temperature_loss(
@@ -302,13 +321,17 @@ def sac_update(
     state, critic_metrics = step_critics(sac_critic_loss, state, batches, critic_key, model, config)
 
     batch = index(batches, -1)
-    state, actor_metrics = step_actor(
-        lambda actor: sac_actor_loss(
-            actor, state, batch.obs, actor_key, model, config, batch=batch
-        ),
-        state,
-        config,
-    )
+    if isinstance(state.actor, SoftmaxActor):  # A few rows are enough to steer its temperature.
+        policy: PyTree = model.policy(state.actor, index(batch.obs, slice(_ENTROPY_ROWS)))
+        actor_metrics = _discrete_entropy(policy, config)
+    else:
+        state, actor_metrics = step_actor(
+            lambda actor: sac_actor_loss(
+                actor, state, batch.obs, actor_key, model, config, batch=batch
+            ),
+            state,
+            config,
+        )
 
     def temperature_loss(log_temperature: jax.Array) -> tuple[jax.Array, Metrics]:
         total, metrics = jnp.zeros(()), {}
@@ -323,15 +346,37 @@ def sac_update(
         temperature_loss,
         state.log_temperature,
         state.temperature_optimizer,
-        optax.adam(config.temperature_lr),
+        _temperature_adam(config, state.log_temperature),
     )
+    if log_temperature.ndim:
+        least = math.log(min(_LEAST_TEMPERATURE, config.temperature))
+        log_temperature = log_temperature.at[1].max(least)
     state = state._replace(
         log_temperature=log_temperature,
         temperature_optimizer=opt_state,
         target_critics=optax.incremental_update(state.critics, state.target_critics, config.tau),
     )
     del metrics["gradient_norm"]
-    return state, critic_metrics | actor_metrics | metrics
+    return state._replace(actor=_actor(state)), critic_metrics | actor_metrics | metrics
+
+
+def _temperature_adam(config: SACUpdateConfig, like: jax.Array) -> optax.GradientTransformation:
+    rates: PyTree = np.array([config.temperature_lr, config.discrete_temperature_lr], np.float32)
+    return optax.adam(rates if like.ndim else config.temperature_lr)
+
+
+def _actor(state: SACState) -> PyTree:
+    """Return the actor. A softmax of the very target critics shares their pass through a batch."""
+    if not isinstance(state.actor, SoftmaxActor):
+        return state.actor
+    return SoftmaxActor(state.target_critics, jnp.exp(state.log_temperature[1]))
+
+
+def _discrete_entropy(policy: MixedPolicy, config: SACUpdateConfig) -> Metrics:
+    entropy, most = policy.discrete.entropy().mean(), policy.most_entropy.mean()
+    # A batch that leaves no choice says nothing about the temperature.
+    fraction = jnp.where(most > 0, entropy / jnp.maximum(most, 1e-6), config.discrete_entropy)
+    return {"discrete_entropy": fraction}
 
 
 def _tempered(state: SACState, log_prob: jax.Array) -> jax.Array:

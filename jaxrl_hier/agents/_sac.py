@@ -9,21 +9,24 @@ The settings are flat, and each is described beside the part that reads it: the 
 
 import dataclasses
 import functools
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 
+from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import (
     BatchSize,
     Depth,
+    Few,
     Fraction,
     Interval,
     NonNegative,
     Positive,
+    Rate,
     StepsOrZero,
     Widths,
 )
-from jaxrl_hier.actor_critic import SACUpdateConfig, TD3UpdateConfig, n_step_transition
+from jaxrl_hier.actor_critic import SACUpdateConfig, TD3UpdateConfig, n_step_transition, stays_near
 from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
 from jaxrl_hier.actor_critic._sac import Entropy
 from jaxrl_hier.agents._parts.actor_critic import (
@@ -53,6 +56,12 @@ from jaxrl_hier.core import (
     key_for,
     prefixed,
 )
+from jaxrl_hier.core._spaces import is_continuous, leaf_spaces
+
+_AUTO: dict[str, Any] = {"n_step": 1, "updates_per_step": 1.0}
+_AUTO_DISCRETE: dict[str, Any] = {"n_step": 5, "updates_per_step": 0.5, "critic_reduction": "mean"}
+_NEAR = 1.4
+"""This is in standard deviations, and just below the distance between two one-hot codes."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,7 +77,6 @@ class SACConfig(FlatConfig, SACUpdateConfig):
     discount: Fraction = 0.985
     actor_lr: Positive = 5e-4
     tau: Tau = 0.05
-    critic_reduction: Reduction = "auto"
     huber_delta: Positive | None = None
     # A policy of lower entropy settles into the first gait that it finds.
     target_entropy: Entropy = -0.25
@@ -80,6 +88,18 @@ class SACConfig(FlatConfig, SACUpdateConfig):
     store_frames_once: bool = True
     warmup_steps: StepsOrZero = 2_500
     update_every: Interval = 50
+    critic_reduction: Reduction = "auto"
+    """Targets and the actor take the critics' `min` or their `mean`. `auto` takes the mean with
+    discrete actions, and otherwise until a batch has held a termination."""
+    n_step: Few | Literal["auto"] = "auto"  # type: ignore[assignment]
+    """A target sums this many rewards. `auto` is 1 for continuous actions. For others it is up to
+    5, while the state stays near to where it began."""
+    updates_per_step: Rate | Literal["auto"] = "auto"  # type: ignore[assignment]
+    """The critics take this many gradient steps for each decision. `auto` is 1 for continuous
+    actions, and 0.5 for others."""
+    softmax_policy: bool = False
+    """The policy is a softmax of the target critics' values, and no actor is trained. That needs a
+    single Discrete action. It costs a third less, and learns sooner from grids."""
 
 
 class FlatPolicy(NamedTuple):
@@ -107,9 +127,18 @@ class FlatAgent(Agent):
     }
 
     def __init__(self, spec: EnvSpec, config: FlatConfig) -> None:
+        is_discrete = not all(map(is_continuous, leaf_spaces(spec.action_space)))
+        values, given = _AUTO_DISCRETE if is_discrete else _AUTO, vars(config)
+        self._cuts_windows = is_discrete and given["n_step"] == "auto"
+        config = dataclasses.replace(config, **{x: values[x] for x in values if given[x] == "auto"})
         self.config, self.spec, pace = config, spec, Pace.of(config, spec)
         self.schedule, self.relabels_rewards = pace.schedule, bool(config.hindsight)
         self.preprocessor, self.bonus, self.replay = make_parts(config, spec, pace)
+        has_actor = not getattr(config, "softmax_policy", False)
+        require(
+            has_actor or "critic" in spec.loaded or "actor" not in spec.loaded,
+            "With softmax_policy the critics are the policy, so init_from.parts needs critic too.",
+        )
         self.actor_critic = ActorAndCritics(
             config,
             make_encoder(config, self.preprocessor.shapes),
@@ -117,6 +146,7 @@ class FlatAgent(Agent):
             context_sizes=self.preprocessor.context_sizes,
             action_size=self.preprocessor.actions.size,
             choices=self.preprocessor.actions.choices,
+            has_actor=has_actor,
             normalize=config.normalize,
             loaded="actor" in spec.loaded,
             frozen=spec.frozen,
@@ -171,7 +201,10 @@ class FlatAgent(Agent):
         reward += self.bonus.reward(learner.bonus, window.steps, window.factors, stats.steps)
         action = self.preprocessor.actions.from_replay(window.steps.action)
         steps = window.steps._replace(action=action, reward=reward)
-        batch = n_step_transition(steps, window.mask, discount=config.discount)
+        mask = window.mask
+        if self._cuts_windows:
+            mask &= stays_near(self.preprocessor.inputs(stats, steps.obs).state, _NEAR)
+        batch = n_step_transition(steps, mask, discount=config.discount)
         batch = batch.map_obs(functools.partial(self.preprocessor.inputs, stats))
         return shifted(batch, key, config.random_shift), {}
 

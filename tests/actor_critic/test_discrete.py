@@ -12,6 +12,7 @@ from jaxrl_hier import UsageError
 from jaxrl_hier.actor_critic import (
     SACModel,
     SACUpdateConfig,
+    choice_loss,
     choice_outputs,
     choice_value,
     mixed_policy,
@@ -86,9 +87,44 @@ def test_an_illegal_action_enters_neither_the_target_nor_the_actor_s_loss():
         return sac_actor_loss(actor, state, batch.obs, KEY, tabular(), config)
 
     (value, metrics), gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))(state.actor)
-    assert value == pytest.approx(-np.mean(soft))
+    best = softmax(values[::2] / 0.2)
+    assert value == pytest.approx(-(chances @ values[::2] + 4 + best @ np.log(chances)) / 2)
     assert metrics["discrete_entropy"] == pytest.approx(-chances @ np.log2(chances))
     assert gradient[1] == 0 and gradient[0] > 0 > gradient[2]
+
+
+def test_a_choice_that_the_policy_ruled_out_still_has_a_gradient():
+    logits, values = np.array([30.0, 0, 0, 1, 2]), np.array([0.0, 1, 3, 9, 1])
+    mask = np.array([1, 1, 1, 0, 1])
+
+    def loss(logits):
+        return choice_loss(mixed_policy(None, logits, (2, 3), mask), values, 0.5)
+
+    expected = np.zeros(5)
+    for legal in ([0, 1], [2, 4]):
+        expected[legal] = softmax(logits[legal]) - softmax(values[legal] / 0.5)
+    np.testing.assert_allclose(jax.jit(jax.grad(loss))(logits), expected, atol=1e-6)
+
+
+def test_without_an_actor_the_policy_is_a_softmax_whose_temperature_keeps_the_entropy():
+    config = SACUpdateConfig(
+        critic_lr=1e-9, discrete_temperature_lr=0.02, num_critics=1, delay=1, discrete_entropy=0.5
+    )
+
+    def policy(actor, mask):
+        logits = actor.critics[0][1:] / actor.temperature
+        return mixed_policy(None, jnp.broadcast_to(logits, mask.shape), (3,), mask)
+
+    model = tabular()._replace(policy=policy)
+    batches = jax.tree.map(lambda x: x[None], batch_of([[1, 0, 1]] * 4))
+    start = sac_init(None, [jnp.array([0.0, 0, 9, 1])], config, discrete=True)
+    state, _ = jax.lax.scan(
+        lambda x, key: sac_update(x, batches, key, model, config),
+        start,
+        jax.random.split(KEY, 1000),
+    )
+    # Half a bit is the entropy of the chances 0.11 and 0.89, and the legal values differ by 1.
+    assert state.actor.temperature == pytest.approx(1 / np.log(0.89 / 0.11), rel=0.02)
 
 
 def test_a_last_observation_may_forbid_everything():

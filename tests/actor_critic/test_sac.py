@@ -26,6 +26,7 @@ from jaxrl_hier.actor_critic import (
     sac_temperature_loss,
     sac_update,
     squashed_policy,
+    stays_near,
     td3_target,
 )
 from jaxrl_hier.core import Bounds, Transition
@@ -160,6 +161,11 @@ def test_td3_takes_the_minimum_or_the_mean_of_several_critics(reduction, value):
 def test_impossible_settings_are_refused(setting):
     with pytest.raises(UsageError, match=next(iter(setting))):
         SACUpdateConfig(**setting)
+
+
+def test_a_window_ends_where_the_state_first_leaves_its_start():
+    paths = [[[0, 0], [3, 4], [0, 1]], [[1, 1], [4, 5.1], [1, 1]]]
+    assert stays_near(np.swapaxes(paths, 0, 1), 5).T.tolist() == [[1, 1, 1], [1, 0, 0]]
 
 
 join = jax.jit(lambda window, mask: n_step_transition(window, mask, discount=0.8))

@@ -9,6 +9,7 @@ from harness import build, trained
 from probes import box
 
 from jaxrl_hier import UsageError
+from jaxrl_hier.actor_critic import SoftmaxActor
 from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.envs import JaxEnv, Outcome
 
@@ -88,6 +89,39 @@ def test_sac_learns_a_mixed_action_whose_entries_must_agree():
 def test_the_other_settings_work_with_a_mixed_action(preset, settings):
     _, loop = build(preset, Switches, {"agent": SMALL | settings})
     assert any(name.endswith("/discrete_temperature") for name in loop.shapes().metrics.totals)
+
+
+class Lever(Switches):
+    action_space = spaces.Discrete(3)
+
+    def step(self, x, action, key):
+        return x, Outcome(x, 1.0 * (action == 1 + (x[0] > 0)), True)
+
+
+@pytest.mark.thorough
+def test_the_softmax_of_the_critics_learns_with_no_actor():
+    agent = {"softmax_policy": True} | SMALL
+    del agent["hidden"], agent["actor_lr"]
+    _, learner, score = trained("sac", Lever, 2000, {"agent": agent})
+    assert score["return_mean"] > 0.95 and isinstance(learner.actor_critic.actor, SoftmaxActor)
+
+
+def test_the_softmax_needs_a_single_choice():
+    with pytest.raises(UsageError, match="softmax_policy"):
+        build("sac", Switches, {"agent.softmax_policy": True})
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "expected"),
+    [
+        (Lever, {}, (5, 0.5, "mean")),
+        (Lever, {"n_step": 2, "critic_reduction": "min"}, (2, 0.5, "min")),
+        ("Pendulum-v1", {}, (1, 1, "auto")),
+    ],
+)
+def test_automatic_settings_follow_the_action_space(env, given, expected):
+    config = build("sac", env, {"agent": given})[0].config
+    assert (config.n_step, config.updates_per_step, config.critic_reduction) == expected
 
 
 @pytest.mark.parametrize(("preset", "cause"), [("td3", "Use sac"), ("hiro", "one finite Box")])

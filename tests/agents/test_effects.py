@@ -94,7 +94,7 @@ SAC = {"algorithm": "sac"}
 BONUS = {"curiosity.weight": 1}
 CASES = {
     "td3": [(IMAGES, FLAT | BONUS)],
-    "sac": [(IMAGES, FLAT | BONUS), (CHOICES, {})],
+    "sac": [(IMAGES, FLAT | BONUS), (CHOICES, {}), (CHOICES, {"softmax_policy": True})],
     "uvf": [(IMAGES, FLAT | LEVEL | {"reward": doubled}), (VECTORS, SAC)],
     "value-plan": [(IMAGES, FLAT), (IMAGES, {"keypoints.count": 2}), (CHOICES, {})],
     "hiro": [

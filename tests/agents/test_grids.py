@@ -87,19 +87,25 @@ def test_codes_become_one_hot_channels_and_bits_stay_as_they_are():
     assert parts["vector"].shape == (2,)
 
 
-def test_the_encoder_is_a_convolution_and_a_normalised_layer():
-    rng, encoder = np.random.default_rng(0), GridEncoder(8)
-    x = rng.integers(0, 2, (2, 3, 5, 6, 4)).astype(np.float32)
+def test_the_encoder_joins_each_channel_s_peak_with_the_layout():
+    rng, encoder = np.random.default_rng(0), GridEncoder(8, width=1 / 8)
+    x = rng.random((3, 5, 6, 4), np.float32)
     shapes = jax.eval_shape(encoder.init, KEY, x)
     params = jax.tree.map(lambda s: rng.normal(size=s.shape).astype(np.float32), shapes)
-    own, maps = params["params"], np.zeros((2, 3, 16, 3, 4))
-    for i, j in np.ndindex(3, 4):
-        patch = x[..., i : i + 3, j : j + 3, :]
+    own, maps = params["params"], np.zeros((3, 8, 5, 6))
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    for i, j in np.ndindex(5, 6):
+        patch = padded[:, i : i + 3, j : j + 3]
         maps[..., i, j] = np.tensordot(patch, own["kernel"], 3) + own["bias"]
-    y = maps.clip(0).reshape(2, 3, -1) @ own["Dense_0"]["kernel"] + own["Dense_0"]["bias"]
+    row, column = np.unravel_index(maps.reshape(3, 8, -1).argmax(-1), (5, 6))
+    peak = maps.max((2, 3)).clip(0)
+    peaks = np.concatenate([peak, peak * (row / 2 - 1), peak * (column / 2.5 - 1)], -1)
+    layout = maps[:, :2].clip(0).reshape(3, -1)
+    first, second = own["Dense_0"], own["Dense_1"]
+    y = peaks @ first["kernel"] + first["bias"] + (layout @ second["kernel"] + second["bias"]) / 10
     y = (y - y.mean(-1, keepdims=True)) / y.std(-1, keepdims=True)
     expected = (y * own["LayerNorm_0"]["scale"] + own["LayerNorm_0"]["bias"]).clip(0)
-    np.testing.assert_allclose(jax.jit(encoder.apply)(params, x), expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(encoder.apply)(params, x[None])[0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +126,7 @@ def test_the_encoder_is_a_convolution_and_a_normalised_layer():
     ],
 )
 def test_agents_convolve_a_grid_by_default(preset, space):
-    assert kernels(built(preset, space)) == {(3, 3, 4, 16)}
+    assert kernels(built(preset, space)) == {(3, 3, 4, 32)}
 
 
 def test_what_stays_flattened():

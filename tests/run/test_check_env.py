@@ -111,6 +111,12 @@ def test_workers_are_not_named_for_a_fast_or_compiled_simulator(speed, compiled)
     assert not any(x.workers for x in presets.values())
 
 
+@pytest.mark.parametrize(("actions", "suits"), [(spaces.Discrete(3), True), (box(2, 1), False)])
+def test_a_grid_with_one_choice_suits_sac_grid(actions, suits):
+    spec = EnvSpec(spaces.MultiBinary((8, 8, 2)), actions)
+    assert ("sac-grid" in suitable_presets(Traits(*[False] * 4), spec, {}, 5_000)) == suits
+
+
 @pytest.mark.parametrize("preset", COSTS)
 def test_a_preset_s_cost_is_near_that_of_its_stored_runs(preset):
     _, milliseconds, source = COSTS[preset]

@@ -43,6 +43,9 @@ def test_a_preset_s_agent_conforms(preset):
         settings["agent.representation.batch_size"] = 4
     if preset == "planet-paper":  # Its own task needs OpenGL.
         settings["env.id"] = "jaxrl_hier/PixelPendulum-v0"
+    if preset == "sac-grid":  # Its own task needs gymnax, and it has no actor.
+        settings["env.id"] = "CartPole-v1"
+        settings["agent"] = {name: x for name, x in agent.items() if name != "hidden"}
     assert jaxrl_hier.check_agent(preset, settings=settings) is None
 
 

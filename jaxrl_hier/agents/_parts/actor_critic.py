@@ -28,6 +28,7 @@ from jaxrl_hier.actor_critic import (
     Algorithm,
     SACState,
     SACUpdateConfig,
+    SoftmaxActor,
     TD3State,
     TD3UpdateConfig,
     choice_outputs,
@@ -148,7 +149,7 @@ class ActorAndCritics:
     An action has `action_size` entries, and ends in a one-hot code for each of any `choices`.
     With `normalize`, the critics see actions within ±1. An actor that is `loaded` from another run
     acts in the warm-up too. `frozen` may name the "actor" and the "critic". `prefix` goes before
-    the names of settings in errors.
+    the names of settings in errors. Unless it `has_actor`, the policy is a softmax of the critics.
     """
 
     def __init__(
@@ -160,6 +161,7 @@ class ActorAndCritics:
         context_sizes: Sequence[int],
         action_size: int,
         choices: Sequence[int] = (),
+        has_actor: bool = True,
         normalize: bool = True,
         critic_outputs: int = 1,
         critic_hook: Callable[..., jax.Array] | None = None,
@@ -179,6 +181,11 @@ class ActorAndCritics:
             "the environment has discrete ones. Use sac.",
         )
         require(not (choices and critic_hook), "critic_hook needs continuous actions.")
+        self._has_actor = has_actor
+        require(
+            has_actor or (len(choices) == 1 and not self._continuous),
+            "softmax_policy needs a single Discrete action. Set it to false.",
+        )
         losses = _as_config_of(self.algorithm, config)
         self._num_updates = pace.count(config.updates_per_step / losses.critic_steps)
         self._losses = with_paced_optimizers(losses, pace, self._num_updates, frozen)
@@ -215,9 +222,8 @@ class ActorAndCritics:
         x = self._arguments(self._example)
         critics = [self._critic.init(key, *x, self._action) for key in critic_keys]
         discrete = {"discrete": True} if self._choices else {}
-        return self.algorithm.init(
-            self._actor.init(actor_key, *x), critics, self._losses, **discrete
-        )
+        actor = self._actor.init(actor_key, *x) if self._has_actor else None
+        return self.algorithm.init(actor, critics, self._losses, **discrete)
 
     def model(self, bounds: Bounds) -> Any:
         """Return the networks as functions of `NetworkInputs`, with actions in the box's units."""
@@ -225,7 +231,14 @@ class ActorAndCritics:
         choices, size = self._choices, self._continuous
 
         def actor(params: PyTree, inputs: NetworkInputs) -> PyTree:
-            output: PyTree = self._actor.apply(params, *self._arguments(inputs))
+            x = self._arguments(inputs)
+            if isinstance(params, SoftmaxActor):
+                nothing = inputs.state[..., :0]
+                outputs: PyTree = [self._critic.apply(own, *x, nothing) for own in params.critics]
+                # The first output is common to all choices.
+                values = jnp.stack(outputs).mean(0)[..., 1:]
+                return mixed_policy(None, values / params.temperature, choices, inputs.mask)
+            output: PyTree = self._actor.apply(params, *x)
             if not choices:
                 return output
             continuous = squashed_policy(output[..., : 2 * size]) if size else None
@@ -336,14 +349,18 @@ class ActorAndCritics:
     def unused(self, encoder: Encoder | None = None) -> Unused:
         """Return the settings that have no effect. Those of images may describe another encoder."""
         config, kind = self.config, self.algorithm.Config
-        has_noise, has_mlp = np.any(config.noise), not (config.actor and config.critic)
+        has_noise = np.any(config.noise)
         encoder = encoder or self._encoder
         encoded = encoder.example if isinstance(encoder.module, ImageFeatures) else {}
         of_td3 = "target_noise", "target_noise_clip", "residual_weight", "dqda_clip"
         of_sac = "temperature", "temperature_lr", "target_entropy", "constraint_weight"
         penalties = "action_norm_weight", "saturation_weight", "l1_weight"
-        of_boxes = "target_entropy", "noise", *penalties
+        of_boxes = "target_entropy", "temperature_lr", "noise", *penalties
+        of_actor = "actor", "actor_lr", "actor_optimizer", "actor_objectives", "constraint_weight"
+        builds_actor = self._has_actor and not config.actor
+        has_mlp = builds_actor or not config.critic
         return {
+            **unused(*of_actor, unless=self._has_actor, needs="softmax_policy set to false"),
             **unused_by_losses(self._losses, has_choices=bool(self._choices)),
             **unused(*of_boxes, unless=self._continuous, needs="continuous actions"),
             **unused(*of_td3, unless=kind is not SACUpdateConfig, needs="the algorithm td3"),
@@ -351,7 +368,7 @@ class ActorAndCritics:
             **unused_by_convolutions(encoded),
             **unused(
                 "hidden",
-                unless=not (config.actor and (config.critic or config.critic_hidden)),
+                unless=builds_actor or not (config.critic or config.critic_hidden),
                 needs="a built-in network",
             ),
             **unused("activation", "layer_norm", unless=has_mlp, needs="a built-in network"),
@@ -407,8 +424,14 @@ def with_paced_optimizers(
 def unused_by_losses(config: ActorCriticConfig, *, has_choices: bool = False) -> Unused:
     """Return the settings of a pure update that its other settings leave without effect."""
     of_ensemble = "num_critics", "delay", "target_noise", "target_noise_clip"
+    of_choices = "discrete_entropy", "discrete_temperature_lr"
     return {
-        **unused("discrete_entropy", unless=has_choices, needs="discrete actions"),
+        **unused(
+            "discrete_entropy",
+            unless=getattr(config, "discrete_temperature_lr", 1),
+            needs="a discrete_temperature_lr",
+        ),
+        **unused(*of_choices, unless=has_choices, needs="discrete actions"),
         **unused("l1_from", unless=config.l1_weight, needs="an l1_weight"),
         **unused("critic_reduction", unless=config.critics > 1, needs="several critics"),
         **unused(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier.core import EnvSpec
+from jaxrl_hier.core._grids import are_grids
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._spaces import is_continuous, leaf_spaces
 from jaxrl_hier.run._config.schema import EnvConfig, check, preset_under
@@ -30,6 +31,7 @@ COSTS = {
     "sac": Cost(22_000, 1.4, "sac-cheetah-run"),
     "value-plan": Cost(12_000, 14, "value-plan-cheetah-run"),
     "planet": Cost(50_000, 13, "planet-cartpole"),
+    "sac-grid": Cost(1_000_000, 0.2, "sac-grid-breakout"),
     "value-plan-pixels": Cost(50_000, 24, "value-plan-pixels-cartpole"),
     "sac-her": Cost(30_000, 2.8, "sac-her-push"),
     "hiro": Cost(300_000, 0.4, "hiro-umaze"),
@@ -114,6 +116,7 @@ def _reasons(traits: Traits, spec: EnvSpec) -> dict[str, str]:
     is_sparse_goal = traits.is_goal_task and traits.is_sparse and not has_images
     is_navigation = traits.is_goal_task and traits.is_long and traits.travels and not has_images
     is_sparse_codes = traits.is_sparse and is_exact and not has_images
+    has_grid = any(are_grids(spec.observation_space))
     is_plain = not (traits.is_sparse or has_images)
     rules = {
         "hiro-explore": (
@@ -127,6 +130,10 @@ def _reasons(traits: Traits, spec: EnvSpec) -> dict[str, str]:
         ),
         "ppo-explore": (is_sparse_codes, "it seeks what is new in each episode"),
         "value-plan-pixels": (has_images, "it plans from images, and needs few steps"),
+        "sac-grid": (
+            has_grid and not has_images,
+            "it learns from a grid in a tenth of PPO's steps",
+        ),
         "sac": (is_plain, "it needs few steps, and learns quickly from each"),
         "value-plan": (not has_images, "it plans and explores, and needs the fewest steps"),
         "ppo-curiosity": (

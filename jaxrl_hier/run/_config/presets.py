@@ -87,6 +87,30 @@ PRESETS = {
         "Soft actor-critic with residual critics, for any action space (Pendulum-v1)",
         {"agent.id": "jaxrl_hier.agents:SAC"} | _CONTROL,
     ),
+    "sac-grid": Preset(
+        "SAC with no actor and many steps, for one Discrete action on a grid (MinAtar's Breakout)",
+        {
+            "agent.id": "jaxrl_hier.agents:SAC",
+            "agent": {
+                "softmax_policy": True,
+                "discrete_entropy": 0.5,
+                "discount": 0.99,
+                "n_step": 3,
+            },
+            "agent.num_critics": 1,
+            "agent.critic_blocks": 0,
+            "agent.critic_hidden": [64],
+            "agent.embedding": 64,
+            "agent.batch_size": 64,
+            "agent.updates_per_step": 0.125,
+            "agent.update_every": 64,
+            "agent.warmup_steps": 5_000,
+            "env": {"id": "gymnax:Breakout-MinAtar", "num_envs": 32},
+            "steps": 1_000_000,
+            "log_every": 20_000,
+            "eval.every": 100_000,
+        },
+    ),
     "sac-her": Preset(
         "SAC with hindsight replay, for goal tasks with a sparse reward (puck pushing)",
         {
