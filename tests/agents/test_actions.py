@@ -120,7 +120,7 @@ def test_the_softmax_needs_a_single_choice():
     ],
 )
 def test_automatic_settings_follow_the_action_space(env, given, expected):
-    config = build("sac", env, {"agent": given})[0].config
+    config = build("sac", env, {"agent": given})[1].agent.config
     assert (config.n_step, config.updates_per_step, config.critic_reduction) == expected
 
 
