@@ -21,18 +21,18 @@ off-policy:
   - {<<: *puck, name: sac-her-fetch-pick, task: FetchPickAndPlace-v4, preset: "`sac-her`, with 25 demonstrations"}
 
 any-action:
-  - &minatar {name: sac-grid-asterix, task: Asterix, preset: "`sac-grid`", measures: [return], machine: Zen 5, published: "PPO: 15 at 10M steps"}
+  - &minatar {name: sac-grid-asterix, task: Asterix, preset: "`sac-grid`", measures: [return], machine: Zen 3, published: "PPO: 15 at 10M steps"}
   - {<<: *minatar, name: sac-grid-breakout, task: Breakout, published: "PPO: 28, likewise"}
   - {<<: *minatar, name: sac-grid-freeway, task: Freeway, published: "PPO: 58, likewise"}
   - {<<: *minatar, name: sac-grid-space-invaders, task: Space Invaders, published: "PPO: 131, likewise"}
-  - &taxi {name: sac-taxi, task: "Taxi, to 7", preset: "`sac`", measures: [small return, reached], level: 7, machine: Zen 5}
+  - &taxi {name: sac-taxi, task: "Taxi, to 7", preset: "`sac`", measures: [small return, reached], level: 7, machine: Zen 3}
   - {<<: *taxi, name: sac-taxi-no-mask, preset: Without the mask}
   - {<<: *taxi, name: ppo-taxi, preset: "`ppo`"}
   - {<<: *taxi, name: ppo-taxi-no-mask, preset: Without the mask}
   - &shop {<<: *taxi, name: sac-inventory, task: "Inventory, to 361", measures: [return, reached], level: 361}
   - {<<: *shop, name: value-plan-inventory, preset: "`value-plan`", measures: [return]}
   - {<<: *shop, name: ppo-inventory, preset: "`ppo`"}
-  - {name: sac-her-bit-flip, task: Flipping 20 bits, preset: "`sac-her`", measures: [success, solved], machine: Zen 5}
+  - {name: sac-her-bit-flip, task: Flipping 20 bits, preset: "`sac-her`", measures: [success, solved], machine: Zen 3}
 
 pixels:
   - &frames {name: value-plan-pixels-cartpole, task: Cartpole swingup, preset: "`value-plan-pixels`", measures: [return], machine: Zen 3, published: "DreamerV3: 615. DrQ: 773"}

@@ -94,9 +94,10 @@ PRESETS = {
             "agent": {
                 "softmax_policy": True,
                 "discrete_entropy": 0.5,
-                "discount": 0.99,
+                "discount": 0.97,
                 "n_step": 3,
             },
+            "agent.critic_optimizer": _DECAY | {"decay_steps": 1_000_000, "final_fraction": 0.05},
             "agent.num_critics": 1,
             "agent.critic_blocks": 0,
             "agent.critic_hidden": [64],
