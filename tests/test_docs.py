@@ -82,6 +82,14 @@ def test_the_plan():
     assert names["plan"][:, 0].tolist() == pytest.approx([-1, -1, -0.5, 0], abs=0.02)
 
 
+def test_the_controllers():
+    names = {}
+    exec(example("mpc.md", "speed_limit"), names)
+    assert names["x"].tolist() == pytest.approx([3, 0], abs=0.05)
+    exec(example("mpc.md", "make_simulator"), names)
+    assert names["controller"].info.states.shape == (15, 3)
+
+
 def test_the_bonus():
     names = {}
     exec(example("curiosity.md", "Curiosity("), names)

@@ -39,9 +39,10 @@ class EnvSpec:
     """Each action is held for this many simulator steps. An agent sees only their summed reward."""
     signals: tuple[str, ...] = ()
     """The entries of the environment's `info` that `Step.info` holds beside `success`."""
-    simulate: Callable[[jax.Array, PyTree, PyTree], jax.Array] | None = None
-    """With `env.simulator`: `(key, obs["state"], actions [J, H, ...]) -> rewards [J, H]`. After a
-    plan's first step, a choice that a mask forbids is replaced by the first legal one."""
+    roll_out: Callable[[jax.Array, PyTree, PyTree], tuple[PyTree, ...]] | None = None
+    """With `env.simulator`: `(key, obs["state"], actions [J, H, ...])` gives the observations,
+    rewards and continues `[J, H, ...]`. After a plan's first step, a choice that a mask forbids is
+    replaced by the first legal one."""
     goal_functions: GoalFunctions | None = dataclasses.field(default=None, compare=False)
     """These are the environment's `compute_reward` and `compute_terminated`, if it has them."""
     loaded: tuple[str, ...] = ()
@@ -54,6 +55,11 @@ class EnvSpec:
     """`Step.info` also holds these entries, which the `goal_functions` read."""
     masked: bool = False
     """Some actions are illegal. The observation is then a Dict with an "action_mask"."""
+
+    @property
+    def simulate(self) -> Callable[[jax.Array, PyTree, PyTree], jax.Array] | None:
+        """This is `roll_out` for the rewards `[J, H]` alone."""
+        return (roll_out := self.roll_out) and (lambda *arguments: roll_out(*arguments)[1])
 
     def action_mask(self, obs: PyTree) -> jax.Array | None:
         """Flag the legal choices `[..., N]` in observations, or return None if all always are.

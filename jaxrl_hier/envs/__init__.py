@@ -6,6 +6,8 @@ from jaxrl_hier.envs._interface import JaxEnv, Outcome
 from jaxrl_hier.envs._libraries.brax import Brax
 from jaxrl_hier.envs._libraries.gymnax import Gymnax
 from jaxrl_hier.envs._libraries.xland import XLand
+from jaxrl_hier.envs._make_simulator import make_simulator
+from jaxrl_hier.envs._simulators.simulator import Simulator
 from jaxrl_hier.envs._tasks.ant_maze import AntMaze
 from jaxrl_hier.envs._tasks.intersection import Intersection
 from jaxrl_hier.envs._tasks.pixel_pendulum import PixelPendulum
@@ -26,6 +28,8 @@ __all__ = [
     "Pixels",
     "PointMaze",
     "Push",
+    "Simulator",
     "ToGymnasium",
     "XLand",
+    "make_simulator",
 ]

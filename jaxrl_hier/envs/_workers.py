@@ -64,7 +64,7 @@ class WorkerVectorEnv(HostVectorEnv):
             for group in self._groups:
                 self._processes.update([_processes.start(_Group(memory, group))])
             self._awaited = set(self._processes)
-            plain = dataclasses.replace(spec, goal_functions=None, simulate=None)
+            plain = dataclasses.replace(spec, goal_functions=None, roll_out=None)
             loading = max(timeout, _SECONDS_TO_LOAD)
             self._wait("starting", loading)
             self._ask_all("load", [cloudpickle.dumps((make, plain))], "starting", loading)

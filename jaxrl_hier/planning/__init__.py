@@ -4,7 +4,9 @@ In shapes, H is the horizon, and A and D are the sizes of an action and a goal. 
 N nodes with K neighbours each, and its positions are measured in cells.
 """
 
-from jaxrl_hier.planning._cem import CEMInfo, CEMState, CEMTrace, cem
+from jaxrl_hier.planning._cem import cem
+from jaxrl_hier.planning._controller import Controller
+from jaxrl_hier.planning._covariance import Covariance, adapt_covariance
 from jaxrl_hier.planning._diagnostics import Agreement, Audit, agreement, audit
 from jaxrl_hier.planning._driving import (
     Command,
@@ -24,8 +26,12 @@ from jaxrl_hier.planning._graph.journeys import (
     plan_path,
 )
 from jaxrl_hier.planning._graph.routes import Route, RouteBook
+from jaxrl_hier.planning._mpc import MPC, MPCInfo, MPCState
 from jaxrl_hier.planning._objectives import Disagreement, Imagined, PlanObjective, Return
-from jaxrl_hier.planning._scoring import ScoreFn, discounted_return, model_score
+from jaxrl_hier.planning._ranking import constraint_violation, rank_plans
+from jaxrl_hier.planning._scoring import ScoreFn, cvar, discounted_return, model_score
+from jaxrl_hier.planning._search import CEMInfo, CEMState, CEMTrace
+from jaxrl_hier.planning._shaping import limit_rate, spline_basis
 from jaxrl_hier.planning._subgoals import (
     Prediction,
     imagine_subgoals,
@@ -34,6 +40,7 @@ from jaxrl_hier.planning._subgoals import (
 )
 
 __all__ = [
+    "MPC",
     "Agreement",
     "Audit",
     "CEMInfo",
@@ -41,21 +48,28 @@ __all__ = [
     "CEMTrace",
     "CellGraph",
     "Command",
+    "Controller",
+    "Covariance",
     "Disagreement",
     "Driving",
     "Imagined",
     "Journey",
     "JourneyConfig",
+    "MPCInfo",
+    "MPCState",
     "PlanObjective",
     "Prediction",
     "Return",
     "Route",
     "RouteBook",
     "ScoreFn",
+    "adapt_covariance",
     "agreement",
     "audit",
     "cem",
     "command_bonus",
+    "constraint_violation",
+    "cvar",
     "discounted_return",
     "driving_reward",
     "edge_costs",
@@ -65,10 +79,13 @@ __all__ = [
     "heading_penalty",
     "imagine_subgoals",
     "is_stalled",
+    "limit_rate",
     "model_score",
     "node_toward",
     "plan_path",
+    "rank_plans",
     "shortest_paths",
+    "spline_basis",
     "subgoal_plan_score",
     "trace_path",
 ]

@@ -1,60 +1,20 @@
 """The cross-entropy method, with the options of iCEM and MPPI."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxrl_hier._errors import require
-from jaxrl_hier.planning._proposals import Categorical, Continuous, Mixed, Scores
-from jaxrl_hier.planning._scoring import ScoreFn
-
-
-class CEMState(NamedTuple):
-    """What one decision hands to the next, already moved on by one step."""
-
-    mean: jax.Array
-    """`[H, A]`."""
-    elites: jax.Array
-    """`[kept_elites, H, A]`."""
-    warm: jax.Array
-    """If this is false, the other fields are ignored."""
-
-    @classmethod
-    def init(cls, horizon: int, action_size: int, *, kept_elites: int = 0) -> Self:
-        """Return the state of an episode's start, which gives `cem` no warm start."""
-        shape = (horizon, action_size)
-        return cls(jnp.zeros(shape), jnp.zeros((kept_elites, *shape)), jnp.array(False))
-
-
-class CEMTrace(NamedTuple):
-    """What each iteration tried, and the proposal that it fitted."""
-
-    candidates: jax.Array
-    """`[iterations, candidates, H, A]`."""
-    scores: jax.Array
-    """`[iterations, candidates]`."""
-    mean: jax.Array
-    """`[iterations, H, A]`."""
-    std: jax.Array
-
-
-class CEMInfo(NamedTuple):
-    """How a search went, with its last iteration's fit."""
-
-    state: CEMState
-    score: jax.Array
-    """The best score of the last iteration. It is NaN if all scores were, or if none was run."""
-    trace: CEMTrace | None
-    elites: jax.Array
-    """`[elites, H, A]`: the best plans, best first. With no iteration, each is the first mean."""
-    weights: jax.Array
-    """`[elites]`: their weights in the fit, which sum to 1."""
-    std: jax.Array
-    """`[H, A]`: the fitted σ."""
+from jaxrl_hier._errors import UsageError, require
+from jaxrl_hier.core import PyTree
+from jaxrl_hier.core._shapes import require_broadcasts
+from jaxrl_hier.planning._covariance import Covariance
+from jaxrl_hier.planning._proposals import Noise
+from jaxrl_hier.planning._scoring import ScoreFn, with_traces
+from jaxrl_hier.planning._search import FORMS, CEMInfo, CEMState, Choice, Fixed, Start, search
 
 
 def require_sizes(horizon: int, candidates: int, elites: int, iterations: int, kept: int) -> None:
@@ -89,6 +49,9 @@ def cem(
     temperature: ArrayLike | None = None,
     discrete: Literal["categorical", "scores"] = "categorical",
     trace: bool = False,
+    antithetic: bool = True,
+    covariance: Covariance | None = None,
+    choose: Choice = "better",
 ) -> tuple[jax.Array, CEMInfo]:
     r"""Return the plan `[H, A]` for one environment, and a `CEMInfo`. Use `vmap` for many.
 
@@ -98,10 +61,14 @@ def cem(
 
     and refits the proposal to the elites, which are the best, with weights $w_i$ that sum to 1:
 
-    $$\mu = \sum_i w_i a_i, \qquad \sigma = \sqrt{\sum_i w_i (a_i - \mu)^2 + 10^{-6}}$$
+    $$\mu = \sum_i w_i a_i, \qquad \sigma = \sqrt{\sum_i w_i (a_i - \mu)^2 + 10^{-6} h^2}$$
 
-    The plan is the last $\mu$. A NaN score ranks last, and has no weight in the fit unless all are
-    NaN.
+    Here $h$ is the box's half-width. The mean of good plans can be a bad one, as when they pass an
+    obstacle on both sides. So the last $\mu$ and the best candidate of all iterations are scored
+    together, and the better is the plan. A NaN score ranks last, and has no weight in the fit
+    unless all are NaN.
+
+    Outside `jit`, each call traces `score_fn`, and compiles only if it computes something new.
 
     An action `[A]` has its C continuous entries first, and then a one-hot code for each discrete
     entry, N numbers in all. With both kinds, each step of the plan takes its continuous entries
@@ -109,10 +76,11 @@ def cem(
 
     Args:
         key: is consumed.
-        score_fn: `(key, actions [candidates, H, A]) -> returns [candidates]`.
+        score_fn: `(key, actions [J, H, A]) -> returns [J]`, for any number of plans J. With
+            constraints it gives the pair `(returns, violations)`, for `rank_plans`.
         horizon: H.
-        low: the lower bound of the continuous entries, `[C]`.
-        high: their upper bound, `[C]`.
+        low: the lower bound of the continuous entries, `[C]`, or `[H, C]` for each step.
+        high: their upper bound, likewise.
         num_actions: how many values a discrete entry has, or that number for each of several. Give
             it alone, or with the bounds for mixed actions.
         mask: flags the legal values of the discrete entries, end to end: `[N]` for the first step,
@@ -135,127 +103,104 @@ def cem(
         discrete: refit the probabilities of the choices, which are then μ; or draw Gaussian scores
             for them, scale those to unit length, and take the largest.
         trace: fill `info.trace`.
+        antithetic: draw each ε together with -ε, which halves the cost of the noise.
+        covariance: keep the first σ, and learn a scale and correlations instead, by
+            `adapt_covariance`. Give `Covariance.init(H * A)`, or the last `info.covariance`. The
+            elites are then weighted by rank. That converges far closer, if H A is below about 100.
+        choose: return the `better` of the two plans, or always the `mean`, or always the `best`
+            candidate. The papers return the mean.
     """
-    count = candidates + (0 if extra_candidates is None else len(jnp.asarray(extra_candidates)))
+    extra, mask, initial_mean, initial_std, min_std = (
+        None if x is None else as_array(x)
+        for x in (extra_candidates, mask, initial_mean, initial_std, min_std)
+    )
+    count = candidates + (0 if extra is None else len(extra))
     require_sizes(horizon, count, elites, iterations, kept_elites)
     require(
         candidates >= kept_elites,
         f"candidates must be at least kept_elites ({kept_elites}), got {candidates}",
     )
-    proposal = _proposal(low, high, num_actions, mask, horizon, discrete, noise_color)
-    shape = (horizon, len(proposal.center))
-    extra = jnp.zeros((0, *shape)) if extra_candidates is None else jnp.asarray(extra_candidates)
+    require(discrete in FORMS, f"discrete must be one of {list(FORMS)}, got {discrete!r}.")
     require(
-        extra.shape[1:] == shape,
-        f"extra_candidates must be [N, {horizon}, {shape[1]}], got {list(extra.shape)}.",
+        choose in get_args(Choice), f"choose must be one of {get_args(Choice)}, got {choose!r}."
     )
-    extra, floor = proposal.actions(extra), min_std * proposal.spread
-    default = proposal.center if initial_mean is None else jnp.asarray(initial_mean, float)
-    default = jnp.broadcast_to(default, shape)
-    state = CEMState.init(*shape, kept_elites=kept_elites) if state is None else state
-    require(
-        state.elites.shape == (kept_elites, *shape),
-        f"state is for kept_elites, horizon and actions {state.elites.shape}, "
-        f"not {(kept_elites, *shape)}.",
-    )
-    if mask is not None:  # The fit must see the choices that were scored.
-        state = state._replace(elites=proposal.actions(state.elites))
-
-    def iterate(search: _Search, inputs: tuple[jax.Array, jax.Array]) -> tuple[_Search, CEMTrace]:
-        score_key, noise = inputs
-        draws = proposal.draw(search.mean, search.std, noise)
-        kept = jnp.where(search.warm, search.elites[:kept_elites], draws[:kept_elites])
-        draws = jnp.concatenate([draws.at[:kept_elites].set(kept), extra])
-        actions = proposal.actions(draws)
-        scores = jnp.asarray(score_fn(score_key, actions), float)
+    box, sizes = checked_domain(low, high, num_actions, horizon)
+    shape = (horizon, (box[0].shape[-1] if box else 0) + sum(sizes))
+    for name, x in {
+        "initial_mean": initial_mean,
+        "initial_std": initial_std,
+        "min_std": min_std,
+    }.items():
+        require_broadcasts(name, x, shape)
+    if extra is not None:
         require(
-            scores.shape == (count,),
-            f"score_fn must return shape ({count},), but gave {scores.shape}.",
+            extra.shape[1:] == shape,
+            f"extra_candidates must be [N, {horizon}, {shape[1]}], got {list(extra.shape)}.",
         )
-        best, weights = _rank(scores, elites, temperature)
-        mean = jnp.tensordot(weights, draws[best], 1, precision="highest")
-        variance = jnp.tensordot(weights, (draws[best] - mean) ** 2, 1, precision="highest")
-        std = jnp.maximum(jnp.sqrt(variance + 1e-6), floor)
-        search = _Search(mean, std, draws[best], weights, jnp.array(True), scores[best[0]])
-        return search, CEMTrace(actions, scores, mean, std)
-
-    noise_key, score_key = jax.random.split(key)
-    noise = proposal.noise(noise_key, (iterations, candidates, *shape))
-    mean = jnp.where(state.warm, proposal.resumed(state.mean), default)
-    first = _Search(
-        mean=mean,
-        std=jnp.broadcast_to(jnp.maximum(initial_std * proposal.spread, floor), shape),
-        elites=jnp.broadcast_to(mean, (elites, *shape)).at[:kept_elites].set(state.elites),
-        weights=jnp.full(elites, 1 / elites, float),
-        warm=state.warm,
-        score=jnp.full((), jnp.nan, float),
+    if state is not None:
+        require(
+            state.elites.shape == (kept_elites, *shape),
+            f"state is for kept_elites, horizon and actions {state.elites.shape}, "
+            f"not {(kept_elites, *shape)}.",
+        )
+    if covariance is not None:
+        require(
+            not (sizes or kept_elites or extra is not None),
+            "A covariance takes no num_actions, kept_elites or extra_candidates.",
+        )
+        require(
+            covariance.factor.shape == (horizon * shape[1],) * 2,
+            f"covariance is for {len(covariance.factor)} entries, but a plan has {list(shape)}.",
+        )
+    if mask is not None:
+        require(sizes, "A mask applies to discrete actions, so it needs num_actions.")
+        require(
+            mask.shape in ((sum(sizes),), (horizon, sum(sizes))),
+            f"mask must be [{sum(sizes)}] or [{horizon}, {sum(sizes)}], with a flag for each value "
+            f"of each discrete entry, got {list(mask.shape)}.",
+        )
+    score_fn = with_traces(score_fn, key, [(count, *shape), (1 + (choose == "better"), *shape)])
+    noise = Noise(noise_color, antithetic)
+    fixed = Fixed(
+        shape, sizes, candidates, elites, kept_elites, iterations, noise, discrete, choose, trace
     )
-    last, tried = jax.lax.scan(iterate, first, (jax.random.split(score_key, iterations), noise))
-
-    kept = last.elites[:kept_elites]
-    following = CEMState(
-        mean=jnp.concatenate([last.mean[1:], default[-1:]]),
-        elites=jnp.concatenate([kept[:, 1:], kept[:, -1:]], 1),
-        warm=last.warm,
-    )
-    best = proposal.actions(last.elites if iterations else jnp.stack([mean] * elites))
-    info = CEMInfo(following, last.score, tried if trace else None, best, last.weights, last.std)
-    return proposal.plan(last.mean, best, last.weights), info
+    start = Start(initial_mean, initial_std, min_std, state, covariance)
+    return search(key, score_fn, box, mask, start, extra, temperature, fixed)
 
 
-class _Search(NamedTuple):
-    mean: jax.Array
-    std: jax.Array
-    elites: jax.Array
-    weights: jax.Array
-    warm: jax.Array
-    """The kept `elites` are real candidates."""
-    score: jax.Array
+def as_array(x: ArrayLike) -> PyTree:
+    """Convert numbers and lists with NumPy, which outside `jit` is far quicker than JAX."""
+    if isinstance(x, jax.Array):
+        return x
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))
+    return jnp.asarray(x) if is_traced else np.asarray(x)
 
 
-def _proposal(
+def checked_domain(
     low: ArrayLike | None,
     high: ArrayLike | None,
     num_actions: int | Sequence[int] | None,
-    mask: ArrayLike | None,
     horizon: int,
-    form: str,
-    color: float,
-) -> Continuous:
+) -> tuple[tuple[PyTree, ...], tuple[int, ...]]:
+    """Return any bounds, in one shape `[C]` or `[H, C]`, and the sizes of any discrete entries."""
     sizes = () if num_actions is None else tuple(map(int, np.ravel(num_actions)))
     require(
         (low is None) == (high is None) and (low is not None or sizes),
         "Give low and high for continuous actions, num_actions for discrete ones, or all three.",
     )
-    box = None if low is None or high is None else Continuous(low, high, color)
-    if box and not sizes:
-        require(mask is None, "A mask applies to discrete actions, so it needs num_actions.")
-        return box
-    forms = {"categorical": Categorical, "scores": Scores}
-    require(form in forms, f"discrete must be one of {list(forms)}, got {form!r}.")
-    require(min(sizes) >= 1, f"num_actions must be 1 or more, got {num_actions}.")
-    legal = None if mask is None else _each_step(jnp.asarray(mask, bool), horizon, sum(sizes))
-    choices = forms[form](sizes, color, legal)
-    return Mixed(box, choices) if box else choices
-
-
-def _each_step(mask: jax.Array, horizon: int, size: int) -> jax.Array:
-    require(
-        mask.shape in ((size,), (horizon, size)),
-        f"mask must be [{size}] or [{horizon}, {size}], with a flag for each value of each "
-        f"discrete entry, got {list(mask.shape)}.",
-    )
-    return mask if mask.ndim == 2 else jnp.ones((horizon, size), bool).at[0].set(mask)
-
-
-def _rank(
-    scores: jax.Array, count: int, temperature: ArrayLike | None
-) -> tuple[jax.Array, jax.Array]:
-    """Return the indices of the best scores, in order, and their weights."""
-    ranked, best = jax.lax.top_k(
-        jnp.where(jnp.isnan(scores), -jnp.inf, jnp.nan_to_num(scores)), count
-    )
-    counts = jnp.isfinite(ranked) | ~jnp.isfinite(ranked[0])
-    gaps = jnp.nan_to_num(ranked - ranked[0])
-    logits = jnp.zeros(count) if temperature is None else gaps / temperature
-    return best, jax.nn.softmax(logits, where=counts)
+    require(min(sizes, default=1) >= 1, f"num_actions must be 1 or more, got {num_actions}.")
+    if low is None or high is None:
+        return (), sizes
+    bounds = as_array(low), as_array(high)
+    size = max(x.shape[-1] if x.ndim else 1 for x in bounds)
+    for name, x in zip(("low", "high"), bounds, strict=True):
+        require(
+            x.shape in ((), (1,), (size,), (1, size), (horizon, 1), (horizon, size)),
+            f"{name} must be [{size}], or [{horizon}, {size}] for each step, got {list(x.shape)}.",
+        )
+    shape = (horizon, size) if max(x.ndim for x in bounds) == 2 else (size,)
+    if any(isinstance(x, jax.core.Tracer) for x in bounds):
+        return tuple(jnp.broadcast_to(x, shape) for x in bounds), sizes
+    if not np.less_equal(*bounds).all():
+        raise UsageError(f"low {low} must not exceed high {high}.")
+    return tuple(np.broadcast_to(x, shape) for x in bounds), sizes

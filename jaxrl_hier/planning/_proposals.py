@@ -1,39 +1,43 @@
 """The distributions from which CEM draws candidates: one for each kind of action."""
 
 import functools
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxrl_hier._errors import require
 from jaxrl_hier.distributions._codes import best_codes, by_entry
 
 
+class Noise(NamedTuple):
+    color: float
+    antithetic: bool
+
+
 class Continuous:
-    """Gaussians, clipped to a box.
+    """Gaussians, clipped to a box `[A]`, or to one for each step `[H, A]`.
 
     A *draw* is what the proposal is refitted to. The scoring function sees its `actions`.
     """
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, color: float) -> None:
-        if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((low, high))):
-            require(np.less_equal(low, high).all(), f"low {low} must not exceed high {high}.")
-        low, high = jnp.broadcast_arrays(
-            *(jnp.atleast_1d(jnp.asarray(x, float)) for x in (low, high))
-        )
+    def __init__(self, low: ArrayLike, high: ArrayLike, noise: Noise) -> None:
+        low, high = jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in (low, high)))
         bounded = jnp.isfinite(high - low)
         self.center = jnp.where(bounded, (high + low) / 2, jnp.clip(0, low, high))
         self.spread = jnp.where(bounded, (high - low) / 2, 1)
-        self._low, self._high, self._color = low, high, color
+        self._low, self._high, self._noise = low, high, noise
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        """Draw what `draw` needs, `[..., H, A]`."""
-        white = jax.random.normal(key, shape)
-        if not self._color:
-            return white
-        return jnp.einsum("ij,...ja->...ia", _coloring(shape[-2], self._color), white)
+        """Draw what `draw` needs, `[iterations, J, H, A]`."""
+        iterations, count, *plan = shape
+        drawn = (iterations, math.ceil(count / 2) if self._noise.antithetic else count, *plan)
+        noise = jax.random.normal(key, (math.prod(drawn),)).reshape(drawn)  # flat compiles sooner
+        if self._noise.color:
+            noise = jnp.einsum("ij,...ja->...ia", _coloring(plan[0], self._noise.color), noise)
+        return jnp.concatenate([noise, -noise], 1)[:, :count] if self._noise.antithetic else noise
 
     def draw(self, mean: jax.Array, std: jax.Array, noise: jax.Array) -> jax.Array:
         return self.actions(mean + std * noise)
@@ -56,8 +60,8 @@ class Scores(Continuous):
     The action is the largest that any `mask [H, A]` allows.
     """
 
-    def __init__(self, sizes: tuple[int, ...], color: float, mask: jax.Array | None) -> None:
-        super().__init__(np.full(sum(sizes), -1), np.ones(sum(sizes)), color)
+    def __init__(self, sizes: tuple[int, ...], noise: Noise, mask: jax.Array | None) -> None:
+        super().__init__(np.full(sum(sizes), -1), np.ones(sum(sizes)), noise)
         self._sizes, self._mask = sizes, mask
 
     def draw(self, mean: jax.Array, std: jax.Array, noise: jax.Array) -> jax.Array:
@@ -71,12 +75,12 @@ class Scores(Continuous):
 class Categorical(Scores):
     """One-hot draws. The mean holds the probabilities. The std and the colour are not used."""
 
-    def __init__(self, sizes: tuple[int, ...], color: float, mask: jax.Array | None) -> None:
-        super().__init__(sizes, color, mask)
+    def __init__(self, sizes: tuple[int, ...], noise: Noise, mask: jax.Array | None) -> None:
+        super().__init__(sizes, noise, mask)
         self.center = jnp.asarray(1 / np.repeat(sizes, sizes), float)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        return jax.random.gumbel(key, shape)
+        return jax.random.gumbel(key, (math.prod(shape),)).reshape(shape)
 
     def draw(self, mean: jax.Array, std: jax.Array, noise: jax.Array) -> jax.Array:
         """If no legal choice has any probability, all are equally likely."""
@@ -91,13 +95,18 @@ class Mixed(Continuous):
     """Continuous entries and then discrete ones, which are drawn independently."""
 
     def __init__(self, box: Continuous, choices: Scores) -> None:
-        self._box, self._choices, self._size = box, choices, len(box.center)
-        self.center = jnp.concatenate([box.center, choices.center])
-        self.spread = jnp.concatenate([box.spread, choices.spread])
+        self._box, self._choices, self._size = box, choices, box.center.shape[-1]
+
+        def joined(first: jax.Array, second: jax.Array) -> jax.Array:
+            return jnp.concatenate([first, jnp.tile(second, (*first.shape[:-1], 1))], -1)
+
+        self.center = joined(box.center, choices.center)
+        self.spread = joined(box.spread, choices.spread)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         parts = zip((self._box, self._choices), jax.random.split(key), strict=True)
-        return jnp.concatenate([x.noise(k, (*shape[:-1], len(x.center))) for x, k in parts], -1)
+        drawn = [x.noise(key, (*shape[:-1], x.center.shape[-1])) for x, key in parts]
+        return jnp.concatenate(drawn, -1)
 
     def draw(self, mean: jax.Array, std: jax.Array, noise: jax.Array) -> jax.Array:
         return self._both("draw", mean, std, noise)

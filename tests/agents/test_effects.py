@@ -73,15 +73,20 @@ def nearness(achieved, desired, info):
     return -jnp.linalg.norm(achieved - desired)
 
 
-def simulate(key, state, actions):
-    return actions.reshape(*actions.shape[:2], -1).sum(-1) * 1.0
+def roll_out(key, state, actions):
+    rewards = actions.reshape(*actions.shape[:2], -1).sum(-1) * 1.0
+    return rewards[..., None], rewards, jnp.ones_like(rewards)
+
+
+def stays_low(state, action):
+    return state[0] - 1
 
 
 GOALS = spaces.Dict(observation=box(5), achieved_goal=box(3), desired_goal=box(3), state=box(1))
 EYE, BOARD = spaces.Box(0, 255, (32, 32, 3), np.uint8), spaces.MultiBinary((5, 5))
 SEEN = spaces.Dict(GOALS.spaces | {"eye": EYE, "board": BOARD})
 VECTORS = EnvSpec(
-    GOALS, box(3, 1), action_repeat=2, goal_functions=GoalFunctions(nearness), simulate=simulate
+    GOALS, box(3, 1), action_repeat=2, goal_functions=GoalFunctions(nearness), roll_out=roll_out
 )
 IMAGES = dataclasses.replace(VECTORS, observation_space=SEEN)
 CHOICES = dataclasses.replace(VECTORS, action_space=spaces.Discrete(3))
@@ -141,6 +146,7 @@ OTHER = {
     "bonus": "rnd",
     "bounds": (-2, 2),
     "chunk_size": 6,
+    "constraint": stays_low,
     "critic_hook": summed,
     "curiosity": {"weight": 1},
     "discount": 0.5,
@@ -154,6 +160,7 @@ OTHER = {
     "kwargs": {"size": 1},
     "l1_from": 1,
     "masked_dims": (1,),
+    "max_change": 0.1,
     "mean_activation": "tanh",
     "objectives": {"mine.id": Timid},
     "output": "squared_error",

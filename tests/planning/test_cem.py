@@ -8,7 +8,7 @@ from one_program import compiled
 from scipy import special
 
 from jaxrl_hier import UsageError
-from jaxrl_hier.planning import CEMState, cem, discounted_return, model_score
+from jaxrl_hier.planning import CEMState, Covariance, cem, discounted_return, model_score
 
 KEY = jax.random.PRNGKey(0)
 BOX = {"low": np.array([-0.4, 10.0]), "high": np.array([0.4, 70.0])}
@@ -27,7 +27,7 @@ def plan(score_fn, key=KEY, state=None, **settings):
 @pytest.mark.parametrize("temperature", [None, 3.0])
 def test_each_iteration_refits_as_a_plain_loop_does(temperature):
     target = np.array([0.6, 20])
-    best, info = plan(near(target), **BOX, temperature=temperature, trace=True)
+    best, info = plan(near(target), **BOX, temperature=temperature, trace=True, choose="mean")
     for actions, scores, mean, std in zip(*jax.device_get(info.trace), strict=True):
         assert ((actions >= np.float32(BOX["low"])) & (actions <= np.float32(BOX["high"]))).all()
         np.testing.assert_allclose(scores, -abs(actions - target).sum((1, 2)), rtol=1e-5)
@@ -36,9 +36,11 @@ def test_each_iteration_refits_as_a_plain_loop_does(temperature):
         expected = np.average(actions[elite], 0, weights)
         variance = np.average((actions[elite] - expected) ** 2, 0, weights)
         np.testing.assert_allclose(mean, expected, atol=1e-4)
-        np.testing.assert_allclose(std, np.sqrt(variance + 1e-6), atol=1e-4)
+        np.testing.assert_allclose(
+            std, np.sqrt(variance + 1e-6 * np.array([0.4, 30]) ** 2), atol=1e-4
+        )
     np.testing.assert_allclose(best, expected, atol=1e-4)
-    assert info.score == scores.max()
+    assert info.score == pytest.approx(-abs(best - target).sum(), rel=1e-5)
 
 
 def test_each_environment_plans_from_its_own_state():
@@ -153,6 +155,12 @@ def test_each_step_of_each_candidate_has_its_own_noise():
         ({"low": [1.0], "high": [0.0]}, "low"),
         ({**UNIT, "state": CEMState.init(4, 1)}, "state"),
         ({}, "low and high"),
+        ({"low": np.zeros((4, 1)), "high": 1}, r"low must be \[1\], or \[3, 1\] .* got \[4, 1\]"),
+        ({"low": [0, 0], "high": [1, 1, 1]}, "low must be"),
+        ({**UNIT, "initial_std": np.ones(3)}, "initial_std"),
+        ({**UNIT, "choose": "first"}, "choose"),
+        ({**UNIT, "covariance": Covariance.init(4)}, "covariance is for 4 entries"),
+        ({"num_actions": 1, "covariance": Covariance.init(3)}, "takes no num_actions"),
     ],
 )
 def test_sizes_that_cannot_work_are_refused_by_name(settings, named):
@@ -188,9 +196,98 @@ def test_the_standard_deviation_stops_at_its_floor_in_half_widths():
 
 
 def test_the_elites_and_their_weights_are_reported():
-    best, info = plan(near(0.3), **UNIT, temperature=0.2, trace=True)
+    best, info = plan(near(0.3), **UNIT, temperature=0.2, trace=True, choose="mean")
     candidates, scores, *_ = jax.device_get(info.trace)
     order = np.argsort(-scores[-1])[:8]
     np.testing.assert_array_equal(info.elites, candidates[-1, order])
     np.testing.assert_allclose(info.weights, special.softmax(scores[-1, order] / 0.2), rtol=1e-4)
     np.testing.assert_allclose(np.tensordot(info.weights, info.elites, 1), best, atol=1e-5)
+
+
+def past_an_obstacle(key, plans):
+    """The way straight ahead is the cheapest, and collides."""
+    offset = plans[..., 0].sum(1)
+    return -(offset**2) - 100.0 * (abs(offset) < 0.5)
+
+
+def test_the_plan_passes_an_obstacle_straight_ahead_and_has_the_reported_score():
+    def decide(key, choose):
+        return cem(key, past_an_obstacle, horizon=3, **UNIT, iterations=3, choose=choose)
+
+    for choose, collides in {"better": False, "best": False, "mean": True}.items():
+        each = jax.vmap(functools.partial(decide, choose=choose))
+        plans, info = compiled(each)(jax.random.split(KEY, 20))
+        offset = plans.sum((1, 2))
+        assert (abs(offset) < 0.5).any() == collides
+        np.testing.assert_allclose(info.score, -(offset**2) - 100 * (abs(offset) < 0.5), rtol=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [None, 0.1])
+@pytest.mark.parametrize(("limit", "end", "violation"), [(0.25, 0.25, 0), (-3, -1, 2)])
+def test_a_constraint_holds_with_no_weight_or_is_broken_least(limit, end, violation, temperature):
+    def step(x, action, key):
+        return x + action[0], 1e6 * action[0], 1.0
+
+    score = model_score(step, 0, constraint=lambda x, action: x - limit)
+    best, info = plan(score, **UNIT, horizon=1, temperature=temperature)
+    assert best[0, 0] == pytest.approx(end, abs=0.01)
+    assert info.violation == pytest.approx(violation, abs=1e-6)
+
+
+@pytest.mark.parametrize("choices", [{}, {"num_actions": 2}])
+def test_bounds_may_vary_along_the_horizon(choices):
+    high = np.array([[0.5], [2.0], [-0.25]])
+    best, info = plan(near(9), low=-1, high=high, iterations=8, trace=True, **choices)
+    assert best.shape == (3, 1 + 2 * len(choices))
+    np.testing.assert_allclose(best[:, :1], high, atol=0.02)
+    assert (info.trace.candidates[..., :1] <= high).all()
+
+
+def test_a_tiny_box_is_searched_as_finely_as_a_large_one():
+    best, _ = plan(near(3e-7), low=[-1e-6], high=[1e-6], iterations=10)
+    np.testing.assert_allclose(best, 3e-7, rtol=0.03)
+
+
+def test_antithetic_draws_are_mirrored():
+    draws = plan(near(0), **UNIT, candidates=5, elites=1, trace=True)[1].trace.candidates[0]
+    np.testing.assert_array_equal(draws[3:], -draws[:2])
+
+
+def test_a_covariance_follows_a_narrow_valley_that_no_axis_lies_along():
+    def score(key, plans):
+        x, y, z = plans[..., 0].T
+        return -1e4 * ((x - y) ** 2 + (y + z) ** 2) - (x - 0.7) ** 2
+
+    sizes = {"candidates": 32, "elites": 6, "iterations": 60}
+    best, info = plan(score, **UNIT, **sizes, covariance=Covariance.init(3))
+    np.testing.assert_allclose(best[:, 0], [0.7, 0.7, -0.7], atol=1e-3)
+    assert info.covariance.scale < 1e-3
+
+
+def test_without_jit_new_arrays_compile_nothing_and_no_change_is_missed(compilations):
+    goal = {"at": np.float32([0.5]), "sign": 1.0}
+
+    def score(key, plans):
+        return -jax.nn.relu(abs(plans - goal["sign"] * goal["at"])).sum((1, 2))
+
+    def first_actions(x):
+        def step(x, action, key):
+            return x + action, score(key, (x + action)[None, None])[0], 1.0
+
+        settings = {"horizon": 1, "candidates": 64, "elites": 8, **UNIT}
+        return [cem(KEY, f, **settings)[0].item() for f in (score, model_score(step, x))]
+
+    assert first_actions(np.float32([0])) == pytest.approx([0.5, 0.5], abs=0.01)
+    compilations.clear()
+    goal["at"][0] = -0.25
+    assert first_actions(np.float32([0.5])) == pytest.approx([-0.25, -0.75], abs=0.01)
+    assert not compilations
+    goal["sign"] = -1.0
+    assert first_actions(np.float32([0])) == pytest.approx([0.25, 0.25], abs=0.01)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_functions_that_differ_only_in_a_number_or_an_inner_array_are_told_apart(wrap):
+    for target in (0.5, -0.5, jnp.array([0.25]), jnp.array([-0.25])):
+        best, _ = cem(KEY, wrap(near(target)), horizon=1, candidates=64, elites=8, **UNIT)
+        np.testing.assert_allclose(best[0], target, atol=0.01)

@@ -107,6 +107,7 @@ class HIROPlanConfig(HierarchyConfig):
         discount=None,
         initial_std=0.5,
         kept_elites=0,
+        choose="mean",
     )
     """CEM searches over subgoals. With 0 iterations, the high-level actor's proposal stands."""
     warmup_steps: StepsOrZero = 1_000

@@ -1,13 +1,14 @@
 """CEM with its settings, for the agents that plan."""
 
 import dataclasses
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import require_at_most
+from jaxrl_hier._errors import require, require_at_most
 from jaxrl_hier._settings.bounds import (
     BatchSize,
     Bound,
@@ -18,11 +19,14 @@ from jaxrl_hier._settings.bounds import (
     NonNegative,
     Positive,
 )
-from jaxrl_hier.agents._parts.checks import Unused, unused, within
+from jaxrl_hier.agents._parts.checks import Unused, require_size, traced, unused, within
 from jaxrl_hier.agents._parts.pace import MOST_AT_ONCE
+from jaxrl_hier.core import Bounds, PyTree, Reference, resolve
 from jaxrl_hier.distributions._codes import by_entry
-from jaxrl_hier.planning import CEMInfo, CEMState, ScoreFn, cem
+from jaxrl_hier.planning import CEMInfo, CEMState, ScoreFn, cem, limit_rate
 from jaxrl_hier.planning._cem import require_sizes
+from jaxrl_hier.planning._search import Choice
+from jaxrl_hier.planning._shaping import safe_change
 
 _CONTINUOUS = {"horizon": 8, "iterations": 4, "warm_start": True}
 # A search over choices soon collapses onto one plan, and then exploits the model's errors.
@@ -50,7 +54,7 @@ class PlannerConfig(Checked):
     the critics that value a plan's end, or 1 if the agent has none."""
     initial_std: Positive | None = 0.8
     """The first candidates have this standard deviation, in half-widths of the action box. None
-    takes that of an actor's rollouts, or 1 if the agent has none."""
+    takes that of an actor's rollouts, or 1 if the agent has none or has a `constraint`."""
     min_std: NonNegative = 0.0
     """The candidates' standard deviation never falls below this, in the same units. Categorical
     draws have none."""
@@ -66,6 +70,15 @@ class PlannerConfig(Checked):
     """Weigh the elites by `softmax(score / temperature)`, as MPPI does. None weighs them alike."""
     discrete: Literal["categorical", "scores"] = "categorical"
     """For discrete actions, fit the probabilities of the choices, or Gaussian scores for them."""
+    choose: Choice = "better"
+    """The plan is the `better` of the search's mean and its best candidate, or always the `mean`,
+    as in the papers, or always the `best`."""
+    constraint: Reference | None = None
+    """Plans keep every entry of this function `(next state, action) -> c` at or below 0, as far as
+    the model can tell. Both are flat vectors in the task's units. Exploration may break it."""
+    max_change: Positive | tuple[Positive, ...] | None = None
+    """No continuous entry of the action changes by more than this in a decision, in the task's
+    units, even in exploration. An episode starts from the point of the box that is nearest to 0."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,14 +87,30 @@ class PlannerConfig(Checked):
         require_at_most("candidates times horizon", actions, MOST_AT_ONCE)
 
 
+class PlanMemory(NamedTuple):
+    """The fields of a `CEMState`, and with `max_change` the action that was last executed."""
+
+    mean: jax.Array
+    elites: jax.Array
+    warm: jax.Array
+    last_action: PyTree = None
+
+
 class Planner:
     """`cem` with its settings, over a `domain`: the bounds, the numbers of actions, or both.
 
-    `discount` is that of the critics in which plans end.
+    `discount` is that of the critics in which plans end. Actions lie within ±1, and limits on
+    them need the `bounds` that give them their units.
     """
 
-    def __init__(self, config: PlannerConfig, domain: dict[str, Any], discount: float = 1) -> None:
-        self._config, self._domain = config, domain
+    def __init__(
+        self,
+        config: PlannerConfig,
+        domain: dict[str, Any],
+        discount: float = 1,
+        bounds: Bounds | None = None,
+    ) -> None:
+        self._config, self._domain, self._bounds = config, domain, bounds
         self._continuous = len(domain.get("low", ()))
         self._choices = np.ravel(domain.get("num_actions", ())).tolist()
         default = _DISCRETE if self._choices else _CONTINUOUS
@@ -90,10 +119,42 @@ class Planner:
         self.discount = discount if config.discount is None else config.discount
         self._starts_warm = default["warm_start"]
         self._is_categorical = bool(self._choices) and config.discrete == "categorical"
+        self._max_change = self._first_action = None
+        if config.max_change and bounds and self._continuous:
+            require_size("planner.max_change", config.max_change, self._continuous)
+            center, half_width = (np.asarray(x)[: self._continuous] for x in bounds)
+            low, high, codes = center - half_width, center + half_width, (0, sum(self._choices))
+            change = safe_change(config.max_change, low, high) / np.where(half_width, half_width, 1)
+            self._max_change = np.pad(change, codes, constant_values=np.inf)
+            self._first_action = bounds.to_unit(np.pad(np.clip(0, low, high), codes))
 
-    def init(self) -> CEMState:
+    def init(self) -> PlanMemory:
         size = self._continuous + sum(self._choices)
-        return CEMState.init(self.horizon, size, kept_elites=self._config.kept_elites)
+        state = CEMState.init(self.horizon, size, kept_elites=self._config.kept_elites)
+        return PlanMemory(*state, self._first_action)
+
+    def constraint(
+        self, state_size: int, state_of: Callable[..., jax.Array] = lambda x: x
+    ) -> Callable[[PyTree, jax.Array], PyTree] | None:
+        """Return any constraint on a model's states, which `state_of` turns into the task's."""
+        if not (self._config.constraint and self._bounds):
+            return None
+        require(
+            state_size,
+            "planner.constraint needs a model that predicts the observation's vector in full.",
+        )
+        own, bounds = resolve(self._config.constraint), self._bounds
+        traced("planner.constraint", own, jnp.zeros(state_size), bounds.center)
+        return lambda state, action: own(state_of(state), bounds.from_unit(action))
+
+    def executed(
+        self, action: jax.Array, last: PlanMemory, state: PyTree = None
+    ) -> tuple[jax.Array, PlanMemory]:
+        """Limit the action that is about to be taken, and remember it with the search's `state`."""
+        if self._max_change is None:
+            return action, last if state is None else PlanMemory(*state[:3])
+        action = self._limited(jnp.clip(action, -1, 1)[None], last)[0]
+        return action, PlanMemory(*(last if state is None else state)[:3], action)
 
     def biased_mean(self, bias: jax.Array) -> jax.Array:
         """Return the first mean. That of a categorical search holds probabilities."""
@@ -117,7 +178,7 @@ class Planner:
         self,
         key: jax.Array,
         score_fn: ScoreFn,
-        last: CEMState | None = None,
+        last: PyTree = None,
         *,
         initial_mean: jax.Array | None = None,
         proposed: jax.Array | None = None,
@@ -129,13 +190,19 @@ class Planner:
         The first step obeys the `mask`.
         """
         config = self._config
-        spread = 1.0 if proposed is None else proposed.std(0).at[:, self._continuous :].set(1)
+        spread: PyTree = 1.0
+        if proposed is not None and not config.constraint:  # An actor knows of no constraint.
+            spread = proposed.std(0).at[:, self._continuous :].set(1)
+        if initial_mean is not None and self._max_change is not None:
+            shape = self.horizon, len(self._max_change)
+            initial_mean = self._limited(jnp.broadcast_to(initial_mean, shape), last)
         is_warm = self._starts_warm and initial_mean is None
-        return cem(
+        starts_warm = is_warm if config.warm_start is None else config.warm_start
+        plan, info = cem(
             key,
-            score_fn,
+            lambda key, plans: score_fn(key, self._limited(plans, last)),
             horizon=self.horizon,
-            **self._domain,
+            **self._reachable(last),
             mask=mask,
             candidates=config.candidates,
             elites=config.elites,
@@ -144,24 +211,50 @@ class Planner:
             initial_std=config.initial_std or spread,
             min_std=config.min_std,
             extra_candidates=proposed,
-            state=last if (is_warm if config.warm_start is None else config.warm_start) else None,
+            state=CEMState(*last[:3]) if last and starts_warm else None,
             kept_elites=config.kept_elites,
             noise_color=config.noise_color,
             temperature=config.temperature,
             discrete=config.discrete,
             trace=trace,
+            antithetic=False,  # Beside a learned model or a simulator, the noise costs nothing.
+            choose=config.choose,
         )
+        if info.trace:
+            tried = self._limited(info.trace.candidates, last)
+            info = info._replace(trace=info.trace._replace(candidates=tried))
+        return self._limited(plan, last), info
 
     def unused(self, *, remembers: bool = True, proposes: bool = False) -> Unused:
         """Tell what has no effect, given whether the agent `remembers` plans and `proposes` any."""
         of_gaussians = "initial_std", "min_std", "noise_color"
         of_search = "candidates", "elites", "kept_elites", "temperature", "discount", *of_gaussians
+        of_search += "choose", "constraint"
         has_gaussians = self._continuous or not self._is_categorical
         return within(
             "planner",
             unused("discrete", unless=self._choices, needs="discrete actions")
             | unused(*of_gaussians, unless=has_gaussians, needs="Gaussian draws")
             | unused(*of_search, unless=self.iterations, needs="iterations of the search")
+            | unused("constraint", "max_change", unless=self._bounds, needs="a planner of actions")
+            | unused("max_change", unless=self._continuous, needs="continuous actions")
             | unused("warm_start", unless=remembers, needs="an agent that remembers its plan")
             | unused("policy_candidates", unless=proposes, needs="the agent value-plan"),
         )
+
+    def _reachable(self, last: PlanMemory) -> dict[str, Any]:
+        """Narrow the box to what `max_change` allows, or most candidates would be cut alike."""
+        if self._max_change is None:
+            return self._domain
+        reach = np.outer(1 + np.arange(self.horizon), self._max_change[: self._continuous])
+        start, box = last.last_action[: self._continuous], self._domain
+        low, high = (jnp.clip(start + x, box["low"], box["high"]) for x in (-reach, reach))
+        return self._domain | {"low": low, "high": high}
+
+    def _limited(self, plans: jax.Array, last: PlanMemory) -> jax.Array:
+        if (max_change := self._max_change) is None:
+            return plans
+        signature = "(h,a)->(h,a)"
+        return jnp.vectorize(
+            lambda x: limit_rate(x, last.last_action, max_change), signature=signature
+        )(plans)

@@ -178,6 +178,11 @@ class Preprocessor:
         context, mask = self._context(stats, obs), self._spec.action_mask(obs)
         return NetworkInputs(_vector(parts), context, images=images, mask=mask)
 
+    def restored(self, stats: NormStats, features: jax.Array) -> jax.Array:
+        """Return the normalised vector with which `features` begin, in the environment's units."""
+        vector, own = features[..., : self.vector_size], stats.state["vector"]
+        return own.mean + own.std * vector if self.config.normalize else vector
+
     def normalize(self, stats: RunningStats, x: jax.Array) -> jax.Array:
         """Standardise `x`, if normalisation is on and there are statistics yet."""
         return jnp.where(stats.count > 0, stats.standardize(x), x) if self.config.normalize else x

@@ -20,7 +20,7 @@ from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.actor_critic import unused_by_losses
 from jaxrl_hier.agents._parts.checks import Unused, unused, within
 from jaxrl_hier.agents._parts.pace import Pace
-from jaxrl_hier.agents._parts.planner import Planner
+from jaxrl_hier.agents._parts.planner import PlanMemory, Planner
 from jaxrl_hier.agents._planet import diagnostics
 from jaxrl_hier.agents._planet.config import PlaNetConfig
 from jaxrl_hier.agents._planet.model import (
@@ -49,7 +49,7 @@ from jaxrl_hier.core import (
 from jaxrl_hier.core._axes import any_over_batch, shard_batch
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.distributions._codes import likely_mask
-from jaxrl_hier.planning import CEMInfo, CEMState, Imagined, ScoreFn
+from jaxrl_hier.planning import CEMInfo, Imagined, ScoreFn, constraint_violation
 from jaxrl_hier.replay import Chunk, SequenceBuffer, sample_mixed
 from jaxrl_hier.world_model import Batch, Latent, WorldModelParams, imagine, world_model_loss
 
@@ -77,7 +77,7 @@ class PlaNetCarry(NamedTuple):
 
     state: Latent
     action: jax.Array
-    plan: CEMState
+    plan: PlanMemory
     was_random: jax.Array | bool = False
 
 
@@ -107,7 +107,11 @@ class PlaNet(Agent):
         discrete = bool(self.actions.choices)
         self.preprocessor = SequencePreprocessor(spec, self.actions, config)
         self.model = build_world_model(config, self.preprocessor, self.actions.choices)
-        self.planner = Planner(config.planner, self.actions.domain, config.discount)
+        self.planner = Planner(
+            config.planner, self.actions.domain, config.discount, self.actions.bounds
+        )
+        (size,) = self.preprocessor.normalizer.shapes.get("vector", (0,))
+        self._constraint = self.planner.constraint(size)
         self.plan_objectives = PLAN_OBJECTIVES.make_all(config.plan_objectives)
         for name in needing("continuous actions", self.plan_objectives):
             require(not discrete, f"plan_objectives.{name} needs a Box, not discrete actions.")
@@ -166,12 +170,12 @@ class PlaNet(Agent):
         filter_key, plan_key, noise_key = jax.random.split(key, 3)
         state = self.posterior(policy, memory, obs, filter_key)
 
-        def planned() -> tuple[jax.Array, CEMState]:
+        def planned() -> tuple[jax.Array, PyTree]:
             best, info = self.plan(policy, state, memory.plan, obs, plan_key, greedy=greedy)
             if greedy:
-                return best[0], info.state
+                return best[0], tuple(info.state)
             explore = functools.partial(actions.explore, noise=config.noise, epsilon=config.epsilon)
-            return explore(noise_key, best[0], mask=mask), info.state
+            return explore(noise_key, best[0], mask=mask), tuple(info.state)
 
         probabilities = jnp.array([config.random_share, config.random_hold])
         draws_random, holds_random = jax.random.bernoulli(key_for(key, "random"), probabilities)
@@ -184,9 +188,10 @@ class PlaNet(Agent):
             if mask is not None:  # A held choice that has become illegal yields to the new draw.
                 codes = np.s_[actions.continuous :]
                 held = actions.legal(held.at[codes].add(drawn[codes] / 2), mask)
-            random = jnp.where(holds_random, held, drawn), memory.plan
+            random = jnp.where(holds_random, held, drawn), memory.plan[:3]
             chosen = jax.lax.cond(any_over_batch(~is_random), planned, lambda: random)
             action, plan = select(is_random, random, chosen)
+        action, plan = self.planner.executed(action, memory.plan, plan)
         executed = actions.to_env(action)
         return Decision(executed, PlaNetCarry(state, actions.to_model(executed), plan, is_random))
 
@@ -288,7 +293,7 @@ class PlaNet(Agent):
         self,
         policy: PlaNetPolicyParams,
         start: Latent,
-        last_plan: CEMState,
+        last_plan: PlanMemory,
         obs: PyTree,
         key: jax.Array,
         *,
@@ -302,13 +307,18 @@ class PlaNet(Agent):
             if greedy and hasattr(term, "for_evaluation"):
                 terms[name] = term.for_evaluation()
 
-        def score(key: jax.Array, actions: jax.Array) -> jax.Array:
+        def score(key: jax.Array, actions: jax.Array) -> PyTree:
             imagined, total = self.imagine_plan(policy, start, obs, actions, key), jnp.zeros(())
             for name, term in terms.items():
                 own = term.score(imagined)
                 require(jnp.shape(own) == (), f"The score of {name} must be a scalar.")
                 total += scales[name] * own
-            return total
+            if not (constraint := self._constraint):
+                return total
+            each_member = jax.vmap(lambda *own: constraint_violation(constraint(*own)), (0, None))
+            vectors = self.preprocessor.restored(policy.stats, "vector", imagined.predict("vector"))
+            excess = jax.vmap(each_member)(vectors, imagined.actions)
+            return total, imagined._replace(discount=1.0).total(excess)
 
         offered = (term.bias(obs) for term in terms.values() if hasattr(term, "bias"))
         biases, shape = [bias for bias in offered if bias is not None], (self.actions.size,)
@@ -426,8 +436,9 @@ class PlaNet(Agent):
         state = self.posterior(policy, memory, obs, filter_key)
         best, info = self.plan(policy, state, memory.plan, obs, plan_key, greedy=True, trace=True)
         assert info.trace is not None
-        action, candidates = map(self.actions.to_env, (best[0], info.trace.candidates))
-        memory = PlaNetCarry(state, self.actions.to_model(action), info.state)
+        action, plan = self.planner.executed(best[0], memory.plan, info.state)
+        action, candidates = map(self.actions.to_env, (action, info.trace.candidates))
+        memory = PlaNetCarry(state, self.actions.to_model(action), plan)
         return Decision(action, memory), candidates
 
     def foresee(
@@ -499,7 +510,7 @@ class PlaNet(Agent):
 
 
 def _for_each_plan(score_one: ScoreFn) -> ScoreFn:
-    def score(key: jax.Array, plans: PyTree) -> jax.Array:
+    def score(key: jax.Array, plans: PyTree) -> PyTree:
         return jax.vmap(score_one)(jax.random.split(key, len(jax.tree.leaves(plans)[0])), plans)
 
     return score

@@ -223,7 +223,9 @@ class ValuePlan(Agent):
             loaded="actor" in spec.loaded,
             frozen=spec.frozen,
         )
-        self.planner = Planner(config.planner, actions.domain, config.discount)
+        self.planner = Planner(config.planner, actions.domain, config.discount, actions.bounds)
+        reads_state = not (self.encoder.module or config.keypoints or config.masked_dims)
+        self._constraint = self.planner.constraint(reads_state * self.preprocessor.vector_size)
         self._steps_without_model = 0 if "world_model" in spec.loaded else config.warmup_steps
         self._unit_box = Bounds(jnp.zeros(actions.size), jnp.ones(actions.size))
         self._networks = self.actor_critic.model(self._unit_box)
@@ -244,6 +246,9 @@ class ValuePlan(Agent):
         encoder = self.encoder.params(learner.encoder)
         return ValuePlanPolicy(actor, critics, learner.model.params, learner.stats, encoder)
 
+    def init_memory(self) -> PyTree:
+        return self.planner.init() if self.config.planner.max_change else ()
+
     def act(
         self, policy: ValuePlanPolicy, memory: PyTree, obs: PyTree, key: jax.Array, *, greedy: bool
     ) -> Decision:
@@ -253,7 +258,7 @@ class ValuePlan(Agent):
 
         def planned() -> jax.Array:
             proposed = self.propose(policy, features, proposal_key)
-            return self.plan(policy, features, proposed, plan_key)[0][0]
+            return self.plan(policy, features, proposed, plan_key, memory=memory)[0][0]
 
         if self.planner.iterations:
             action = jax.lax.cond(steps >= self._steps_without_model, planned, lambda: own)
@@ -261,8 +266,12 @@ class ValuePlan(Agent):
             mask, noise_key = self.spec.action_mask(obs), key_for(key, "noise")
             action = self.actions.recentered(self._draw(policy, features, actor_key), own, action)
             action = self.actor_critic.explore(action, self._unit_box, steps, noise_key, mask)
-        action = self.actions.bounds.from_unit(action)
-        return Decision(self.actions.shaped(action, clip=greedy or self.config.clip_noisy_actions))
+        action, memory = self.planner.executed(action, memory)
+        action, clip = (
+            self.actions.bounds.from_unit(action),
+            greedy or self.config.clip_noisy_actions,
+        )
+        return Decision(self.actions.shaped(action, clip=clip), memory)
 
     def record(self, learner: ValuePlanState, steps: Step) -> tuple[ValuePlanState, Metrics]:
         stats = self.preprocessor.update_stats(learner.stats, steps)
@@ -377,14 +386,22 @@ class ValuePlan(Agent):
         proposed: jax.Array,
         key: jax.Array,
         *,
+        memory: PyTree = None,
         trace: bool = False,
     ) -> tuple[jax.Array, CEMInfo]:
         """Search from the `proposed` plans for the best actions `[H, A]`, as a model's vectors."""
         value, step = functools.partial(self.value, policy), functools.partial(self._step, policy)
-        score = model_score(step, features, discount=self.planner.discount, value_fn=value)
+        own, state_of = (
+            self._constraint,
+            functools.partial(self.preprocessor.restored, policy.stats),
+        )
+        constraint = own and (lambda features, action: own(state_of(features), action))
+        score = model_score(
+            step, features, discount=self.planner.discount, value_fn=value, constraint=constraint
+        )
         mean, mask = self.planner.mean_of(proposed), self._read(features).mask
         return self.planner(
-            key, score, initial_mean=mean, proposed=proposed, mask=mask, trace=trace
+            key, score, memory, initial_mean=mean, proposed=proposed, mask=mask, trace=trace
         )
 
     def search(
@@ -394,9 +411,11 @@ class ValuePlan(Agent):
         proposal_key, plan_key, _ = jax.random.split(key, 3)
         features = self.features(policy, obs)
         proposed = self.propose(policy, features, proposal_key)
-        best, info = self.plan(policy, features, proposed, plan_key, trace=True)
+        best, info = self.plan(policy, features, proposed, plan_key, memory=memory, trace=True)
         assert info.trace is not None
-        return Decision(self.actions.to_env(best[0])), self.actions.to_env(info.trace.candidates)
+        action, memory = self.planner.executed(best[0], memory)
+        action, tried = map(self.actions.to_env, (action, info.trace.candidates))
+        return Decision(action, memory), tried
 
     def foresee(
         self, policy: ValuePlanPolicy, memory: PyTree, obs: PyTree, action: PyTree, key: jax.Array

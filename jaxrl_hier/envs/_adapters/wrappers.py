@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from PIL import Image
 
 from jaxrl_hier._errors import UsageError, require
@@ -18,6 +19,7 @@ from jaxrl_hier.core._images import frames_shape, is_image, nest_spaces, resized
 from jaxrl_hier.core._protocol import ACTION_MASK, HELD_STEPS
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
 from jaxrl_hier.envs._adapters.rendering import with_own_context
+from jaxrl_hier.envs._adapters.to_gymnasium import ToGymnasium
 from jaxrl_hier.envs._checks import (
     LARGEST_FLOAT32,
     REWARD,
@@ -30,6 +32,7 @@ from jaxrl_hier.envs._checks import (
     as_number,
 )
 from jaxrl_hier.envs._goal_info import read_entries
+from jaxrl_hier.envs._interface import JaxEnv
 from jaxrl_hier.envs._masks import MaskReader, space_with_mask, with_mask
 
 _PLAIN_NUMBERS, _BOOLS = {float, int, np.float32, np.float64}, {bool, np.bool_}
@@ -284,3 +287,12 @@ def _parts(space: gymnasium.Space, obs: Any) -> list[Any]:
         raise UsageError(
             f"An observation lacks a part of its observation_space, {space}: {error!r}."
         ) from None
+
+
+def jax_env_inside(env: gymnasium.Env) -> JaxEnv | None:
+    """Return the `JaxEnv` of an environment, if compiled code can do all that its wrappers do."""
+    *outer, inner = layers(env)
+    neutral = TimeLimit, OrderEnforcing, PassiveEnvChecker, ActionRepeat, Borrowed, Checked, Masked
+    if isinstance(inner, ToGymnasium) and all(type(x) in neutral for x in outer):
+        return inner.jax_env
+    return None

@@ -31,7 +31,8 @@ class _Parts(NamedTuple):
 class MujocoSimulator(HostSimulator):
     """The state is the engine's, the model's real arrays, and the task's numeric attributes.
 
-    Tasks keep random goals in all three.
+    Tasks keep random goals in all three. With a batched `reward`, the task's own code never runs,
+    so `qpos` and `qvel` end to end take the place of its observation.
     """
 
     def __init__(self, twin: gymnasium.Env, repeat: int, reward: BatchedReward | None) -> None:
@@ -48,6 +49,8 @@ class MujocoSimulator(HostSimulator):
         self._pool = mujoco.rollout.Rollout(nthread=threads) if reward else None
         self._scratch = [mujoco.MjData(model) for _ in range(threads)]
         super().__init__(twin, repeat)
+        if reward:
+            self._observed = gymnasium.spaces.Box(-np.inf, np.inf, (model.nq + model.nv,))
 
     def _values(self, env: Any) -> list[Any]:
         model, data, task, _ = _parts(env)
@@ -57,16 +60,17 @@ class MujocoSimulator(HostSimulator):
             _engine_state(model, data, _COMPLETE),
         ]
 
-    def _roll_out(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
+    def _step_through(self, values: np.ndarray, plans: np.ndarray) -> tuple[Any, ...]:
         if not (self._pool and self._reward):
-            return super()._roll_out(values, plans)
+            return super()._step_through(values, plans)
         self._restore(values)
         model, data, _, substeps = _parts(self._twin.unwrapped)
         start, controls = _engine_state(model, data, _PHYSICAL), np.repeat(plans, substeps, 1)
         states, _ = self._pool.rollout(model, self._scratch, start, controls)
         after = states[:, substeps - 1 :: substeps, 1:]  # the first entry is the time
         qpos, qvel, _ = np.split(after, [model.nq, model.nq + model.nv], -1)
-        return np.reshape(self._reward(qpos, qvel, plans), plans.shape[:2])
+        rewards = np.reshape(self._reward(qpos, qvel, plans), plans.shape[:2])
+        return [after[..., : model.nq + model.nv]], rewards, np.ones_like(rewards)
 
     def _restore(self, values: np.ndarray) -> None:
         env: Any = self._twin.unwrapped

@@ -1,7 +1,7 @@
 """An environment's complete state as part of its observation, and rollouts from that state."""
 
+import functools
 import threading
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import gymnasium
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_hier.core import PyTree, encode
+from jaxrl_hier.core import PyTree, encode, zeros
 from jaxrl_hier.core._spaces import choice_sizes, first_choice, leaf_spaces, leaf_values, nest
 from jaxrl_hier.distributions import MultiCategorical
 from jaxrl_hier.envs._interface import JaxEnv
@@ -19,28 +19,32 @@ from jaxrl_hier.envs._vector import JaxState, JaxVectorEnv
 
 
 class Simulator(Protocol):
+    """A second instance of an environment, in which plans are tried. `make_simulator` gives one."""
+
     space: gymnasium.Space
 
     def snapshot(self, env: Any) -> PyTree:
-        """Return the state of a live environment, without its wrappers, as a member of `space`."""
+        """Return the complete state of a live environment, as a member of `space`."""
 
-    def rewards(self, key: jax.Array, state: PyTree, actions: PyTree) -> jax.Array:
-        """Return `[J, H]` for `actions [J, H, ...]`, with zeros once the task has ended."""
+    def roll_out(self, key: jax.Array, state: PyTree, actions: PyTree) -> tuple[PyTree, ...]:
+        """Return the observations, rewards and continues `[J, H, ...]` after `actions [J, H, ...]`.
+
+        Once the task has ended, the last two are 0.
+        """
 
 
 class WithState(gymnasium.ObservationWrapper):
-    """Observes a Dict of the "observation" and the "state", from which `simulate` rolls out."""
+    """Observes a Dict of the "observation" and the "state", from which `roll_out` starts."""
 
     def __init__(self, env: gymnasium.Env, simulator: Simulator) -> None:
         super().__init__(env)
         self.observation_space = spaces.Dict(
             observation=env.observation_space, state=simulator.space
         )
-        self.simulate: Callable[[jax.Array, PyTree, PyTree], jax.Array] = simulator.rewards
-        self._snapshot = simulator.snapshot
+        self.roll_out, self._snapshot = simulator.roll_out, simulator.snapshot
 
     def observation(self, observation: Any) -> Any:
-        return {"observation": observation, "state": self._snapshot(self.unwrapped)}
+        return {"observation": observation, "state": self._snapshot(self)}
 
 
 class JaxSimulator(Simulator):
@@ -59,9 +63,9 @@ class JaxSimulator(Simulator):
         self.space = spaces.Tuple(_anything(x.shape, x.dtype) for x in plain)
 
     def snapshot(self, env: Any) -> PyTree:
-        return tuple(map(np.array, self._plain(jax.tree.leaves(env._state))))
+        return tuple(map(np.array, self._plain(jax.tree.leaves(env.unwrapped._state))))
 
-    def rewards(self, key: jax.Array, state: PyTree, actions: PyTree) -> jax.Array:
+    def roll_out(self, key: jax.Array, state: PyTree, actions: PyTree) -> tuple[PyTree, ...]:
         count, horizon = jax.tree.leaves(actions)[0].shape[:2]
         seen, space = self._env.observation_space, self._env.action_space
         mask = None
@@ -70,12 +74,13 @@ class JaxSimulator(Simulator):
             mask = jnp.ones((count, sum(choice_sizes(space))), bool)
         envs = JaxVectorEnv(self._env, count, None, self._repeat, (), seen, self._masks)
 
-        def step(carry: PyTree, inputs: PyTree) -> tuple[PyTree, jax.Array]:
+        def step(carry: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
             (state, ended, mask), (action, key) = carry, inputs
             action = action if mask is None else _made_legal(space, action, mask)
             state, outcome = envs.step(state, action, key)
-            following = state, ended | outcome.terminated, envs.spec.action_mask(outcome.obs)
-            return following, jnp.where(ended, 0, outcome.reward)
+            reward, ended = jnp.where(ended, 0, outcome.reward), ended | outcome.terminated
+            following = state, ended, envs.spec.action_mask(outcome.obs)
+            return following, (outcome.obs, reward, 1.0 - ended)
 
         both = zip(state, self._are_keys, strict=True)
         state = [jax.random.wrap_key_data(x) if is_key else x for x, is_key in both]
@@ -83,8 +88,9 @@ class JaxSimulator(Simulator):
             self._structure, [jnp.broadcast_to(x, (count, *x.shape)) for x in state]
         )
         start = JaxState(states, jnp.zeros(count, jnp.int32), {}), jnp.zeros(count, bool), mask
-        by_step = jax.tree.map(lambda x: x.swapaxes(0, 1), actions)
-        return jax.lax.scan(step, start, (by_step, jax.random.split(key, horizon)))[1].T
+        swapped = functools.partial(jax.tree.map, lambda x: x.swapaxes(0, 1))
+        inputs = swapped(actions), jax.random.split(key, horizon)
+        return tuple(swapped(jax.lax.scan(step, start, inputs)[1]))
 
     def _plain(self, leaves: list[jax.Array]) -> list[jax.Array]:
         both = zip(leaves, self._are_keys, strict=True)
@@ -100,30 +106,45 @@ class HostSimulator(Simulator):
     def __init__(self, twin: gymnasium.Env, repeat: int) -> None:
         self._twin, self._repeat, self._lock = twin, repeat, threading.Lock()
         twin.reset(seed=0)
-        self.space = spaces.Box(0, 2**32 - 1, self.snapshot(twin.unwrapped).shape, np.uint32)
+        self.space = spaces.Box(0, 2**32 - 1, self.snapshot(twin).shape, np.uint32)
+        self._observed: gymnasium.Space = twin.observation_space
 
     def snapshot(self, env: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(x) for x in self._values(env)], dtype=float).view(np.uint32)
+        values = self._values(env.unwrapped)
+        return np.concatenate([np.ravel(x) for x in values], dtype=float).view(np.uint32)
 
-    def rewards(self, key: jax.Array, state: PyTree, actions: PyTree) -> jax.Array:
-        def on_host(state: jax.Array, actions: jax.Array) -> np.ndarray:
+    def roll_out(self, key: jax.Array, state: PyTree, actions: PyTree) -> tuple[PyTree, ...]:
+        leading, last = actions.shape[:2], np.s_[:, self._repeat - 1 :: self._repeat]
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype),
+            (zeros(self._observed), np.float32(0), np.float32(0)),
+        )
+
+        def on_host(state: jax.Array, actions: jax.Array) -> PyTree:
             held = np.repeat(np.asarray(actions), self._repeat, 1)
             with self._lock:
-                rewards = self._roll_out(np.array(state).view(float), held)
-            return rewards.reshape(*actions.shape[:2], -1).sum(-1).astype(np.float32)
+                parts, rewards, continues = self._step_through(np.array(state).view(float), held)
+            obs = nest(self._observed, [x[last] for x in parts])
+            results = obs, rewards.reshape(*leading, -1).sum(-1), continues[last]
+            return jax.tree.map(lambda x, shape: x.astype(shape.dtype), results, shapes)
 
-        shape = jax.ShapeDtypeStruct(actions.shape[:2], np.float32)
-        return jax.pure_callback(on_host, shape, state, actions, vmap_method="sequential")
+        return tuple(jax.pure_callback(on_host, shapes, state, actions, vmap_method="sequential"))
 
-    def _roll_out(self, values: np.ndarray, plans: np.ndarray) -> np.ndarray:
-        all_rewards = np.zeros(plans.shape[:2])
-        for plan, rewards in zip(plans, all_rewards, strict=True):
+    def _step_through(self, values: np.ndarray, plans: np.ndarray) -> tuple[PyTree, ...]:
+        """Return a list of the observations' parts, the rewards and the continues of each step."""
+        leading, space = plans.shape[:2], self._observed
+        parts = [np.zeros(leading + (x.shape or ()), x.dtype) for x in leaf_spaces(space)]
+        rewards, continues = np.zeros((2, *leading))
+        for j, plan in enumerate(plans):
             self._restore(values)
             for t, action in enumerate(plan):
-                _, rewards[t], terminated, *_ = self._twin.step(action)
+                obs, rewards[j, t], terminated, *_ = self._twin.step(action)
+                for part, x in zip(parts, leaf_values(space, obs), strict=True):
+                    part[j, slice(t, None) if terminated else t] = x
                 if terminated:
                     break
-        return all_rewards
+                continues[j, t] = 1
+        return parts, rewards, continues
 
     def _values(self, env: Any) -> list[Any]:
         return [env.state]

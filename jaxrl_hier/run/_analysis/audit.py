@@ -144,7 +144,7 @@ def _collect(
         (_, *others), score_fns = zip(*followed, strict=True)
 
         def truth(key: jax.Array, plans: PyTree) -> jax.Array:
-            return env.get_wrapper_attr("simulate")(key, obs["state"], plans).sum(1)
+            return env.get_wrapper_attr("roll_out")(key, obs["state"], plans)[1].sum(1)
 
         report = planning.audit(audit_key, tried, truth, *score_fns, probability=probability)
         return action, [own, *others], report, key

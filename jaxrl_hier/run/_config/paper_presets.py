@@ -100,6 +100,7 @@ PLANET = {
         "kept_elites": 0,
         "noise_color": 0.0,
         "discrete": "scores",
+        "choose": "mean",
     },
     "env": {"id": "dm_control/cartpole-swingup-v0", "action_repeat": "auto", "pixels": "auto"},
     "steps": 1_000_000,

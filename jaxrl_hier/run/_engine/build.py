@@ -14,14 +14,14 @@ from jaxrl_hier.core import Agent, EnvSpec, Part
 from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.envs._adapters.goal_functions import Judge
 from jaxrl_hier.envs._adapters.goal_trial import try_goal_task
-from jaxrl_hier.envs._adapters.wrappers import Masked, checked_layer
+from jaxrl_hier.envs._adapters.wrappers import Masked, checked_layer, jax_env_inside
 from jaxrl_hier.envs._masks import WITHOUT_MASKS
 from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
 from jaxrl_hier.envs._survey.observed import observed_space
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
 from jaxrl_hier.envs._workers import WorkerVectorEnv
 from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts
-from jaxrl_hier.run._engine.make_env import jax_env_inside, make_env, open_env, time_limit
+from jaxrl_hier.run._engine.make_env import make_env, open_env, time_limit
 
 SHOWN_STEPS = 10_000
 """Pictures and videos show this much of an episode that has no time limit."""
@@ -228,6 +228,6 @@ def make_spec(
         signals=config.signals,
         goal_info=config.goal_info,
         goal_functions=(judge or _judge(config, env)).goal_functions(),
-        simulate=env.get_wrapper_attr("simulate") if config.simulator else None,
+        roll_out=env.get_wrapper_attr("roll_out") if config.simulator else None,
         masked=isinstance(env, Masked),
     )

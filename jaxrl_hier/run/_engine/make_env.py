@@ -4,18 +4,17 @@ import contextlib
 import functools
 import inspect
 import os
-import sys
 import traceback
 from typing import Any
 
 import gymnasium
-from gymnasium import spaces, wrappers
+from gymnasium import wrappers
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier._settings.references import import_source, is_reference, resolve
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._spaces import leaf_spaces
-from jaxrl_hier.envs import FrameStack, JaxEnv, Pixels, ToGymnasium
+from jaxrl_hier.envs import FrameStack, JaxEnv, Pixels, Simulator, ToGymnasium, make_simulator
 from jaxrl_hier.envs._adapters.families.atari import with_whole_games
 from jaxrl_hier.envs._adapters.families.dm_control import batched_reward
 from jaxrl_hier.envs._adapters.families.table import adapter_for, replace_time_limits
@@ -28,26 +27,18 @@ from jaxrl_hier.envs._adapters.wrappers import (
     Checked,
     Masked,
     checked_layer,
+    jax_env_inside,
     layers,
 )
 from jaxrl_hier.envs._checks import as_frame
 from jaxrl_hier.envs._libraries.table import LIBRARIES, make_from_library, with_time_limit
 from jaxrl_hier.envs._masks import MaskReader, has_choices
 from jaxrl_hier.envs._ready_made import StandIn
-from jaxrl_hier.envs._simulators.simulator import HostSimulator, JaxSimulator, Simulator, WithState
+from jaxrl_hier.envs._simulators.simulator import WithState
 from jaxrl_hier.envs._survey.mask_source import find_source
 from jaxrl_hier.run._config.schema import EnvConfig
 
 _DEFAULT_SIDE, _VIDEO_SIDE = 64, 240
-_NEUTRAL_WRAPPERS = (
-    wrappers.TimeLimit,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    ActionRepeat,
-    Borrowed,
-    Checked,
-    Masked,
-)
 
 
 def make_env(
@@ -118,14 +109,6 @@ def open_env(config: EnvConfig, *, filmed: bool = False, to_step: bool = True) -
 def time_limit(env: gymnasium.Env) -> int | None:
     limits = [w._max_episode_steps for w in layers(env) if isinstance(w, wrappers.TimeLimit)]
     return min(limits, default=None)
-
-
-def jax_env_inside(env: gymnasium.Env) -> JaxEnv | None:
-    """Return the `JaxEnv` of an environment, if compiled code can do all that its wrappers do."""
-    *outer, inner = layers(env)
-    if isinstance(inner, ToGymnasium) and all(type(w) in _NEUTRAL_WRAPPERS for w in outer):
-        return inner.jax_env
-    return None
 
 
 def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
@@ -255,29 +238,6 @@ def _require_frames(env: gymnasium.Env, failure: UsageError | None, *, observed:
 
 def _simulator(config: EnvConfig, masks: MaskReader | None) -> Simulator:
     twin = _with_time_limit(_construct(config, config.kwargs), config.time_limit)
-    twin, repeat = Checked(twin), int(config.action_repeat)
-    is_classic = type(twin.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
-    if is_classic or isinstance(twin.unwrapped, ToGymnasium):
-        require(not config.batched_reward, "env.batched_reward is for MuJoCo environments.")
-    if not isinstance(twin.unwrapped, ToGymnasium):
-        require(
-            not masks and not isinstance(twin.action_space, spaces.Dict | spaces.Tuple),
-            f"{config.id} has an action mask, or Dict or Tuple actions. Only a JAX environment "
-            "can be simulated with those.",
-        )
-    if is_classic:
-        return HostSimulator(twin, repeat)
-    if isinstance(twin.unwrapped, ToGymnasium):
-        require(
-            jax_env_inside(twin) is not None,
-            "A JAX environment cannot be simulated through Gymnasium wrappers. Remove them.",
-        )
-        return JaxSimulator(twin.unwrapped.jax_env, repeat, masks)
-    require(
-        "mujoco" in sys.modules,
-        f"Only JAX, MuJoCo and classic-control environments can be simulated, not {config.id}.",
-    )
-    from jaxrl_hier.envs._simulators.mujoco_simulator import MujocoSimulator
-
     reward = resolve(config.batched_reward) if config.batched_reward else batched_reward(config.id)
-    return MujocoSimulator(twin, repeat, reward)
+    repeat = int(config.action_repeat)
+    return make_simulator(Checked(twin), action_repeat=repeat, batched_reward=reward, masks=masks)

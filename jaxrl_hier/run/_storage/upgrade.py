@@ -27,6 +27,7 @@ _BEFORE: dict[type, Settings] = {
         x: {"convolutions": False}
         for x in (agents.TD3Config, agents.UVFConfig, agents.HIROConfig, agents.HIROPlanConfig)
     },
+    agents.PlannerConfig: {"choose": "mean"},
     agents.PPOConfig: {"kl_weight": 0.0},
     agents.ValuePlanConfig: {"curiosity_steps": None},
 }

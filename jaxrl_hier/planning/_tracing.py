@@ -1,0 +1,77 @@
+"""Functions as PyTrees, so that a call outside `jit` reuses what an earlier one compiled.
+
+`jit` knows a function by its identity. It would compile each fresh closure again, and would miss a
+change in a global that an old one reads. A trace is far cheaper than compiling, and shows both.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jaxrl_hier.core import PyTree
+
+_DERIVATIVE_RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
+"""These parameters of an operation are new objects in each trace, and change no value."""
+
+
+def traced(function: Callable[..., PyTree], *examples: PyTree) -> tuple[PyTree, PyTree]:
+    """Return the function for arguments like these, and the shapes of its results.
+
+    The new function is a PyTree, whose leaves are the arrays that the old one reads. Its structure
+    equals that of any other which computes the same from them.
+    """
+    closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
+    program = _Program(closed.jaxpr, jax.tree.structure(shapes))
+    return jax.tree_util.Partial(program, list(closed.consts)), shapes
+
+
+class _Program:
+    def __init__(self, jaxpr: core.Jaxpr, results: Any) -> None:
+        self._jaxpr, self._results = jaxpr, results
+        self._identity = _described(jaxpr), results
+
+    def __call__(self, arrays: list[jax.Array], *args: PyTree) -> PyTree:
+        run = core.jaxpr_as_fun(core.ClosedJaxpr(self._jaxpr, arrays))
+        return jax.tree.unflatten(self._results, run(*jax.tree.leaves(args)))
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Program) and self._identity == other._identity
+
+
+def _described(x: Any) -> Hashable:
+    """Return what a program, or a parameter of one of its operations, is equal by."""
+    if isinstance(x, core.ClosedJaxpr):
+        return _described(x.jaxpr), *map(_contents, x.consts)
+    if isinstance(x, tuple | list):
+        return tuple(map(_described, x))
+    if not isinstance(x, core.Jaxpr):
+        return x
+    numbers: dict[core.Var, int] = {}
+
+    def named(variables: Any) -> Hashable:
+        return tuple(
+            (
+                _contents(v.val)
+                if isinstance(v, core.Literal)
+                else numbers.setdefault(v, len(numbers)),
+                v.aval,
+            )
+            for v in variables
+        )
+
+    parts = [named(x.constvars), named(x.invars)]
+    for eqn in x.eqns:
+        params = [item for item in eqn.params.items() if item[0] not in _DERIVATIVE_RULES]
+        parts.append((eqn.primitive, _described(params), named([*eqn.invars, *eqn.outvars])))
+    return *parts, named(x.outvars)
+
+
+def _contents(x: Any) -> Hashable:
+    """A JAX array never changes, and the program that is compared by its `id` keeps it alive."""
+    return ("array", id(x)) if isinstance(x, jax.Array) else np.asarray(x).tobytes()
