@@ -41,7 +41,7 @@ ppo-taxi-no-mask: {<<: *unmasked, preset: ppo, steps: 600_000, eval.every: 20_00
 sac-inventory: &inventory
   {<<: *taxi, env: "experiments/inventory.py:Inventory", steps: 40_000, eval.every: 4_000, eval.episodes: 1000, episodes: 2000}
 ppo-inventory: {<<: *inventory, preset: ppo, steps: 400_000, eval.every: 20_000}
-value-plan-inventory: {<<: *inventory, preset: value-plan, steps: 20_000, eval.every: 0, eval.episodes: 1, episodes: 300}
+value-plan-inventory: {<<: *inventory, seeds: [101, 102], preset: value-plan, steps: 20_000, eval.every: 0, eval.episodes: 1, episodes: 300}
 sac-her-bit-flip: {<<: *taxi, preset: sac-her, env: "experiments/bit_flip.py:BitFlip", steps: 40_000, eval.every: 5_000}
 
 # suite.py runs the DeepMind Control tasks.

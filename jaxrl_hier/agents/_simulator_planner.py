@@ -12,7 +12,7 @@ from jaxrl_hier.agents._parts.planner import PlanMemory, Planner, PlannerConfig
 from jaxrl_hier.core import Agent, Decision, EnvSpec, Metrics, PyTree, Schedule, Step, zeros
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.planning import ScoreFn
-from jaxrl_hier.planning._scoring import judge_plan
+from jaxrl_hier.planning._scoring import judge_plans
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,8 +84,7 @@ class SimulatorPlanner(Agent):
 
         def score_fn(key: jax.Array, plans: jax.Array) -> PyTree:
             rollouts = self._roll_out(key, obs["state"], self._actions.to_env(plans))
-            rules = self._planner.discount, None, self._constraint
-            return jax.vmap(lambda *own: judge_plan(*own, *rules))(rollouts, plans)
+            return judge_plans(rollouts, plans, self._planner.discount, None, self._constraint)
 
         mask = self.spec.action_mask(obs)
         best, info = self._planner(key, score_fn, memory, mask=mask, trace=True)

@@ -110,10 +110,10 @@ def cem(
         choose: return the `better` of the two plans, or always the `mean`, or always the `best`
             candidate. The papers return the mean.
     """
-    extra, mask, initial_mean, initial_std, min_std = (
-        None if x is None else as_array(x)
-        for x in (extra_candidates, mask, initial_mean, initial_std, min_std)
+    extra, mask, initial_mean = (
+        None if x is None else as_array(x) for x in (extra_candidates, mask, initial_mean)
     )
+    initial_std, min_std = as_array(initial_std), as_array(min_std)
     count = candidates + (0 if extra is None else len(extra))
     require_sizes(horizon, count, elites, iterations, kept_elites)
     require(

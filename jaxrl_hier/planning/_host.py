@@ -28,7 +28,7 @@ def step_on_host(step: Callable[..., PyTree]) -> StepFn:
     return one
 
 
-def scalar_on_host(name: str, function: Callable[..., np.ndarray]) -> Callable[..., jax.Array]:
+def scalar_on_host(name: str, function: Callable[..., PyTree]) -> Callable[..., jax.Array]:
     """Wrap a function that gives one number for each row of its arguments."""
     return lambda *args, **kwargs: _call(name, function, jnp.zeros(()), *args, **kwargs)
 

@@ -16,7 +16,7 @@ from jaxrl_hier.planning._cem import cem, checked_domain, require_sizes
 from jaxrl_hier.planning._covariance import Covariance
 from jaxrl_hier.planning._host import scalar_on_host, step_on_host
 from jaxrl_hier.planning._ranking import rank_plans
-from jaxrl_hier.planning._scoring import StepFn, cvar, judge_plan, roll_out, rounding_margins
+from jaxrl_hier.planning._scoring import StepFn, cvar, judge_plans, roll_out, rounding_margins
 from jaxrl_hier.planning._shaping import (
     Interpolation,
     limit_rate,
@@ -148,13 +148,12 @@ class MPC:
         self._low, self._high = _rounded_inward(*bounds)
         self._max_change = None if max_change is None else safe_change(max_change, *bounds)
         least, most = np.atleast_2d(bounds[0]).min(0), np.atleast_2d(bounds[1]).max(0)
-        self._half_width = np.float32(most - least) / 2
+        self._half_width = np.asarray(most - least, np.float32) / 2
         # Knots at every step leave the plan free.
         spline, steps = spline_basis(horizon, horizon if knots is None else knots, interpolation)
         self._knot_steps = steps if len(steps) < horizon else None
-        self._basis = np.float32(
-            spline if len(steps) < horizon else widening_basis(horizon, _KNOTS)
-        )
+        basis = spline if len(steps) < horizon else widening_basis(horizon, _KNOTS)
+        self._basis = basis.astype(np.float32)
 
         self._step = step_on_host(step) if numpy and not isinstance(step, _Simulator) else step
         self._value_fn = scalar_on_host("value_fn", value_fn) if numpy and value_fn else value_fn
@@ -228,7 +227,7 @@ class MPC:
         predict = functools.partial(self._predict, state, x, args, kwargs, ensemble)
         limited = jax.vmap(functools.partial(self._limited, state.sent[-1]))
 
-        def search(i: ArrayLike, last: tuple[MPCInfo, Covariance]) -> tuple[MPCInfo, Covariance]:
+        def search(i: ArrayLike, last: tuple[MPCInfo, PyTree]) -> tuple[MPCInfo, PyTree]:
             search_key, final_key = jax.random.split(jax.random.fold_in(key, i))
             changed = functools.partial(self._changed, last[0].plan)
             best, info = self._search(
@@ -246,7 +245,7 @@ class MPC:
             tried = info.trace and jax.vmap(limited)(changed(info.trace.candidates))
             return MPCInfo(plan, states, score, violation, is_feasible, tried), info.covariance
 
-        start: PyTree = MPCInfo(state.plan, *[None] * 5), state.covariance
+        start: PyTree = MPCInfo._make([state.plan, *[None] * 5]), state.covariance
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(search, 0, start)[0])
         start = blank._replace(plan=state.plan), state.covariance
         searches = jnp.where(state.warm, 1, self._first_searches)
@@ -309,14 +308,14 @@ class MPC:
             rollouts = self._step.roll_out(key, x, actions)
         else:
             keys = jax.random.split(key, actions.shape[1])
-            rollouts = jax.vmap(lambda plan: roll_out(given(self._step), x, plan, keys))(actions)
+            step = given(self._step)
+            rollouts = jax.vmap(lambda plan: roll_out(step, x, plan, keys))(actions)
         rollouts, plans = index((tuple(rollouts), actions), np.s_[:, self._delay :])
         rules = self._discount, given(self._value_fn), given(self._constraint)
-        true = jax.vmap(lambda *own: judge_plan(*own, *rules))(rollouts, plans)
         # The search would otherwise end so near to a constraint that rounding could break it.
         margins = rules[2] and rounding_margins(rules[2], *index((rollouts[0], plans), (0, 0)))
-        _, tightened = jax.vmap(lambda *own: judge_plan(*own, *rules, margins))(rollouts, plans)
-        return rollouts[0], *true, tightened
+        _, tightened = judge_plans(rollouts, plans, *rules, margins)
+        return rollouts[0], *judge_plans(rollouts, plans, *rules), tightened
 
 
 def _rounded_inward(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

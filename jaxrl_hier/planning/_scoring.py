@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -115,6 +115,11 @@ def judge_plan(
     return score, discounted_return(jax.vmap(constraint_violation)(values), continues)
 
 
+def judge_plans(rollouts: tuple[PyTree, ...], plans: jax.Array, *rules: Any) -> tuple[PyTree, ...]:
+    """This is `judge_plan` for each of `plans [J, H, A]`."""
+    return jax.vmap(lambda rollout, plan: judge_plan(rollout, plan, *rules))(rollouts, plans)
+
+
 def rounding_margins(constraint: Callable[..., PyTree], state: PyTree, action: jax.Array) -> PyTree:
     """Return how far each entry of a constraint moves when its arguments change by a millionth."""
 
@@ -156,16 +161,12 @@ def with_traces(score_fn: ScoreFn, key: jax.Array, shapes: Sequence[tuple[int, .
     dtype = jnp.result_type(float)
     if isinstance(score_fn, _ModelScore):
         return score_fn.with_traces(key, jax.ShapeDtypeStruct(shapes[0][2:], dtype))
-    return _ByCount(
-        {x[0]: traced(score_fn, key, jax.ShapeDtypeStruct(x, dtype))[0] for x in shapes}
-    )
+    traces = {x[0]: traced(score_fn, key, jax.ShapeDtypeStruct(x, dtype))[0] for x in shapes}
+    return jax.tree_util.Partial(_by_count, traces)
 
 
-class _ByCount(NamedTuple):
-    functions: dict[int, ScoreFn]
-
-    def __call__(self, key: jax.Array, actions: jax.Array) -> PyTree:
-        return self.functions[len(actions)](key, actions)
+def _by_count(traces: dict[int, ScoreFn], key: jax.Array, actions: jax.Array) -> PyTree:
+    return traces[len(actions)](key, actions)
 
 
 @jax.tree_util.register_dataclass
@@ -207,7 +208,8 @@ def _checked(step_fn: StepFn, state: PyTree, action: jax.Array, key: jax.Array) 
         isinstance(results, tuple | list) and len(results) == 3,
         "step_fn must return three things: the next state, the reward and continues, such as 1.0.",
     )
-    old, new = map(jax.tree.structure, (state, results[0]))
+    structures: list[object] = [*map(jax.tree.structure, (state, results[0]))]
+    old, new = structures
     require(old == new, f"step_fn's state must keep its structure {old}, got {new}.")
     require_same_shapes("step_fn's state", results[0], state)
     require_scalar("step_fn's reward", results[1])

@@ -84,9 +84,9 @@ class Fixed(NamedTuple):
 class Start(NamedTuple):
     """The arguments of `cem` that give the first proposal."""
 
-    mean: jax.Array | None
-    std: jax.Array
-    min_std: jax.Array
+    mean: PyTree
+    std: PyTree
+    min_std: PyTree
     state: CEMState | None
     covariance: Covariance | None
 
@@ -188,19 +188,20 @@ def search(
         elites=jnp.concatenate([kept[:, 1:], kept[:, -1:]], 1),
         warm=last.warm,
     )
-    trace, violation = trace if fixed.trace else None, 0.0 if violation is None else violation
+    trace = trace if fixed.trace else None
+    violation = jnp.zeros(()) if violation is None else violation
     fit = elites, last.weights, last.std
     return plan, CEMInfo(following, score, trace, *fit, violation, last.covariance)
 
 
 def _proposal(box: tuple[jax.Array, ...], mask: jax.Array | None, fixed: Fixed) -> Continuous:
     if not fixed.sizes:
-        return Continuous(*box, noise=fixed.noise)
+        return Continuous(box[0], box[1], fixed.noise)
     if mask is not None:
         mask, each_step = mask.astype(bool), (fixed.shape[0], sum(fixed.sizes))
         mask = mask if mask.ndim == 2 else jnp.ones(each_step, bool).at[0].set(mask)
     choices = FORMS[fixed.discrete](fixed.sizes, fixed.noise, mask)
-    return Mixed(Continuous(*box, noise=fixed.noise), choices) if box else choices
+    return Mixed(Continuous(box[0], box[1], fixed.noise), choices) if box else choices
 
 
 def _scored(score_fn: ScoreFn, key: jax.Array, plans: jax.Array) -> _Scored:

@@ -1,6 +1,6 @@
 """Smooth plans: splines through a few knots, and limits on the rate of change."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -65,10 +65,10 @@ def limit_rate(plan: jax.Array, last_action: ArrayLike, max_change: ArrayLike) -
     return jax.lax.scan(step, jnp.asarray(last_action, plan.dtype), plan)[1]
 
 
-def safe_change(max_change: ArrayLike, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def safe_change(max_change: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return limits `[A]` a little lower, so that no rounding in float32 breaks the true ones."""
     size = low.shape[-1]
     require_broadcasts("max_change", max_change, (size,))
     require(np.all(np.greater(max_change, 0)), f"max_change must be above 0, got {max_change}.")
     largest = np.maximum(abs(low), abs(high)).reshape(-1, size).max(0)
-    return np.float32(np.maximum(max_change - 4 * np.finfo(np.float32).eps * largest, 0))
+    return np.asarray(np.maximum(max_change - 4 * np.finfo(np.float32).eps * largest, 0), "float32")

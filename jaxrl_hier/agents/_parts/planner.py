@@ -126,7 +126,7 @@ class Planner:
             low, high, codes = center - half_width, center + half_width, (0, sum(self._choices))
             change = safe_change(config.max_change, low, high) / np.where(half_width, half_width, 1)
             self._max_change = np.pad(change, codes, constant_values=np.inf)
-            self._first_action = bounds.to_unit(np.pad(np.clip(0, low, high), codes))
+            self._first_action = bounds.to_unit(jnp.pad(np.clip(0, low, high), codes))
 
     def init(self) -> PlanMemory:
         size = self._continuous + sum(self._choices)
@@ -151,10 +151,12 @@ class Planner:
         self, action: jax.Array, last: PlanMemory, state: PyTree = None
     ) -> tuple[jax.Array, PlanMemory]:
         """Limit the action that is about to be taken, and remember it with the search's `state`."""
+        if state is not None:
+            last = PlanMemory._make([*state[:3], last.last_action if last else None])
         if self._max_change is None:
-            return action, last if state is None else PlanMemory(*state[:3])
+            return action, last
         action = self._limited(jnp.clip(action, -1, 1)[None], last)[0]
-        return action, PlanMemory(*(last if state is None else state)[:3], action)
+        return action, last._replace(last_action=action)
 
     def biased_mean(self, bias: jax.Array) -> jax.Array:
         """Return the first mean. That of a categorical search holds probabilities."""
@@ -228,14 +230,19 @@ class Planner:
     def unused(self, *, remembers: bool = True, proposes: bool = False) -> Unused:
         """Tell what has no effect, given whether the agent `remembers` plans and `proposes` any."""
         of_gaussians = "initial_std", "min_std", "noise_color"
-        of_search = "candidates", "elites", "kept_elites", "temperature", "discount", *of_gaussians
-        of_search += "choose", "constraint"
+        of_search = "candidates", "elites", "kept_elites", "temperature", "discount", "choose"
         has_gaussians = self._continuous or not self._is_categorical
         return within(
             "planner",
             unused("discrete", unless=self._choices, needs="discrete actions")
             | unused(*of_gaussians, unless=has_gaussians, needs="Gaussian draws")
-            | unused(*of_search, unless=self.iterations, needs="iterations of the search")
+            | unused(
+                *of_search,
+                *of_gaussians,
+                "constraint",
+                unless=self.iterations,
+                needs="iterations of the search",
+            )
             | unused("constraint", "max_change", unless=self._bounds, needs="a planner of actions")
             | unused("max_change", unless=self._continuous, needs="continuous actions")
             | unused("warm_start", unless=remembers, needs="an agent that remembers its plan")

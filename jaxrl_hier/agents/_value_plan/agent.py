@@ -267,10 +267,8 @@ class ValuePlan(Agent):
             action = self.actions.recentered(self._draw(policy, features, actor_key), own, action)
             action = self.actor_critic.explore(action, self._unit_box, steps, noise_key, mask)
         action, memory = self.planner.executed(action, memory)
-        action, clip = (
-            self.actions.bounds.from_unit(action),
-            greedy or self.config.clip_noisy_actions,
-        )
+        action = self.actions.bounds.from_unit(action)
+        clip = greedy or self.config.clip_noisy_actions
         return Decision(self.actions.shaped(action, clip=clip), memory)
 
     def record(self, learner: ValuePlanState, steps: Step) -> tuple[ValuePlanState, Metrics]:
@@ -391,10 +389,8 @@ class ValuePlan(Agent):
     ) -> tuple[jax.Array, CEMInfo]:
         """Search from the `proposed` plans for the best actions `[H, A]`, as a model's vectors."""
         value, step = functools.partial(self.value, policy), functools.partial(self._step, policy)
-        own, state_of = (
-            self._constraint,
-            functools.partial(self.preprocessor.restored, policy.stats),
-        )
+        own = self._constraint
+        state_of = functools.partial(self.preprocessor.restored, policy.stats)
         constraint = own and (lambda features, action: own(state_of(features), action))
         score = model_score(
             step, features, discount=self.planner.discount, value_fn=value, constraint=constraint
