@@ -157,9 +157,11 @@ def reduce_critics(
     The minimum is TD3's clipped double Q-learning (its equation 10). Its pessimism guards against
     early terminations, but slows exploration, so "auto" takes it only if the task `can_terminate`.
     """
+    # The gradient of `min` seeks an equal value, and is lost where XLA recomputes and rounds that.
+    least = jnp.where(jax.nn.one_hot(values.argmin(0), len(values), axis=0), values, 0).sum(0)
     if reduction == "auto":
-        return jnp.where(can_terminate, values.min(0), values.mean(0))
-    return values.min(0) if reduction == "min" else values.mean(0)
+        return jnp.where(can_terminate, least, values.mean(0))
+    return least if reduction == "min" else values.mean(0)
 
 
 def checked_networks(
