@@ -6,7 +6,7 @@ from jaxrl_hier.envs._interface import JaxEnv, Outcome
 from jaxrl_hier.envs._libraries.brax import Brax
 from jaxrl_hier.envs._libraries.gymnax import Gymnax
 from jaxrl_hier.envs._libraries.xland import XLand
-from jaxrl_hier.envs._make_simulator import make_simulator
+from jaxrl_hier.envs._simulators.make import make_simulator
 from jaxrl_hier.envs._simulators.simulator import Simulator
 from jaxrl_hier.envs._tasks.ant_maze import AntMaze
 from jaxrl_hier.envs._tasks.intersection import Intersection

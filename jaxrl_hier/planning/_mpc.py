@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree, index
-from jaxrl_hier.core._shapes import Shapes
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 from jaxrl_hier.planning._cem import cem, checked_domain, require_sizes
 from jaxrl_hier.planning._covariance import Covariance
 from jaxrl_hier.planning._host import scalar_on_host, step_on_host
@@ -19,6 +19,7 @@ from jaxrl_hier.planning._ranking import rank_plans
 from jaxrl_hier.planning._scoring import StepFn, cvar, judge_plans, roll_out, rounding_margins
 from jaxrl_hier.planning._shaping import (
     Interpolation,
+    followable_bounds,
     limit_rate,
     safe_change,
     spline_basis,
@@ -81,7 +82,7 @@ class MPC:
             is then `x`, and whose observations the constraint and the value read.
         horizon: H.
         low: the actions' finite lower bound, `[A]`, or `[H, A]` for each step of a plan.
-        high: their upper bound, likewise.
+        high: their upper bound, likewise. Two scalars mean that A is 1.
         constraint: `(next x, action, ...) -> c`, of any shape. No entry may be above 0.
         max_change: no entry of the action changes by more than this in a step, `[A]` or a scalar.
         value_fn: `(x, ...) -> value`, for the state after a plan's last action.
@@ -95,6 +96,7 @@ class MPC:
             of this fraction of them.
         numpy: `step`, `constraint` and `value_fn` are NumPy functions of a batch. Every array that
             they take and give has a first axis of N rows, and `key` is a `numpy.random.Generator`.
+            The rows of a step belong to one scenario, so draw its noise once for all of them.
         candidates: how many plans are scored in each iteration.
         elites: how many of them the search is refitted to. None takes an eighth.
         iterations: how often to score and refit.
@@ -145,10 +147,15 @@ class MPC:
             np.isfinite(bounds).all(),
             "low and high must be finite, as they set the search's scale.",
         )
-        self._low, self._high = _rounded_inward(*bounds)
-        self._max_change = None if max_change is None else safe_change(max_change, *bounds)
         least, most = np.atleast_2d(bounds[0]).min(0), np.atleast_2d(bounds[1]).max(0)
         self._half_width = np.asarray(most - least, np.float32) / 2
+        self._max_change = None if max_change is None else np.asarray(max_change, np.float32)
+        if (change := self._max_change) is not None:
+            require_broadcasts("max_change", change, least.shape)
+            require((change > 0).all(), f"max_change must be above 0, got {max_change}.")
+            self._half_width = np.minimum(self._half_width, horizon * change)
+            bounds = followable_bounds(bounds, change) if bounds.ndim == 3 else bounds
+        self._low, self._high = _rounded_inward(*bounds)
         # Knots at every step leave the plan free.
         spline, steps = spline_basis(horizon, horizon if knots is None else knots, interpolation)
         self._knot_steps = steps if len(steps) < horizon else None
@@ -202,7 +209,7 @@ class MPC:
 
         Further arguments are PyTrees of arrays, and are passed on to `step`, `constraint` and
         `value_fn`. An `ensemble` is a PyTree whose arrays have a first axis of members, such as
-        their weights. Each plan is rolled out in every member, which is passed after the `args`.
+        their weights. Each plan is rolled out in every member, which is passed before the `args`.
         """
         result: PyTree = self._compiled(state, x, key, args, kwargs, ensemble)
         return result
@@ -265,8 +272,10 @@ class MPC:
         plan = jnp.clip(plan, self._low, self._high)
         if self._max_change is None:
             return plan
-        # Where the two limits clash, as after a last action outside the box, the box holds.
-        return jnp.clip(limit_rate(plan, last_action, self._max_change), self._low, self._high)
+        # The first action, which is the one that is taken, is at most this large.
+        largest = abs(last_action) + np.minimum(self._max_change, 2 * self._half_width)
+        plan = limit_rate(plan, last_action, safe_change(self._max_change, largest))
+        return jnp.clip(plan, self._low, self._high)  # The box holds if it is out of reach.
 
     def _predict(
         self,
@@ -283,7 +292,7 @@ class MPC:
         actions = jnp.concatenate([pending, plans], 1)
 
         def scenario(member: PyTree, key: jax.Array) -> PyTree:
-            extra = args if ensemble is None else (*args, member)
+            extra = args if ensemble is None else (member, *args)
             return self._scenario(x, actions, key, extra, kwargs)
 
         if ensemble is None and self._samples == 1:

@@ -79,10 +79,11 @@ def roll_out(
         )
         return _split(following), (_split(following), reward, continues)
 
-    state = _widened(
-        state, jax.eval_shape(lambda *x: _checked(step_fn, *x), state, actions[0], keys[0])[0]
-    )
-    results: PyTree = _joined(jax.lax.scan(step, _split(state), (_split(actions, 1), keys))[1])
+    following = jax.eval_shape(lambda *x: _checked(step_fn, *x), state, actions[0], keys[0])[0]
+    if _widens(state, following):
+        return roll_out(step_fn, _widened(state, following), actions, keys)
+    start = _split(_widened(state, following))
+    results: PyTree = _joined(jax.lax.scan(step, start, (_split(actions, 1), keys))[1])
     return results
 
 
@@ -121,16 +122,20 @@ def judge_plans(rollouts: tuple[PyTree, ...], plans: jax.Array, *rules: Any) -> 
 
 
 def rounding_margins(constraint: Callable[..., PyTree], state: PyTree, action: jax.Array) -> PyTree:
-    """Return how far each entry of a constraint moves when its arguments change by a millionth."""
+    """Return how far each entry of a constraint moves when its arguments change by a millionth.
+
+    Both points lie beside the given one, at which a constraint that reads the time may jump.
+    """
 
     def nudged(x: jax.Array) -> jax.Array:
         if not jnp.issubdtype(x.dtype, jnp.floating):
-            return jnp.stack([x] * 3)
-        signs = [np.resize(pattern, x.shape) for pattern in ([0], [1], [1, -1])]
+            return jnp.stack([x] * 4)
+        signs = [np.resize(pattern, x.shape) for pattern in ([1], [2], [1, -1], [2, -2])]
         return x * np.asarray(1 + 1e-6 * np.stack(signs), x.dtype)
 
     values = jax.vmap(constraint)(*jax.tree.map(nudged, (state, action)))
-    return jax.tree.map(lambda c: jnp.nan_to_num(jnp.ptp(1.0 * c, 0), posinf=0), values)
+    moves = jax.tree.map(lambda c: abs(1.0 * c[::2] - c[1::2]).max(0), values)
+    return jax.tree.map(lambda x: jnp.nan_to_num(x, posinf=0), moves)
 
 
 def model_score(
@@ -193,8 +198,7 @@ class _ModelScore:
         step_fn, (following, *_) = traced(
             functools.partial(_checked, self.step_fn), self.state, action, key
         )
-        pairs = zip(*map(jax.tree.leaves, (self.state, following)), strict=True)
-        if any(jnp.result_type(old) != jnp.result_type(old, new) for old, new in pairs):
+        if _widens(self.state, following):
             state = _widened(self.state, following)
             return dataclasses.replace(self, state=state).with_traces(key, action)
         value_fn = self.value_fn and traced(self.value_fn, self.state)[0]
@@ -215,6 +219,11 @@ def _checked(step_fn: StepFn, state: PyTree, action: jax.Array, key: jax.Array) 
     require_scalar("step_fn's reward", results[1])
     require_scalar("step_fn's continues", results[2])
     return tuple(results)
+
+
+def _widens(state: PyTree, following: PyTree) -> bool:
+    pairs = zip(*map(jax.tree.leaves, (state, following)), strict=True)
+    return any(jnp.result_type(old) != jnp.result_type(old, new) for old, new in pairs)
 
 
 def _widened(state: PyTree, following: PyTree) -> PyTree:

@@ -1,6 +1,6 @@
 """Smooth plans: splines through a few knots, and limits on the rate of change."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
+from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 
 Interpolation = Literal["hold", "linear", "cubic"]
@@ -65,10 +66,16 @@ def limit_rate(plan: jax.Array, last_action: ArrayLike, max_change: ArrayLike) -
     return jax.lax.scan(step, jnp.asarray(last_action, plan.dtype), plan)[1]
 
 
-def safe_change(max_change: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return limits `[A]` a little lower, so that no rounding in float32 breaks the true ones."""
-    size = low.shape[-1]
-    require_broadcasts("max_change", max_change, (size,))
-    require(np.all(np.greater(max_change, 0)), f"max_change must be above 0, got {max_change}.")
-    largest = np.maximum(abs(low), abs(high)).reshape(-1, size).max(0)
-    return np.asarray(np.maximum(max_change - 4 * np.finfo(np.float32).eps * largest, 0), "float32")
+def followable_bounds(bounds: np.ndarray, max_change: np.ndarray) -> np.ndarray:
+    """Narrow `bounds [2, H, A]`, so that a rate-limited plan can always keep the later ones."""
+    steps = np.arange(bounds.shape[1])
+    ahead = (steps - steps[:, None])[..., None]
+    reach = np.where(ahead > 0, np.maximum(ahead, 1) * max_change, np.where(ahead, np.inf, 0))
+    low, high = (bounds[0] - reach).max(1), (bounds[1] + reach).min(1)
+    require((low <= high).all(), "No plan can keep both max_change and the bounds of each step.")
+    return np.stack([low, high])
+
+
+def safe_change(max_change: PyTree, largest: PyTree) -> PyTree:
+    """Lower limits a little, so that rounding actions of the `largest` size cannot break them."""
+    return (max_change - 4 * np.finfo(np.float32).eps * largest).clip(0)

@@ -34,6 +34,7 @@ class _Program:
         self._identity = _described(jaxpr), results
 
     def __call__(self, arrays: list[jax.Array], *args: PyTree) -> PyTree:
+        self._jaxpr = _detached(self._jaxpr)  # A program that runs stays in the cache of `jit`.
         run = core.jaxpr_as_fun(core.ClosedJaxpr(self._jaxpr, arrays))
         return jax.tree.unflatten(self._results, run(*jax.tree.leaves(args)))
 
@@ -70,6 +71,26 @@ def _described(x: Any) -> Hashable:
         params = [item for item in eqn.params.items() if item[0] not in _DERIVATIVE_RULES]
         parts.append((eqn.primitive, _described(params), named([*eqn.invars, *eqn.outvars])))
     return *parts, named(x.outvars)
+
+
+def _detached(x: Any) -> Any:
+    """Copy a program's constants.
+
+    As long as its conversion of a float64 array lives, JAX gives that to every trace which reads
+    the array, even if it has changed.
+    """
+    if isinstance(x, core.Literal):
+        return core.Literal(_detached(x.val), x.aval)
+    if isinstance(x, core.ClosedJaxpr):
+        return core.ClosedJaxpr(_detached(x.jaxpr), _detached(x.consts))
+    if isinstance(x, core.Jaxpr):
+        eqns = [e.replace(invars=_detached(e.invars), params=_detached(e.params)) for e in x.eqns]
+        return x.replace(eqns=eqns, outvars=_detached(x.outvars))
+    if isinstance(x, dict):
+        return {name: _detached(value) for name, value in x.items()}
+    if type(x) in (tuple, list):
+        return type(x)(map(_detached, x))
+    return np.array(x) if isinstance(x, np.ndarray) else x
 
 
 def _contents(x: Any) -> Hashable:

@@ -179,4 +179,4 @@ def test_the_first_mean_of_a_mixed_search_holds_each_entrys_probabilities():
     np.testing.assert_allclose(biased, [0.3, 1 / 4, 3 / 4, 1 / 3, 1 / 3, 1 / 3], rtol=1e-6)
     around = jitted(planner.mean_of, np.array([[[0.2, 1, 0, 1, 0, 0]], [[0.4, 1, 0, 0, 1, 0]]]))
     np.testing.assert_allclose(around, [[0.3, 3 / 4, 1 / 4, 5 / 12, 5 / 12, 1 / 6]], rtol=1e-6)
-    assert not planner.unused(proposes=True)
+    assert {*planner.unused(proposes=True)} == {"planner.constraint", "planner.max_change"}

@@ -286,6 +286,13 @@ def test_without_jit_new_arrays_compile_nothing_and_no_change_is_missed(compilat
     assert first_actions(np.float32([0])) == pytest.approx([0.25, 0.25], abs=0.01)
 
 
+def test_a_float64_number_that_changes_in_place_is_read_anew():
+    goal = np.zeros(())
+    for goal[...] in (0.5, -0.5):
+        plan, _ = cem(KEY, lambda _, x: -abs(x - goal).sum((1, 2)), horizon=1, **UNIT)
+        assert plan.item() == pytest.approx(goal, abs=0.01)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
 def test_functions_that_differ_only_in_a_number_or_an_inner_array_are_told_apart(wrap):
     for target in (0.5, -0.5, jnp.array([0.25]), jnp.array([-0.25])):

@@ -9,7 +9,7 @@ from scipy.linalg import solve_discrete_are
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.envs import make_simulator
-from jaxrl_hier.planning import MPC, Controller
+from jaxrl_hier.planning import MPC, Controller, cem
 
 KEY = jax.random.PRNGKey(0)
 SMALL = {"horizon": 4, "low": [-1], "high": [1], "candidates": 64}
@@ -147,6 +147,43 @@ def test_all_candidates_meet_the_same_noise_and_a_constraint_holds_in_every_draw
     assert info.is_feasible == (info.states.max() <= 1)
 
 
+def test_a_numpy_step_is_called_for_each_scenario_with_its_own_noise():
+    def step(x, action, rng, member, goal):
+        x = action[:, 0] + member + rng.normal()
+        return x, -((action[:, 0] - goal) ** 2) + rng.normal(), 1.0
+
+    mpc = MPC(step, **SMALL | {"horizon": 1}, samples=2, numpy=True, first_searches=1)
+    action, _, info = mpc.act(mpc.init(), 0.0, KEY, goal=0.5, ensemble=np.float32([0, 100]))
+    assert action == pytest.approx(0.5, abs=0.01) and len(np.unique(info.states)) == 4
+    assert (info.states[:, 0] > 50).tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"), [((0, 1), "for a state of int32"), ((0,), "reward and continues")]
+)
+def test_a_numpy_step_is_never_misread(rest, cause):
+    mpc = MPC(lambda x, action, rng: (x + action, *rest), **SMALL, numpy=True)
+    with pytest.raises(Exception, match=cause):
+        Controller(mpc)(np.array([0]))
+
+
+def test_a_start_of_whole_numbers_and_a_constraint_that_begins_at_a_time():
+    def step(x, action, key):
+        return (x[0] + x[1], 0.1 * action[0], x[2] + 1.0), x[0] + x[1] + action[0], 1.0
+
+    mpc = MPC(step, **SMALL, constraint=lambda x, _: jnp.where(x[2] >= 1, x[0] - 5, -9))
+    np.testing.assert_allclose(mpc.act(mpc.init(), (0, 0, 0), KEY)[2].plan, 1, atol=1e-3)
+
+
+def test_a_rate_limit_holds_in_a_vast_box_and_before_a_bound_that_falls():
+    mpc = MPC(toward, **SMALL | {"low": [-1e6], "high": [1e6]}, max_change=0.2)
+    plan = mpc.act(mpc.init(), 0.0, KEY, 9.0)[2].plan[:, 0]
+    np.testing.assert_allclose(plan, [0.2, 0.4, 0.6, 0.8], atol=1e-5)
+    mpc = MPC(toward, **SMALL | {"high": [[1], [1], [1], [0]]}, max_change=0.2)
+    plan = mpc.act(mpc.init([0.5]), 0.0, KEY, 9.0)[2].plan[:, 0]
+    np.testing.assert_allclose(plan, [0.6, 0.4, 0.2, 0], atol=1e-5)
+
+
 def test_each_environment_under_vmap_has_its_own_plan():
     mpc = MPC(toward, **SMALL)
     act = jax.jit(jax.vmap(functools.partial(mpc.act, mpc.init())))
@@ -182,6 +219,19 @@ def test_a_gymnasium_simulator_is_a_model_whose_observations_are_constrained():
     steps = [env.step(action) for action in np.array(controller.info.plan)]
     np.testing.assert_allclose(controller.info.states, [x[0] for x in steps], atol=1e-6)
     assert controller.info.score == pytest.approx(sum(x[1] for x in steps), rel=1e-5)
+
+
+def test_cem_in_a_simulator_compiles_once_without_jit(compilations):
+    env, simulator = gymnasium.make("Pendulum-v1"), make_simulator(gymnasium.make("Pendulum-v1"))
+
+    def score(key, plans):
+        return simulator.roll_out(key, simulator.snapshot(env), plans)[1].sum(1)
+
+    for seed in range(2):
+        env.reset(seed=seed)
+        compilations.clear()
+        cem(KEY, score, **SMALL, elites=4, iterations=1)
+    assert not compilations
 
 
 @pytest.mark.parametrize(

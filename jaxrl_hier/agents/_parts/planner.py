@@ -53,8 +53,9 @@ class PlannerConfig(Checked):
     """Imagined rewards are discounted by this factor for each decision. None takes the discount of
     the critics that value a plan's end, or 1 if the agent has none."""
     initial_std: Positive | None = 0.8
-    """The first candidates have this standard deviation, in half-widths of the action box. None
-    takes that of an actor's rollouts, or 1 if the agent has none or has a `constraint`."""
+    """The first candidates have this standard deviation, in half-widths of the action box, or of
+    what `max_change` can reach. None takes that of an actor's rollouts, or 1 if the agent has none
+    or has a `constraint`."""
     min_std: NonNegative = 0.0
     """The candidates' standard deviation never falls below this, in the same units. Categorical
     draws have none."""
@@ -124,7 +125,9 @@ class Planner:
             require_size("planner.max_change", config.max_change, self._continuous)
             center, half_width = (np.asarray(x)[: self._continuous] for x in bounds)
             low, high, codes = center - half_width, center + half_width, (0, sum(self._choices))
-            change = safe_change(config.max_change, low, high) / np.where(half_width, half_width, 1)
+            change = safe_change(np.array(config.max_change), abs(center) + half_width)
+            require(change.all(), "planner.max_change is too small for so wide an action box.")
+            change /= np.where(half_width, half_width, 1)
             self._max_change = np.pad(change, codes, constant_values=np.inf)
             self._first_action = bounds.to_unit(jnp.pad(np.clip(0, low, high), codes))
 

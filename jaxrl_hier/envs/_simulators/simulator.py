@@ -114,21 +114,25 @@ class HostSimulator(Simulator):
         return np.concatenate([np.ravel(x) for x in values], dtype=float).view(np.uint32)
 
     def roll_out(self, key: jax.Array, state: PyTree, actions: PyTree) -> tuple[PyTree, ...]:
-        leading, last = actions.shape[:2], np.s_[:, self._repeat - 1 :: self._repeat]
-        shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype),
-            (zeros(self._observed), np.float32(0), np.float32(0)),
+        shapes = self._shapes(actions)
+        return tuple(
+            jax.pure_callback(self._on_host, shapes, state, actions, vmap_method="sequential")
         )
 
-        def on_host(state: jax.Array, actions: jax.Array) -> PyTree:
-            held = np.repeat(np.asarray(actions), self._repeat, 1)
-            with self._lock:
-                parts, rewards, continues = self._step_through(np.array(state).view(float), held)
-            obs = nest(self._observed, [x[last] for x in parts])
-            results = obs, rewards.reshape(*leading, -1).sum(-1), continues[last]
-            return jax.tree.map(lambda x, shape: x.astype(shape.dtype), results, shapes)
+    def _shapes(self, actions: jax.Array) -> PyTree:
+        def of_plans(x: np.ndarray) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((*actions.shape[:2], *x.shape), x.dtype)
 
-        return tuple(jax.pure_callback(on_host, shapes, state, actions, vmap_method="sequential"))
+        return jax.tree.map(of_plans, (zeros(self._observed), np.float32(0), np.float32(0)))
+
+    def _on_host(self, state: jax.Array, actions: jax.Array) -> PyTree:
+        held = np.repeat(np.asarray(actions), self._repeat, 1)
+        with self._lock:
+            parts, rewards, continues = self._step_through(np.array(state).view(float), held)
+        last = np.s_[:, self._repeat - 1 :: self._repeat]
+        obs = nest(self._observed, [x[last] for x in parts])
+        results = obs, rewards.reshape(*actions.shape[:2], -1).sum(-1), continues[last]
+        return jax.tree.map(lambda x, shape: x.astype(shape.dtype), results, self._shapes(actions))
 
     def _step_through(self, values: np.ndarray, plans: np.ndarray) -> tuple[PyTree, ...]:
         """Return a list of the observations' parts, the rewards and the continues of each step."""
