@@ -31,7 +31,7 @@ COSTS = {
     "sac": Cost(22_000, 1.4, "sac-cheetah-run"),
     "value-plan": Cost(12_000, 14, "value-plan-cheetah-run"),
     "planet": Cost(50_000, 13, "planet-cartpole"),
-    "sac-grid": Cost(1_000_000, 0.2, "sac-grid-breakout"),
+    "sac-grid": Cost(1_000_000, 0.3, "sac-grid-breakout"),
     "value-plan-pixels": Cost(50_000, 24, "value-plan-pixels-cartpole"),
     "sac-her": Cost(30_000, 2.8, "sac-her-push"),
     "hiro": Cost(300_000, 0.4, "hiro-umaze"),
@@ -132,7 +132,7 @@ def _reasons(traits: Traits, spec: EnvSpec) -> dict[str, str]:
         "value-plan-pixels": (has_images, "it plans from images, and needs few steps"),
         "sac-grid": (
             has_grid and not has_images,
-            "it learns from a grid in a tenth of PPO's steps",
+            "it suits a small grid, and spends little on each step",
         ),
         "sac": (is_plain, "it needs few steps, and learns quickly from each"),
         "value-plan": (not has_images, "it plans and explores, and needs the fewest steps"),
