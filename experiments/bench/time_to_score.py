@@ -3,7 +3,7 @@
     make .venv/peers/installed
     python experiments/bench/time_to_score.py .venv/peers/bin/python --tasks reach
 
-All tasks take about 100 minutes of an idle machine. Each run adds a line to
+All tasks take about two hours of an idle machine. Each run adds a line to
 experiments/results/time-to-score.jsonl. Stored runs are skipped, so delete them to measure anew.
 """
 
