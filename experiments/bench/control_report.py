@@ -12,6 +12,8 @@ PICTURE = Path(__file__).parents[2] / "docs/control.png"
 
 def quickest(rows: list[dict], best: float) -> str:
     """Return the median time of the quickest setting that is close enough, or the least excess."""
+    if not rows:
+        return "Not run"
     close = [row for row in rows if is_close(row, best)]
     if not close:
         least = min((row["cost"] for row in rows if not row["collisions"]), default=None)
@@ -25,7 +27,7 @@ def main() -> None:
     print("| Task | " + " | ".join(CONTENDERS) + " |\n" + "|---" * (1 + len(CONTENDERS)) + "|")
     figure, axes = plt.subplots(2, len(TASKS), figsize=(14, 6), sharey=True, layout="constrained")
     for (name, task), (by_time, by_steps) in zip(TASKS.items(), axes.T, strict=True):
-        best, results = best_cost(name), stored(name)
+        best, results = best_cost(name), dict.fromkeys(CONTENDERS, ()) | stored(name)
         print(f"| {name} | " + " | ".join(quickest(x, best) for x in results.values()) + " |")
         for i, (contender, rows) in enumerate(results.items()):
             lines = [[x for x in rows[1:] if x["settings"]["iterations"] == n] for n in ITERATIONS]
@@ -43,7 +45,9 @@ def main() -> None:
         ax.set(xscale="log", yscale="symlog", ylim=(-0.3, 300))
         ax.axhline(5, color="0.6", linewidth=0.8)
     figure.supylabel("Cost above the best, %")
-    figure.legend(loc="outside upper center", ncols=len(CONTENDERS))
+    figure.legend(
+        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=len(CONTENDERS)
+    )
     figure.savefig(PICTURE, dpi=80)
 
 
