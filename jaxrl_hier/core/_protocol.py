@@ -56,11 +56,6 @@ class EnvSpec:
     masked: bool = False
     """Some actions are illegal. The observation is then a Dict with an "action_mask"."""
 
-    @property
-    def simulate(self) -> Callable[[jax.Array, PyTree, PyTree], jax.Array] | None:
-        """This is `roll_out` for the rewards `[J, H]` alone."""
-        return (roll_out := self.roll_out) and (lambda *arguments: roll_out(*arguments)[1])
-
     def action_mask(self, obs: PyTree) -> jax.Array | None:
         """Flag the legal choices `[..., N]` in observations, or return None if all always are.
 

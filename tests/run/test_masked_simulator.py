@@ -23,7 +23,7 @@ def test_a_simulated_plan_takes_the_first_legal_choice_in_place_of_an_illegal_on
     spec = build("cem-simulator", JaxGate, {"env.kwargs": {"way": way, "kind": kind}})[1].spec
     plans, state = np.tile(highest, (60, 2, 1)), (np.int32(0), np.int32(0))
     plans[:, 0, 1] = highest[1] if kind == "multi" else 0
-    rewards = np.array(jax.jit(spec.simulate)(KEY, state, plans))
+    rewards = np.array(jax.jit(spec.roll_out)(KEY, state, plans)[1])
     assert set(rewards[:, 1]) == {1, 2} and (rewards[:, 0] > 0).all()
 
 
