@@ -48,7 +48,7 @@ sac-her-bit-flip: {<<: *taxi, preset: sac-her, env: "experiments/bit_flip.py:Bit
 sac-hopper-v5: &gymnasium
   {preset: sac, env: Hopper-v5, env.action_repeat: 2, steps: 200_000, eval.every: 0, eval.episodes: 1, seeds: [81, 82], episodes: 20}
 sac-walker2d-v5: {<<: *gymnasium, env: Walker2d-v5}
-value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, agent.curiosity_steps: null, seeds: [53, 54]}
+value-plan-hopper-v5: {<<: *gymnasium, preset: value-plan, seeds: [91, 92]}
 
 value-plan-pixels-cartpole: &frames
   {<<: *gymnasium, preset: value-plan-pixels, env: dm_control/cartpole-swingup-v0, steps: 100_000, log_every: 10_000, seeds: [61, 62], episodes: 10}
@@ -57,9 +57,11 @@ value-plan-pixels-finger: {<<: *frames, env: dm_control/finger-spin-v0}
 value-plan-pixels-walker: {<<: *frames, env: dm_control/walker-walk-v0}
 
 # Planners are slow, so they play few episodes, and fewest where those are long and alike.
-planet-pendulum: &planet {preset: planet, seeds: [31, 32, 33], episodes: 30}
+planet-pendulum: &new {preset: planet, seeds: [91, 92, 93], episodes: 30}
+planet-cartpole: {<<: *new, env: CartPole-v1, steps: 10_000, episodes: 10}
+planet-search-pendulum: &planet {preset: planet-search, seeds: [31, 32, 33], episodes: 30}
 planet-pendulum-bfloat16: {<<: *planet, agent.model.compute: bfloat16}
-planet-cartpole: {<<: *planet, env: CartPole-v1, env.action_repeat: 2, steps: 10_000, episodes: 10}
+planet-search-cartpole: {<<: *planet, env: CartPole-v1, env.action_repeat: 2, steps: 10_000, episodes: 10}
 planet-swingup: &swingup {<<: *planet, env: dm_control/cartpole-swingup-v0, steps: 50_000, episodes: 10}
 planet-cheetah: {<<: *swingup, env: dm_control/cheetah-run-v0, steps: 100_000}
 planet-pixel-pendulum: &seen {<<: *planet, preset: planet-pixels, eval.episodes: 1, seeds: [71, 72, 73, 74, 75]}
@@ -105,7 +107,7 @@ hiro-sparse: {<<: [{seeds: *few, preset: hiro}, *sparse, *matched]}
 td3-sparse: {<<: [{seeds: *few, preset: td3, agent.updates_per_step: 1.4, agent.hidden: [64, 64]}, *sparse, *flat]}
 planet-sparse:
   <<: *sparse
-  preset: planet
+  preset: planet-search
   env: {id: jaxrl_hier/PointMaze-v0, action_repeat: 10}
   log_every: 5_000
   eval.every: 0
@@ -160,3 +162,9 @@ ppo-recurrent-repeat: &repeat {<<: *grid, preset: ppo-recurrent, env: "popgym:po
 ppo-recurrent-cartpole: &position {<<: *repeat, env: "popgym:popgym-PositionOnlyCartPoleEasy-v0"}
 ppo-repeat: {<<: *repeat, preset: ppo}
 ppo-position-cartpole: {<<: *position, preset: ppo}
+
+memory-cartpole-planet: &memory
+  {preset: planet, env: "popgym:popgym-PositionOnlyCartPoleEasy-v0", steps: 5_000, eval.every: 500, eval.episodes: 20, seeds: [91, 92, 93], episodes: 100}
+memory-cartpole-ppo: {<<: *memory, preset: ppo-recurrent, steps: 60_000, eval.every: 2_000}
+memory-repeat-planet: &recall {<<: *memory, env: "popgym:popgym-RepeatPreviousEasy-v0", steps: 60_000, eval.every: 4_000}
+memory-repeat-ppo: {<<: *recall, preset: ppo-recurrent, steps: 1_000_000, eval.every: 20_000}

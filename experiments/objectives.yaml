@@ -1,7 +1,7 @@
 # Each objective added to PlaNet, for the table in docs/results.md.
 #   jaxrl-hier sweep experiments/objectives.yaml --out runs/objectives
 #   jaxrl-hier report runs/objectives --out reports/objectives
-preset: planet
+preset: planet-search
 steps: 3000
 seeds: [31]
 workers: 2

@@ -1,6 +1,7 @@
 """Run presets on eight DeepMind Control tasks, and draw them beside the published figures.
 
     python experiments/suite.py sac value-plan --seeds 81 82
+    python experiments/suite.py planet --tasks walker-walk-hidden cup-catch-hidden
 
 Each finished seed is a line of RESULTS/PRESET-TASK.jsonl, and is not run again. A stopped run
 resumes, but its time is then short. So name new folders after you change a preset. With no seeds,
@@ -30,6 +31,14 @@ TASKS = {
     "hopper-stand": "hopper-stand",
     "quadruped-walk": "quadruped-walk",
 }
+POSITIONS = {
+    "cartpole-swingup": ["position"],
+    "cheetah-run": ["position"],
+    "walker-walk": ["orientations", "height"],
+    "cup-catch": ["position"],
+}
+HIDDEN = [f"{task}-hidden" for task in POSITIONS]
+"""In these tasks the agent sees those entries alone, and no velocity."""
 PUBLISHED = {
     "BRO": ("^", [872, 531, 963, 979, 889, 977, 862, 810]),
     "SimbaV2": ("s", [861, 642, 962, 727, 919, 965, 229, 804]),
@@ -39,13 +48,20 @@ PUBLISHED = {
 """Each has a marker, and its mean returns at 100,000 steps, in the order of `TASKS`."""
 
 
+def experiment(preset: str, task: str) -> dict:
+    """Return what `measure` takes."""
+    whole = task.removesuffix("-hidden")
+    settings = {"preset": preset, "env": f"dm_control/{TASKS[whole]}-v0", "steps": STEPS}
+    settings |= {"eval.every": 0, "eval.episodes": 1, "episodes": EPISODES, "log_every": 5_000}
+    return settings | ({"agent.state_parts": POSITIONS[whole]} if task in HIDDEN else {})
+
+
 def run(preset: str, task: str, seed: int, runs: Path) -> dict:
-    experiment = {"preset": preset, "env": f"dm_control/{TASKS[task]}-v0", "steps": STEPS}
-    experiment |= {"eval.every": 0, "eval.episodes": 1, "episodes": EPISODES}
-    result = measure(experiment, seed, runs)
+    result = measure(experiment(preset, task), seed, runs)
     (config,) = runs.rglob("config.yaml")
     loaded = jaxrl_hier.load_run(config.parent)
-    if not isinstance(loaded.agent, jaxrl_hier.agents.ValuePlan):
+    agent = loaded.agent
+    if not (isinstance(agent, jaxrl_hier.agents.ValuePlan) or getattr(agent, "prior", None)):
         return result
     settings = {"agent.planner.iterations": 0}
     with jaxrl_hier.Training(preset, config=config, settings=settings) as training:
@@ -117,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("presets", nargs="+")
     parser.add_argument("--seeds", type=int, nargs="*", default=[81, 82])
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS, help="run only these")
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *HIDDEN], default=TASKS)
     parser.add_argument("--runs", type=Path, default=Path("runs/suite"), help="for run folders")
     parser.add_argument("--results", type=Path, default=Path("runs/suite"), help="for the scores")
     parser.add_argument("--figure", type=Path, default=Path("runs/suite/suite.png"))

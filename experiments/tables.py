@@ -14,8 +14,9 @@ from pathlib import Path
 from statistics import mean
 
 from learning import read_lines
+from losses import ARMS
 from ruamel.yaml import YAML
-from suite import PUBLISHED, TASKS
+from suite import POSITIONS, PUBLISHED, TASKS
 
 HERE = Path(__file__).parent
 PAGES, RESULTS = (HERE.parent / "docs/results.md", HERE.parent / "README.md"), HERE / "results"
@@ -115,6 +116,40 @@ def suite_table(columns: list[dict], results: Path) -> str:
     return markdown([*table], [*zip(*table.values(), strict=True)])
 
 
+def hidden_table(presets: list[str], results: Path) -> str:
+    """Return each preset's seeds with velocities and without, and the share that it keeps."""
+    table = {"Task": [*(x.replace("-", " ").capitalize() for x in POSITIONS), "Mean"]}
+    for preset in presets:
+        seen, hidden = (
+            [read_lines(results / f"{preset}-{task}{suffix}.jsonl") for task in POSITIONS]
+            for suffix in ("", "-hidden")
+        )
+        for title, tasks in ((f"`{preset}`", seen), (f"`{preset}`, hidden", hidden)):
+            table[title] = [" / ".join(whole(x["return_mean"]) for x in runs) for runs in tasks]
+            table[title].append(whole(grand_mean(tasks, "return_mean")) if all(tasks) else "")
+        if all(seen + hidden):
+            share = grand_mean(hidden, "return_mean") / grand_mean(seen, "return_mean")
+            table[title][-1] += f" ({share:.0%})"
+    return markdown([*table], [*zip(*table.values(), strict=True)])
+
+
+def loss_table(tasks: list[str], results: Path) -> str:
+    """Return each seed's return and open-loop error, with a row for each task and loss."""
+    rows = [
+        [
+            f"`{task}`",
+            words,
+            " / ".join(whole(run["return_mean"]) for run in runs),
+            " / ".join(f"{run['open_loop_error']['3']:.3f}" for run in runs),
+            minutes(runs),
+        ]
+        for task in tasks
+        for arm, (words, _) in ARMS.items()
+        if (runs := read_lines(results / f"losses-{task}-{arm}.jsonl"))
+    ]
+    return markdown(["Task", "Loss", "Return", "Error 3 decisions ahead", "CPU minutes"], rows)
+
+
 def ablation_table(grid: dict, results: Path) -> str:
     """Return each seed's success and return in the experiments TASK-ARM, with a row an arm."""
 
@@ -184,6 +219,7 @@ def rewritten(page: str, results: Path = RESULTS) -> str:
     load = YAML(typ="safe", pure=True).load
     tables = load(HERE / "tables.yaml") | {"headlines": load(HERE / "headlines.yaml")}
     makers = {"suite": suite_table, "ablations": ablation_table, "headlines": headline_table}
+    makers |= {"hidden": hidden_table, "losses": loss_table}
 
     def table(found: re.Match) -> str:
         make = makers.get(found[1], family_table)

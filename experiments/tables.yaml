@@ -5,8 +5,10 @@
 suite:
   - {title: "`sac`", preset: sac, machine: Zen 5}
   - {title: "`value-plan`", preset: value-plan, machine: Zen 3}
-  - {title: Its actor alone, preset: value-plan, measure: actor_alone}
+  - {title: Its actor, preset: value-plan, measure: actor_alone}
   - {title: "`planet`", preset: planet, machine: Zen 3}
+  - {title: Its actor, preset: planet, measure: actor_alone}
+  - {title: "`planet-search`", preset: planet-search, machine: Zen 3}
 
 off-policy:
   - {name: td3-pendulum, task: Pendulum-v1, preset: "`td3`", measures: [return], machine: Zen 3}
@@ -60,7 +62,7 @@ subgoals:
   - &failed {<<: *sparse, name: hiro-plan-sparse-no-curiosity, preset: Without curiosity, measures: [success]}
   - {<<: *failed, name: hiro-sparse, preset: "`hiro`, with as many updates"}
   - {<<: *failed, name: td3-sparse, preset: "`td3`, with as many updates"}
-  - {<<: *failed, name: planet-sparse, preset: "`planet`, holding each action for 10 steps", machine: Zen 3}
+  - {<<: *failed, name: planet-sparse, preset: "`planet-search`, holding each action for 10 steps", machine: Zen 3}
   - {<<: *sparse, name: hiro-plan-long, task: Long sparse maze}
   - {<<: *sparse, name: hiro-plan-sac-long, task: Long sparse maze, preset: "With SAC at the high level", machine: Zen 5}
   - {<<: *dense, name: hiro-plan-ant, task: Ant Maze, preset: "`hiro-plan`'s high level over `hiro-ant-maze`'s low one"}
@@ -86,12 +88,24 @@ ablations:
     no-relabelling: Subgoals are not relabelled
     no-routes: Only the direct route is tried
 
+memory:
+  - &memory {name: memory-cartpole-planet, task: "PositionOnlyCartPoleEasy, to 0.95", preset: "`planet`", measures: [small return, reached], level: 0.95, machine: Zen 3}
+  - {<<: *memory, name: memory-cartpole-ppo, preset: "`ppo-recurrent`"}
+  - &recall {<<: *memory, name: memory-repeat-planet, task: "RepeatPreviousEasy, to 0.95"}
+  - {<<: *recall, name: memory-repeat-ppo, preset: "`ppo-recurrent`"}
+
+hidden: [sac, planet]
+
+losses: [cheetah-run, walker-walk-hidden]
+
 planet:
-  - &pendulum {name: planet-pendulum, task: Pendulum-v1, preset: "`planet`", measures: [return], machine: Zen 3}
+  - &own {name: planet-pendulum, task: Pendulum-v1, preset: "`planet`", measures: [return], machine: Zen 3}
+  - {<<: *own, name: planet-cartpole, task: CartPole-v1}
+  - &pendulum {<<: *own, name: planet-search-pendulum, preset: "`planet-search`"}
   - {<<: *pendulum, name: planet-pendulum-bfloat16, preset: "In bfloat16", machine: Xeon 2.0}
   - {<<: *pendulum, name: planet-ranking, preset: "`planet-ranking`"}
   - {<<: *pendulum, name: planet-ensemble, preset: "`planet-ensemble`"}
-  - {<<: *pendulum, name: planet-cartpole, task: "CartPole-v1, with a repeat of 2"}
+  - {<<: *pendulum, name: planet-search-cartpole, task: "CartPole-v1, with a repeat of 2"}
   - {<<: *pendulum, name: planet-swingup, task: Cartpole swingup}
   - {<<: *pendulum, name: cem-simulator, task: Cartpole swingup, preset: "`cem-simulator`", steps: None, machine: null}
   - {<<: *pendulum, name: planet-cheetah, task: Cheetah run, machine: Xeon 2.0, published: "TD-MPC2: 519"}

@@ -25,13 +25,15 @@ def untrained(run: Path, out: Path, seed: int = 0) -> Path:
     """Return the same run, stopped before its first update."""
     settings = {"agent.warmup_steps": 10**6, "eval.episodes": 0}
     config = run / "config.yaml"
-    return jaxrl_hier.train("planet", out, config=config, seed=seed, steps=400, settings=settings)
+    return jaxrl_hier.train(
+        "planet-search", out, config=config, seed=seed, steps=400, settings=settings
+    )
 
 
 def score(run: Path, **sections: dict) -> dict:
     """Evaluate a run's model with other settings in some sections of its agent."""
     source = {"config": run / "config.yaml", "init_from": run, "settings": {"agent": sections}}
-    with jaxrl_hier.Training("planet", **source) as training:
+    with jaxrl_hier.Training("planet-search", **source) as training:
         return training.evaluate(episodes=10)
 
 

@@ -34,6 +34,7 @@ AGENTS = {
     "value-plan": VALUE_PLAN,
     "value-plan-pixels": VALUE_PLAN | {"keypoints": {"count": 3, "channels": 4, "batch_size": 2}},
     "planet": PLANET,
+    "planet-search": PLANET,
     "ppo": {"hidden": [4], "rollout_steps": 8},
     "ppo-recurrent": {"hidden": [8], "rollout_steps": 8, "memory": 8, "sequence_length": 4},
 }

@@ -21,8 +21,8 @@ value-plan:
           discount, n_step, curiosity.weight, keypoints.count, env.action_repeat]
 planet:
   class: PlaNet
-  first: [env.action_repeat, planner.horizon, planner.candidates, updates_per_step, warmup_steps,
-          chunk_length, batch_size, lr, noise, objectives.divergence.free_nats]
+  first: [env.action_repeat, planner.iterations, planner.horizon, updates_per_step, warmup_steps,
+          chunk_length, prior.discount, prior.updates_per_step, lr, objectives.divergence.free_nats]
 cem-simulator:
   class: SimulatorPlanner
   first: [planner.horizon, planner.candidates, planner.elites, planner.iterations, planner.discount,

@@ -117,11 +117,17 @@ class ActionL1(Checked, ActorObjective):
 
 @dataclasses.dataclass(frozen=True)
 class PolicyConstraint(ActorObjective):
-    """The mean `policy_constraint` toward the batch's actions, with one half-width as its std."""
+    """The mean `policy_constraint` toward the batch's actions, with one half-width as its std.
+
+    If the observations flag some rows as `imagined`, those count as 0. Their actions are the
+    actor's own draws, so that a pull toward them would only shrink its variance.
+    """
 
     def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
         own, stored = actor.bounds.to_unit(actor.action), actor.bounds.to_unit(batch.action)
-        return policy_constraint(own, stored, 1).mean(), {}
+        imagined = getattr(batch.obs, "imagined", None)
+        losses = policy_constraint(own, stored, 1)
+        return (losses if imagined is None else losses * ~imagined).mean(), {}
 
 
 def critic_values(

@@ -13,15 +13,16 @@ from jaxrl_hier.agents._planet.config import (
     AugmentConfig,
     HeadConfig,
     PlaNetConfig,
+    PriorConfig,
     WorldModelConfig,
 )
-from jaxrl_hier.agents._planet.prior import PriorConfig
 from jaxrl_hier.agents._ppo.agent import PPO
 from jaxrl_hier.agents._ppo.config import PPOConfig
 from jaxrl_hier.agents._sac import SAC, TD3, SACConfig, TD3Config
 from jaxrl_hier.agents._simulator_planner import SimulatorPlanner, SimulatorPlannerConfig
 from jaxrl_hier.agents._uvf import UVF, UVFConfig
-from jaxrl_hier.agents._value_plan.agent import ValuePlan, ValuePlanConfig
+from jaxrl_hier.agents._value_plan.agent import ValuePlan
+from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
 from jaxrl_hier.agents._value_plan.keypoints import KeypointConfig
 from jaxrl_hier.agents._value_plan.model import LatentModelConfig
 

@@ -45,6 +45,7 @@ from jaxrl_hier.world_model._regularisers import (
     latent_prior,
 )
 from jaxrl_hier.world_model._rssm import RSSM
+from jaxrl_hier.world_model._transitions import chunk_transitions
 from jaxrl_hier.world_model._value import Value, lambda_returns
 
 __all__ = [
@@ -74,6 +75,7 @@ __all__ = [
     "all_pairs_hinge",
     "augment",
     "bootstrap_loss",
+    "chunk_transitions",
     "consistency_loss",
     "cpc",
     "cpc_negatives",

@@ -83,14 +83,22 @@ class WorldModel:
         key: jax.Array,
     ) -> Filtered:
         """Run the dynamics with the parameters of one `member` over a batch."""
-        transition = functools.partial(self.dynamics.apply, member, method="transition")
-        correct = functools.partial(self.dynamics.apply, member, method="correct")
+        transition, correct = self.steps(member)
         start = self.start(batch.mask.shape[1:])
         priors, posteriors = filter_states(
             key, transition, correct, start, batch.action, embeddings
         )
         heads = {name: functools.partial(self.predict, params, name) for name in self.heads}
         return Filtered(batch, embeddings, priors, posteriors, transition, heads, self.discrete)
+
+    def steps(self, member: PyTree, *, sample: bool = True) -> tuple[LatentStep, LatentStep]:
+        """Return one member's transition and correction. Without `sample`, they follow means."""
+
+        def step(method: str, state: Latent, x: jax.Array, noise: jax.Array) -> Latent:
+            noise = noise if sample else jnp.zeros_like(noise)
+            return self.dynamics.apply(member, state, x, noise, method=method)
+
+        return functools.partial(step, "transition"), functools.partial(step, "correct")
 
     def ensemble_steps(self, params: WorldModelParams) -> tuple[LatentStep, LatentStep]:
         """Return the transition and the correction of states `[members]`, which share an input."""

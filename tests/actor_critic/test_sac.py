@@ -13,6 +13,8 @@ from scipy import integrate, optimize, stats
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.actor_critic import (
+    Actor,
+    PolicyConstraint,
     SACModel,
     SACUpdateConfig,
     TD3Model,
@@ -29,6 +31,7 @@ from jaxrl_hier.actor_critic import (
     stays_near,
     td3_target,
 )
+from jaxrl_hier.agents._parts.preprocessing import NetworkInputs
 from jaxrl_hier.core import Bounds, Transition
 from jaxrl_hier.distributions import SquashedGaussian
 
@@ -207,3 +210,12 @@ def test_the_constraint_draws_the_actor_toward_the_behaviour_action():
         )[0]
 
     assert loss(3) - loss(0) == pytest.approx(3 * (1 + np.log(2 * np.pi)) / 2, rel=1e-4)
+
+
+def test_the_constraint_leaves_out_imagined_rows():
+    obs = NetworkInputs(np.zeros((4, 1)), (), imagined=np.array([True, False, True, True]))
+    own = jnp.array([[100.0], [20], [100], [100]])
+    batch = batch_of(4)._replace(obs=obs, action=BOX.from_unit(jnp.zeros((4, 1))))
+    actor = Actor(MODEL, ACTOR, own, BOX.from_unit(own / 10), None)
+    loss, _ = PolicyConstraint().loss(actor, batch, KEY)
+    assert loss == pytest.approx(-stats.norm.logpdf(2) / 4, rel=1e-5)

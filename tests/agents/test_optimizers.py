@@ -93,7 +93,9 @@ SECTIONS = [
     ("hiro-plan", "model.optimizer", {}, 0.2),
     ("td3", "curiosity.optimizer", {}, 2 / 100),
     ("ppo", "optimizer", {"rollout_steps": 32}, 8 * 2 / 512),
-    ("planet", "optimizer", {}, 1),
+    ("planet-search", "optimizer", {}, 1),
+    ("planet", "optimizer", {}, 0.4),
+    ("planet", "prior.critic_optimizer", {}, 1),
 ]
 
 

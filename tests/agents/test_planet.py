@@ -51,7 +51,7 @@ def test_it_learns_to_survive_with_discrete_actions_and_a_users_head_and_objecti
 
 def test_executed_stored_and_remembered_actions_agree_and_a_reset_forgets_the_plan():
     settings = {"noise": 5.0, "warmup_steps": 0, "update_every": 20}
-    loop = tiny("planet", named("Reach"), settings, action_repeat=3)
+    loop = tiny("planet-search", named("Reach"), settings, action_repeat=3)
     learner = jitted(lambda key: loop.agent.init(key)._replace(optimizer=None), KEY)
     policy = loop.agent.policy(learner)
     policy = policy._replace(stats=policy.stats._replace(steps=policy.stats.steps + 1))  # It plans.

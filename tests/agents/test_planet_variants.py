@@ -128,7 +128,7 @@ def test_a_users_plan_objective_can_differ_between_collecting_and_evaluating(ter
         "planner.candidates": 160,
         "planner.elites": 20,
     }
-    agent = tiny("planet", named("Ledge"), settings).agent
+    agent = tiny("planet-search", named("Ledge"), settings).agent
     policy = jax.eval_shape(lambda: agent.policy(agent.init(KEY)))
     policy = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), policy)
     policy = policy._replace(stats=policy.stats._replace(steps=10**6))

@@ -164,7 +164,7 @@ def test_the_other_settings_and_a_dataset_work_with_a_masked_mixed_action(preset
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"prior.candidates": 2}, "A prior needs a Box"),
+        ({"plan_objectives.command.scale": 1}, "needs a Box"),
         ({"heads.action_mask.scale": 0}, "heads.action_mask.scale must be above 0"),
     ],
 )

@@ -34,6 +34,7 @@ def refused(preset, settings, observations=GOALS, actions=box(2, 1)):  # noqa: B
 
 def test_a_class_s_defaults_are_those_of_its_first_preset():
     first = {preset.settings["agent.id"]: name for name, preset in reversed(PRESETS.items())}
+    first["jaxrl_hier.agents:PlaNet"] = "planet-search"  # The actor is an option.
     assert len(first) == 10
     for name in first.values():
         cls, config = agent_parts(check(preset_under(name, {})).agent)

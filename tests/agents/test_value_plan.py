@@ -1,4 +1,4 @@
-"""The agent that plans with a value, and PlaNet's prior."""
+"""The agent that plans with a value."""
 
 import dataclasses
 
@@ -16,9 +16,8 @@ from tiny import KEY, drawn, jitted
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.agents import ValuePlan, ValuePlanConfig
-from jaxrl_hier.agents._planet.prior import latent_transitions
 from jaxrl_hier.core import EnvSpec
-from jaxrl_hier.world_model import Batch, Latent
+from jaxrl_hier.distributions import two_hot, two_hot_value
 
 QUICK = {
     "agent": {"hidden": [32], "critic_hidden": [32], "batch_size": 64, "capacity": 10_000},
@@ -86,6 +85,7 @@ def test_imagined_transitions_follow_the_true_dynamics_and_are_not_in_the_replay
     errors = np.abs(after - (1.15 * before + 0.2 * batch.action))
     assert errors.mean() < 0.01
     assert 90 <= (errors > 1e-5).sum() <= 100  # A few imagined steps are exact by chance.
+    assert batch.obs.imagined.sum() == 100 and batch.obs.imagined[errors[:, 0] > 1e-5].all()
 
 
 @pytest.mark.thorough
@@ -157,50 +157,21 @@ def test_a_run_is_drawn_audited_loaded_and_fine_tuned(tmp_path):
     assert later.state.actor_critic.log_temperature != stored.actor_critic.log_temperature
 
 
-@pytest.mark.slow
-def test_planet_s_prior_proposes_the_best_action_and_knows_its_value():
-    """The best action loses nothing, and the actor should come to propose it."""
-    settings = {
-        "agent.model": {"stochastic": 4, "belief": 16, "hidden": [24], "embedding": 12},
-        "agent.planner": {"horizon": 2, "candidates": 8, "elites": 2, "kept_elites": 0},
-        "agent.prior": {"hidden": [16], "critic_width": 32, "batch_size": 32, "candidates": 8},
-        "agent.prior.actor_lr": 3e-3,
-        "agent.prior.discount": 0.5,
-        "agent": {"chunk_length": 6, "capacity": 2000, "lr": 3e-3, "noise": 0.5, "batch_size": 16},
-        "env.action_repeat": 1,
-    }
-    agent, learner, _ = trained("planet", Dial, 1000, settings)
-    policy, memory, obs = agent.policy(learner), agent.init_memory(), np.zeros(1)
-    _, candidates = jax.jit(agent.search)(policy, memory, obs, KEY)
-    assert candidates[0, 8:].mean() == pytest.approx(0.5, abs=0.15)
-    start = agent.posterior(policy, memory, obs, KEY)
-    imagined = agent.imagine_plan(policy, start, obs, jnp.zeros((2, 1)), KEY)
-    assert imagined.terminal_value[0] == pytest.approx(0, abs=0.1)
-
-
-def test_the_prior_learns_from_states_that_have_seen_enough():
-    """The first chunk begins an episode, which ends after two steps. The other lies within one."""
-    rows = np.arange(8.0).reshape(2, 4).T
-    mask, first = rows != 3, rows == 0
-    batch = Batch(None, {}, rows[..., None], rows, rows != 2, mask, first, reward_offset=0.5)
-    states = Latent(*[rows[..., None]] * 4)
-    steps, usable = jitted(lambda: latent_transitions(batch, states, burn_in=2))
-    np.testing.assert_array_equal(steps.obs[usable, 0], [0, 1, 6])
-    np.testing.assert_array_equal(steps.action[usable, 0], [1, 2, 7])
-    np.testing.assert_array_equal(steps.reward[usable], [1.5, 2.5, 7.5])
-    np.testing.assert_array_equal(steps.continues[usable], [1, 0, 1])
+def test_the_bins_hold_a_reward_that_comes_once_in_a_million_steps():
+    """Its root mean square is a thousandth of it."""
+    model = ValuePlanConfig().model
+    weights = two_hot(1000.0, bins=model.bins, limit=model.limit)
+    assert two_hot_value(jnp.log(weights), limit=model.limit) == pytest.approx(1000, rel=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("preset", "env", "settings", "cause"),
+    ("settings", "cause"),
     [
-        ("value-plan", Dial, {"planner.elites": 500}, "elites must be"),
-        ("value-plan", Dial, {"model.bins": 1}, "bins must be"),
-        ("value-plan", Dial, {"imagined_fraction": 2}, "imagined_fraction"),
-        ("planet", "CartPole-v1", {"prior.candidates": 4}, "not discrete actions"),
-        ("planet", Dial, {"prior.burn_in": 15}, "burn_in leaves no transition"),
+        ({"planner.elites": 500}, "elites must be"),
+        ({"model.bins": 1}, "bins must be"),
+        ({"imagined_fraction": 2}, "imagined_fraction"),
     ],
 )
-def test_mistakes_are_named(preset, env, settings, cause):
+def test_mistakes_are_named(settings, cause):
     with pytest.raises(UsageError, match=cause):
-        build(preset, env, {"agent": settings})
+        build("value-plan", Dial, {"agent": settings})

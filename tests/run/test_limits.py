@@ -100,7 +100,7 @@ def test_a_size_past_its_limit_is_refused(settings, cause):
 
 def test_a_product_of_sizes_past_its_limit_is_refused():
     with pytest.raises(UsageError, match="candidates times horizon"):
-        check(preset_under("planet", {"agent.planner.candidates": 2e6}))
+        check(preset_under("planet-search", {"agent.planner.candidates": 2e6}))
     with pytest.raises(UsageError, match="update_every times"):
         jaxrl_hier.Training(
             "td3", settings={"agent": {"update_every": 1e6, "updates_per_step": 100}}

@@ -361,7 +361,8 @@ class LowLevel:
 
     def inputs(self, policy: LowLevelPolicy, obs: PyTree, subgoal: jax.Array) -> NetworkInputs:
         """Return what the networks read: the state and the subgoal, but not the task's goal."""
-        state, _, _, images, _ = self._preprocessor.inputs(policy.stats, obs)
+        seen = self._preprocessor.inputs(policy.stats, obs)
+        state, images = seen.state, seen.images
         if policy.comovement:
             state = jnp.where(policy.comovement.tells_position(), 0, state)
         raw = (obs, (subgoal,)) if self.samplers.critic_hook else ()

@@ -43,7 +43,8 @@ class PlannerConfig(Checked):
     candidates: BatchSize = 160
     """Each iteration draws this many plans."""
     policy_candidates: Count = 0
-    """In `value-plan`, so many of the actor's rollouts join them. Their mean starts the search."""
+    """In `value-plan`, so many of the actor's rollouts join them. Their mean starts the search.
+    PlaNet has `prior.candidates` for that."""
     elites: BatchSize = 20
     """The next candidates are fitted to this many of the best."""
     iterations: Annotated[int, Bound(0, 10_000)] | None = None

@@ -73,6 +73,8 @@ class NetworkInputs(NamedTuple):
     """The images and grids are apart from the state, unless they are flattened."""
     mask: jax.Array | None = None
     """In a masked task, this flags the legal choices."""
+    imagined: jax.Array | None = None
+    """In a batch that a model has added to, this flags the model's rows."""
 
     @property
     def parts(self) -> dict[str, jax.Array]:

@@ -7,22 +7,20 @@ for actions from there with `cem` (algorithm 2).
 
 import functools
 import math
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
-from jaxrl_hier._errors import require, suggestion
-from jaxrl_hier.actor_critic import SACState
+from jaxrl_hier._errors import require
 from jaxrl_hier.agents._parts.actions import Actions
-from jaxrl_hier.agents._parts.actor_critic import unused_by_losses
 from jaxrl_hier.agents._parts.checks import Unused, unused, within
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.planner import PlanMemory, Planner
 from jaxrl_hier.agents._planet import diagnostics
 from jaxrl_hier.agents._planet.config import PlaNetConfig
+from jaxrl_hier.agents._planet.imagination import Imagination
 from jaxrl_hier.agents._planet.model import (
     build_descent,
     build_world_model,
@@ -30,8 +28,9 @@ from jaxrl_hier.agents._planet.model import (
     unused_by_model,
 )
 from jaxrl_hier.agents._planet.objectives import PLAN_OBJECTIVES, active, needing
-from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor, SequenceStats
-from jaxrl_hier.agents._planet.prior import Prior, acting_part
+from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
+from jaxrl_hier.agents._planet.prior import Prior
+from jaxrl_hier.agents._planet.state import PlaNetCarry, PlaNetPolicyParams, PlaNetState
 from jaxrl_hier.core import (
     Agent,
     Decision,
@@ -47,38 +46,13 @@ from jaxrl_hier.core import (
     select,
 )
 from jaxrl_hier.core._axes import any_over_batch, shard_batch
-from jaxrl_hier.core._protocol import ACTION_MASK
-from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import CEMInfo, Imagined, ScoreFn, constraint_violation
 from jaxrl_hier.replay import Chunk, SequenceBuffer, sample_mixed
-from jaxrl_hier.world_model import Batch, Latent, WorldModelParams, imagine, world_model_loss
+from jaxrl_hier.world_model import Latent, WorldModelParams, world_model_loss
 
 _STATISTICS = ("stats.parts", "stats.targets", "stats.any_terminated")
 _PRIOR_FIELDS = ("actor", "critics", "target_critics", "log_temperature", "has_terminated")
 _MEANING = ("state_parts", "normalize", "normalize_rewards", "model.activation")
-
-
-class PlaNetPolicyParams(NamedTuple):
-    params: WorldModelParams
-    stats: SequenceStats
-    prior: SACState | None = None
-
-
-class PlaNetState(NamedTuple):
-    params: WorldModelParams
-    optimizer: optax.OptState
-    stats: SequenceStats
-    replay: SequenceBuffer
-    prior: SACState | None = None
-
-
-class PlaNetCarry(NamedTuple):
-    """Each member's last posterior, the executed action, and what is left of its plan."""
-
-    state: Latent
-    action: jax.Array
-    plan: PlanMemory
-    was_random: jax.Array | bool = False
 
 
 class PlaNet(Agent):
@@ -130,14 +104,13 @@ class PlaNet(Agent):
         if "world_model" in spec.loaded or {"encoder", "dynamics", "heads"} <= set(spec.loaded):
             self._random_steps = 0
 
-        require(not (config.prior and discrete), "A prior needs a Box, not discrete actions.")
         self.prior = config.prior and Prior(
-            config.prior,
-            self.actions.size,
-            pace,
-            discount=config.discount,
-            model_updates=self.num_updates,
+            config, self.model, self.preprocessor, self.actions, pace, self.num_updates
         )
+        self.imagination = Imagination(
+            spec, self.actions, config, self.model, self.preprocessor, self.prior
+        )
+        self._searches = bool(self.planner.iterations) or not self.prior
 
     def init(self, key: jax.Array) -> PlaNetState:
         config, preprocessor = self.config, self.preprocessor
@@ -146,12 +119,12 @@ class PlaNet(Agent):
         replay = SequenceBuffer.init(
             preprocessor.example_row, num_envs=self.spec.num_envs, capacity=config.capacity
         )
-        prior = self.prior.init(key_for(key, "prior"), self.model.start()) if self.prior else None
+        prior = self.prior.init(key_for(key, "prior")) if self.prior else None
         stats = preprocessor.init_stats()
         return PlaNetState(params, self.descent.optimizer.init(params), stats, replay, prior)
 
     def policy(self, learner: PlaNetState) -> PlaNetPolicyParams:
-        return PlaNetPolicyParams(learner.params, learner.stats, acting_part(learner.prior))
+        return learner.acting_part()
 
     def init_memory(self) -> PlaNetCarry:
         start = self.model.start((self.model.members,))
@@ -171,11 +144,11 @@ class PlaNet(Agent):
         state = self.posterior(policy, memory, obs, filter_key)
 
         def planned() -> tuple[jax.Array, PyTree]:
-            best, info = self.plan(policy, state, memory.plan, obs, plan_key, greedy=greedy)
+            action, plan = self._choose(policy, state, memory.plan, obs, plan_key, greedy=greedy)
             if greedy:
-                return best[0], tuple(info.state)
+                return action, plan
             explore = functools.partial(actions.explore, noise=config.noise, epsilon=config.epsilon)
-            return explore(noise_key, best[0], mask=mask), tuple(info.state)
+            return explore(noise_key, action, mask=mask), plan
 
         probabilities = jnp.array([config.random_share, config.random_hold])
         draws_random, holds_random = jax.random.bernoulli(key_for(key, "random"), probabilities)
@@ -208,19 +181,8 @@ class PlaNet(Agent):
         learner, metrics = self.update_model(learner, key, data)
         if not (self.prior and learner.prior) or "prior" in self.spec.frozen:
             return learner, metrics
-
-        def filtered(key: jax.Array, count: int) -> tuple[Batch, Latent]:
-            sample_key, batch_key, member_key, filter_key = jax.random.split(key, 4)
-            chunk = self.sample(learner, sample_key, count, data)
-            model, params = self.model, learner.params
-            batch = self.preprocessor.batch(batch_key, learner.stats, chunk, training=False)
-            member = index(params.dynamics, jax.random.randint(member_key, (), 0, model.members))
-            embeddings = model.embed(params, batch.inputs)
-            return batch, model.filter(params, member, batch, embeddings, filter_key).posteriors
-
-        prior, losses = self.prior.update(
-            learner.prior, filtered, self.config.chunk_length, key_for(key, "prior")
-        )
+        sample = functools.partial(self.sample, learner, data=data)
+        prior, losses = self.prior.update(learner, sample, key_for(key, "prior"))
         return learner._replace(prior=prior), metrics | prefixed("prior", losses)
 
     def update_model(
@@ -271,7 +233,8 @@ class PlaNet(Agent):
         return {
             **unused_by_model(config, self.preprocessor.normalizer.shapes),
             **self.planner.unused(),
-            **within("prior", unused_by_losses(config.prior) if config.prior else {}),
+            **within("prior", self.prior.unused(searches=self._searches) if self.prior else {}),
+            **unused("plan_objectives", unless=self._searches, needs="iterations of the search"),
             **unused("noise", unless=actions.continuous, needs="continuous actions"),
             **unused("epsilon", unless=actions.choices, needs="discrete actions"),
         }
@@ -328,11 +291,11 @@ class PlaNet(Agent):
         )
         mean = self.planner.biased_mean(jnp.array(biases).sum(0)) if biases else None
         proposed = None
-        if self.prior and policy.prior:
-            transition, _ = self.model.ensemble_steps(policy.params)
-            proposed = self.prior.rollouts(
-                policy.prior, transition, start, self.planner.horizon, key_for(key, "prior")
-            )
+        if self.prior:
+            horizon = self.planner.horizon
+            proposed = self.prior.rollouts(policy, start, obs, horizon, key_for(key, "prior"))
+            if mean is None and self.config.planner.initial_std is None:
+                mean = self.planner.mean_of(proposed)
         return self.planner(
             key,
             _for_each_plan(score),
@@ -352,42 +315,7 @@ class PlaNet(Agent):
         key: jax.Array,
     ) -> Imagined:
         """Unroll one plan `[H, A]` in every member, as a plan objective reads it."""
-        config, model, discount = self.config, self.model, self.config.discount
-        states, actions = self._unroll(policy, start, self.spec.action_mask(obs), actions, key)
-
-        def predict(name: str, states: Latent = states) -> jax.Array:
-            require(
-                name in model.heads,
-                f"A plan objective needs the head {name}.{suggestion(name, model.heads)} "
-                "A number in the environment's info gets one through env.signals.",
-            )
-            require(
-                is_trained(config, model, name),
-                f"A plan objective reads heads.{name}, whose scale is 0.",
-            )
-            output = model.predict(policy.params, name, states.features)
-            return self._in_task_units(policy, name, output)
-
-        # Until an episode has ended, a plan could only exploit the continuation head's errors.
-        continues = always = jnp.ones(states.mean.shape[:2])
-        if config.heads["continues"].scale:
-            continues = jax.lax.cond(
-                policy.stats.any_terminated, lambda: predict("continues"), lambda: always
-            )
-        unit, last = self.preprocessor.target_scale(policy.stats, "reward")[1], index(states, -1)
-        value: jax.Array | float = predict("value", last) if "value" in model.heads else 0.0
-        if self.prior and policy.prior:
-            value = unit * self.prior.value(policy.prior, last)
-        return Imagined(
-            obs=obs,
-            actions=actions,
-            states=jnp.concatenate([states.mean, states.belief], -1),
-            predict=predict,
-            continues=continues,
-            discount=discount,
-            terminal_value=value,
-            reward_unit=unit,
-        )
+        return self.imagination.plan(policy, start, obs, actions, key)
 
     def filter(self, learner: PlaNetState, obs: PyTree, actions: PyTree) -> Latent:
         """Return the states `[T + 1, ...]` after each observation, given the `T` actions between.
@@ -412,7 +340,7 @@ class PlaNet(Agent):
         """
         model, policy = self.model, self.policy(learner)
         trained = (name for name in model.heads if is_trained(self.config, model, name))
-        return {name: self._predict(policy, name, states) for name in trained}
+        return {name: self.imagination.predict(policy, name, states) for name in trained}
 
     def replay_arrays(self, learner: PlaNetState) -> dict[str, PyTree]:
         """Return the stored rows as NumPy arrays `[N, ...]`, one environment after another.
@@ -466,47 +394,30 @@ class PlaNet(Agent):
             self.model, self.preprocessor, policy.params, policy.stats, episode, horizon
         )
 
-    def _unroll(
+    def _choose(
         self,
         policy: PlaNetPolicyParams,
-        start: Latent,
-        mask: jax.Array | None,
-        actions: jax.Array,
+        state: Latent,
+        last_plan: PlanMemory,
+        obs: PyTree,
         key: jax.Array,
-    ) -> tuple[Latent, jax.Array]:
-        """Return a plan's states `[H, M]`, and its actions as the model took them.
-
-        The model has seen no illegal choice, so it is given none: the first step obeys the `mask`,
-        and each later one the members' mean prediction of it.
-        """
-        model, sample = self.model, self.config.sample_states
-        transition, _ = model.ensemble_steps(policy.params)
-        if mask is None:
-            return imagine(key, transition, start, actions, sample=sample), actions
-
-        def step(carry: tuple[Latent, jax.Array], inputs: PyTree) -> PyTree:
-            action = self.actions.legal(inputs[0], carry[1])
-            state = transition(carry[0], action, inputs[1])
-            predicted = model.predict(policy.params, ACTION_MASK, state.features).mean(0)
-            return (state, likely_mask(predicted, self.actions.choices)), (state, action)
-
-        shape = (len(actions), *start.sample.shape)
-        noise = jax.random.normal(key, shape) if sample else jnp.zeros(shape)
-        return jax.lax.scan(step, (start, mask), (actions, noise))[1]
-
-    def _predict(self, policy: PlaNetPolicyParams, name: str, states: Latent) -> jax.Array:
-        """Return a head's prediction in the environment's units."""
-        output = self.model.predict(policy.params, name, states.features)
-        if name in self.preprocessor.normalizer.shapes:
-            return self.preprocessor.restored(policy.stats, name, output)
-        return self._in_task_units(policy, name, output)
-
-    def _in_task_units(self, policy: PlaNetPolicyParams, name: str, x: jax.Array) -> jax.Array:
-        mean, std = self.preprocessor.target_scale(
-            policy.stats, "reward" if name == "value" else name
-        )
-        output = mean + std * x
-        return output / (1 - self.config.discount) if name == "value" else output
+        *,
+        greedy: bool,
+    ) -> tuple[jax.Array, PyTree]:
+        """Return the search's action or else the actor's, and what is left of the plan."""
+        action, plan = None, last_plan[:3]
+        if self._searches:
+            best, info = self.plan(policy, state, last_plan, obs, key, greedy=greedy)
+            action, plan = best[0], info.state[:3]
+        if self.prior and policy.prior:
+            inputs = index(self.prior.seen(policy, state, obs), 0)
+            own = self.prior.greedy(policy.prior, inputs)
+            action = own if action is None else action
+            if not greedy:  # The plan is moved as far as the actor's draw is from its best action.
+                drawn = self.prior.draw(policy.prior, inputs, key_for(key, "actor"))
+                action = self.actions.recentered(drawn, own, action)
+        assert action is not None
+        return action, plan
 
 
 def _for_each_plan(score_one: ScoreFn) -> ScoreFn:

@@ -1,4 +1,4 @@
-"""Settings of PlaNet. The defaults are those of the `planet` preset."""
+"""Settings of PlaNet. The defaults are those of the `planet-search` preset."""
 
 import dataclasses
 from typing import Annotated, Any, Literal, get_args
@@ -10,6 +10,7 @@ from jaxrl_hier._settings.bounds import (
     BatchSize,
     Bound,
     Checked,
+    Count,
     Few,
     Fraction,
     Interval,
@@ -22,10 +23,12 @@ from jaxrl_hier._settings.bounds import (
     Widths,
 )
 from jaxrl_hier._settings.references import is_reference
+from jaxrl_hier.actor_critic import SACUpdateConfig
+from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
+from jaxrl_hier.actor_critic._sac import Entropy
 from jaxrl_hier.agents._parts.pace import MOST_AT_ONCE
 from jaxrl_hier.agents._parts.planner import PlannerConfig
 from jaxrl_hier.agents._planet.objectives import OBJECTIVES, PLAN_OBJECTIVES, active, needing
-from jaxrl_hier.agents._planet.prior import PriorConfig
 from jaxrl_hier.core import OptimizerConfig, Reference
 from jaxrl_hier.networks._head import WITH_DEVIATION, Output
 from jaxrl_hier.networks._image_layers import ImageLayers
@@ -155,6 +158,42 @@ class AugmentConfig(Checked):
     """With 2, a batch is half as many chunks, each augmented twice."""
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PriorConfig(SACUpdateConfig):
+    """Settings of the actor and the critics, which SAC trains on the replay's filtered states."""
+
+    candidates: BatchSize = 16
+    """This many of the actor's rollouts join the candidates of each iteration. With no
+    `planner.initial_std`, the search starts from their mean and their spread."""
+    reads_vector: bool = True
+    """The networks read the observation's vector beside the latent state, which blurs it. A plan
+    must predict it, so they never read one whose head is not trained."""
+    hidden: Widths = (128, 128)
+    """The hidden layers of the actor have these widths."""
+    critic_width: Size = 128
+    """Each critic has a hidden layer and a residual block of this width."""
+    batch_size: BatchSize = 128
+    """Each gradient step takes this many transitions."""
+    updates_per_step: Rate = 1.0
+    """The critics take this many gradient steps for each one of the model."""
+    n_step: Few = 1
+    """A target sums this many rewards, or as many as its chunk has left."""
+    burn_in: Count | None = None
+    """A chunk's first states are left out, as they have seen too little, unless they begin an
+    episode. None is 3, or as many as a short chunk can spare."""
+    discount: Fraction | None = None  # type: ignore[assignment]
+    """The critics discount rewards by this factor for each decision. None takes the planner's."""
+    actor_lr: Positive = 5e-4
+    tau: Tau = 0.05
+    target_entropy: Entropy = -0.25
+    critic_reduction: Reduction = "auto"
+    huber_delta: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.hidden, "hidden needs at least one width")
+
+
 HEADS = {
     "image": HeadConfig(),
     "vector": HeadConfig(scale=100.0),
@@ -237,7 +276,7 @@ class PlaNetConfig(Checked):
         require_at_most("batch_size times chunk_length", rows, MOST_AT_ONCE)
         require(self.batch_size % self._views == 0, "two augment.views need an even batch_size")
         require(
-            not self.prior or self.prior.burn_in < self.chunk_length - 1,
+            self.burn_in < self.chunk_length - 1,
             "prior.burn_in leaves no transition of a chunk. Lower it, or raise chunk_length",
         )
         object.__setattr__(self, "objectives", OBJECTIVES.completed(self.objectives))
@@ -251,6 +290,12 @@ class PlaNetConfig(Checked):
         """Plans and the value head discount rewards by this factor."""
         of_critics = self.prior.discount if self.prior else None
         return next(x for x in (self.planner.discount, of_critics, 1.0) if x is not None)
+
+    @property
+    def burn_in(self) -> int:
+        """The prior leaves out this many of a chunk's first states."""
+        given = self.prior.burn_in if self.prior else None
+        return min(3, self.chunk_length - 2) if given is None else given
 
     @property
     def _views(self) -> int:

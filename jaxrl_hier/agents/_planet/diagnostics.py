@@ -10,14 +10,7 @@ from jaxrl_hier._errors import require
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor, SequenceStats
 from jaxrl_hier.core import PyTree, Step, index
 from jaxrl_hier.replay import Chunk
-from jaxrl_hier.world_model import (
-    Latent,
-    LatentStep,
-    WorldModel,
-    WorldModelParams,
-    filter_states,
-    imagine,
-)
+from jaxrl_hier.world_model import Latent, WorldModel, WorldModelParams, filter_states, imagine
 
 
 def filtered_states(
@@ -38,7 +31,7 @@ def filtered_states(
     key = jax.random.PRNGKey(0)
     actions = jnp.concatenate([jnp.zeros((1, *actions.shape[1:])), actions])
     embeddings = model.embed(params, preprocessor.inputs(key, stats, obs))
-    transition, correct = (_mean_step(model, params, x) for x in ("transition", "correct"))
+    transition, correct = model.steps(index(params.dynamics, 0), sample=False)
     start = model.start(leading[1:])
     return filter_states(key, transition, correct, start, actions, embeddings)[1]
 
@@ -59,12 +52,8 @@ def imagined_states(
         f"{list(start.mean.shape[:-1])} and {list(actions.shape[:-1])}.",
     )
     start = jax.tree.map(lambda x: jnp.broadcast_to(x, (*batch, x.shape[-1])), start)
-    return imagine(jax.random.PRNGKey(0), _mean_step(model, params, "transition"), start, actions)
-
-
-def _mean_step(model: WorldModel, params: WorldModelParams, method: str) -> LatentStep:
-    member = index(params.dynamics, 0)
-    return lambda state, x, noise: model.dynamics.apply(member, state, x, 0 * noise, method=method)
+    transition, _ = model.steps(index(params.dynamics, 0), sample=False)
+    return imagine(jax.random.PRNGKey(0), transition, start, actions)
 
 
 def open_loop_pictures(

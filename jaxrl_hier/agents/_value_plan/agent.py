@@ -4,7 +4,6 @@
 features. `ValuePlan.plan` searches with `cem` from the actor's rollouts.
 """
 
-import dataclasses
 import functools
 from typing import ClassVar, NamedTuple
 
@@ -12,23 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_hier._errors import require
-from jaxrl_hier._settings.bounds import (
-    BatchSize,
-    Depth,
-    Few,
-    Fraction,
-    Interval,
-    NonNegative,
-    Positive,
-    Rate,
-    Steps,
-    StepsOrZero,
-    Widths,
-)
-from jaxrl_hier.actor_critic import SACUpdateConfig, n_step_transition, reduce_critics
-from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
-from jaxrl_hier.actor_critic._sac import Entropy
+from jaxrl_hier.actor_critic import n_step_transition, reduce_critics
 from jaxrl_hier.agents._parts.actor_critic import (
     ActorAndCritics,
     ActorCriticState,
@@ -36,19 +19,19 @@ from jaxrl_hier.agents._parts.actor_critic import (
     network_part,
     prefetched_rows,
 )
-from jaxrl_hier.agents._parts.bonus import BonusConfig, BonusState, curiosity_part
+from jaxrl_hier.agents._parts.bonus import BonusState, curiosity_part
 from jaxrl_hier.agents._parts.checks import Unused, within
 from jaxrl_hier.agents._parts.encoders import Encoder, Seen, shifted
-from jaxrl_hier.agents._parts.flat import FlatConfig, make_parts, unused_by_parts
+from jaxrl_hier.agents._parts.flat import make_parts, unused_by_parts
 from jaxrl_hier.agents._parts.inspection import map_items
 from jaxrl_hier.agents._parts.pace import Pace
-from jaxrl_hier.agents._parts.planner import Planner, PlannerConfig
+from jaxrl_hier.agents._parts.planner import Planner
 from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats, as_transitions
 from jaxrl_hier.agents._parts.replay import ReplayState
-from jaxrl_hier.agents._value_plan.keypoints import KeypointConfig, Keypoints
+from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
+from jaxrl_hier.agents._value_plan.keypoints import Keypoints
 from jaxrl_hier.agents._value_plan.model import (
     LatentModel,
-    LatentModelConfig,
     ModelParams,
     ModelState,
 )
@@ -58,10 +41,8 @@ from jaxrl_hier.core import (
     Decision,
     EnvSpec,
     Metrics,
-    OptimizerConfig,
     Part,
     PyTree,
-    Reference,
     Step,
     Transition,
     key_for,
@@ -71,6 +52,7 @@ from jaxrl_hier.core._batches import map_chunks
 from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import CEMInfo, ScoreFn, model_score
 from jaxrl_hier.replay import sample_mixed
+from jaxrl_hier.replay._mixing import Sampler
 from jaxrl_hier.world_model import imagine_policy
 
 _FEATURES = ("model.params.encoder", "encoder.params", "stats.state", "stats.goal")
@@ -78,72 +60,6 @@ _INPUTS = ("state_parts", "normalize", "masked_dims")
 _OUTPUTS = ("normalize_rewards", "model.activation", "model.limit")
 _IMAGES_AT_ONCE = 8
 """So many images stay in a CPU's cache from their normalisation to their features."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ValuePlanConfig(FlatConfig, SACUpdateConfig):
-    """Settings of the agent of TD-MPC2's family. The defaults are those of preset `value-plan`."""
-
-    model: LatentModelConfig = LatentModelConfig()
-    """The model predicts the next features, the reward and any end. It alone trains any encoder."""
-    planner: PlannerConfig = PlannerConfig(
-        horizon=3,
-        iterations=2,
-        candidates=48,
-        policy_candidates=16,
-        elites=8,
-        discount=None,
-        initial_std=None,
-        min_std=0.1,
-        kept_elites=0,
-        noise_color=0.0,
-    )
-    """CEM searches over sequences of actions, from the actor's rollouts to the critics' value."""
-    imagined_fraction: Fraction = 0.5
-    """This fraction of the critics' batch is imagined: the actor's steps in the model, from real
-    states."""
-    keypoints: KeypointConfig | None = None
-    """See each image as keypoints and their movements, in place of an encoder that the model
-    trains. Giving any of its settings, such as keypoints.count, turns it on."""
-    curiosity: BonusConfig | None = BonusConfig(weight=0.2)
-    """A curiosity bonus is added to the task's reward. None turns it off."""
-    curiosity_steps: Steps | None = 50_000
-
-    algorithm: Reference = "sac"
-    discount: Fraction = 0.98
-    actor_lr: Positive = 3e-4
-    critic_lr: Positive = 5e-4
-    actor_optimizer: OptimizerConfig = OptimizerConfig(weight_decay=0.1)
-    critic_optimizer: OptimizerConfig = OptimizerConfig(weight_decay=0.1)
-    tau: Tau = 0.03
-    critic_reduction: Reduction = "auto"
-    huber_delta: Positive | None = None
-    target_entropy: Entropy = -0.25
-    constraint_weight: NonNegative = 0.1
-    critic_hidden: Widths | None = (192,)
-    critic_blocks: Depth = 1
-    layer_norm: bool = True
-    batch_size: BatchSize = 128
-    updates_per_step: Rate = 2.0
-    noise: NonNegative | tuple[NonNegative, ...] = 0.0
-    # With one step, the critics overestimate severalfold on the planner's data.
-    n_step: Few = 3
-    store_frames_once: bool = True
-    warmup_steps: StepsOrZero = 2_500
-    update_every: Interval = 20
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.planner.policy_candidates, "planner.policy_candidates must be 1 or more")
-        if self.keypoints:
-            require(self.store_frames_once, "keypoints needs store_frames_once")
-            for name in ("encoder", "random_shift"):
-                require(not getattr(self, name), f"{name} needs keypoints to be null")
-
-    @property
-    def encodes_grids(self) -> bool:
-        """Keypoints are the only encoder then, and leave any grid in the vector."""
-        return super().encodes_grids and not self.keypoints
 
 
 class ValuePlanPolicy(NamedTuple):
@@ -349,8 +265,12 @@ class ValuePlan(Agent):
             mask = jnp.ones(steps.reward.shape, bool)
             return n_step_transition(steps, mask, discount=config.discount)
 
-        batch = sample_mixed(key, count, real, imagined, fraction=config.imagined_fraction)
-        return batch.map_obs(self._read), {}
+        def read(draw: Sampler, key: jax.Array, count: int) -> Transition:
+            flags = jnp.full(count, draw is imagined)
+            return draw(key, count).map_obs(lambda x: self._read(x)._replace(imagined=flags))
+
+        kinds = functools.partial(read, real), functools.partial(read, imagined)
+        return sample_mixed(key, count, *kinds, fraction=config.imagined_fraction), {}
 
     def features(self, policy: ValuePlanPolicy, obs: PyTree) -> jax.Array:
         """Return what the model, the actor and the critics read of observations, `[..., D]`."""

@@ -51,7 +51,7 @@ _RECENT_BATCHES = 1_000
 class LatentModelConfig(Checked):
     """Settings of the model, which predicts the next features, the reward and any end."""
 
-    hidden: Widths = (192, 192)
+    hidden: Widths = (128, 128)
     """The model's hidden layers have these widths. Each is normalised."""
     activation: Activation = "silu"
     """The model's hidden layers have this activation."""
@@ -64,7 +64,7 @@ class LatentModelConfig(Checked):
     """Each of those decisions weighs this much in the loss, relative to the one before."""
     batch_size: BatchSize = 64
     """Each gradient step takes this many windows."""
-    updates_per_step: Rate = 2.0
+    updates_per_step: Rate = 0.5
     """The model takes this many gradient steps for each decision."""
     lr: Positive = 1e-3
     """The model, and any encoder, is trained with this learning rate."""
@@ -76,8 +76,9 @@ class LatentModelConfig(Checked):
     """The loss of predicting an end has this weight."""
     bins: Annotated[int, Bound(2, 100_000)] = 41
     """The reward is predicted as a two-hot value on this many bins."""
-    limit: Positive = 5.0
-    """The bins reach this far in the symlog of the normalised reward. 5 is a reward of ±147."""
+    limit: Positive = 7.0
+    """The bins reach this far in the symlog of the normalised reward. 7 is a reward of ±1,096,
+    which is the size of one that comes in a million steps."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

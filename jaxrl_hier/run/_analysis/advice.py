@@ -142,7 +142,7 @@ def _reasons(traits: Traits, spec: EnvSpec) -> dict[str, str]:
         ),
         "ppo": (not traits.is_sparse, "it needs many steps, and spends little on each"),
         "ppo-recurrent": (not traits.is_sparse, "it remembers, if one observation is not enough"),
-        "planet": (is_plain, "it plans in a model that remembers"),
+        "planet": (is_plain, "it remembers, and needs few steps"),
     }
     return {name: reason for name, (suits, reason) in rules.items() if suits}
 

@@ -29,6 +29,7 @@ _BEFORE: dict[type, Settings] = {
     },
     agents.PlannerConfig: {"choose": "mean"},
     agents.PPOConfig: {"kl_weight": 0.0},
+    agents.PriorConfig: {"reads_vector": False},
     agents.ValuePlanConfig: {"curiosity_steps": None},
 }
 """This is what a run did before these settings existed, where that is not their default."""

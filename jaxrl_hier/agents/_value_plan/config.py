@@ -1,0 +1,95 @@
+"""Settings of the agent of TD-MPC2's family."""
+
+import dataclasses
+
+from jaxrl_hier._errors import require
+from jaxrl_hier._settings.bounds import (
+    BatchSize,
+    Depth,
+    Few,
+    Fraction,
+    Interval,
+    NonNegative,
+    Positive,
+    Rate,
+    Steps,
+    StepsOrZero,
+    Widths,
+)
+from jaxrl_hier.actor_critic import SACUpdateConfig
+from jaxrl_hier.actor_critic._off_policy import Reduction, Tau
+from jaxrl_hier.actor_critic._sac import Entropy
+from jaxrl_hier.agents._parts.bonus import BonusConfig
+from jaxrl_hier.agents._parts.flat import FlatConfig
+from jaxrl_hier.agents._parts.planner import PlannerConfig
+from jaxrl_hier.agents._value_plan.keypoints import KeypointConfig
+from jaxrl_hier.agents._value_plan.model import (
+    LatentModelConfig,
+)
+from jaxrl_hier.core import (
+    Reference,
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ValuePlanConfig(FlatConfig, SACUpdateConfig):
+    """Settings of the agent of TD-MPC2's family. The defaults are those of preset `value-plan`."""
+
+    model: LatentModelConfig = LatentModelConfig()
+    """The model predicts the next features, the reward and any end. It alone trains any encoder."""
+    planner: PlannerConfig = PlannerConfig(
+        horizon=3,
+        iterations=2,
+        candidates=48,
+        policy_candidates=16,
+        elites=8,
+        discount=None,
+        initial_std=None,
+        min_std=0.1,
+        kept_elites=0,
+        noise_color=0.0,
+    )
+    """CEM searches over sequences of actions, from the actor's rollouts to the critics' value."""
+    imagined_fraction: Fraction = 0.5
+    """This fraction of the critics' batch is imagined: the actor's steps in the model, from real
+    states."""
+    keypoints: KeypointConfig | None = None
+    """See each image as keypoints and their movements, in place of an encoder that the model
+    trains. Giving any of its settings, such as keypoints.count, turns it on."""
+    curiosity: BonusConfig | None = BonusConfig(weight=0.2)
+    """A curiosity bonus is added to the task's reward. None turns it off."""
+    curiosity_steps: Steps | None = 50_000
+
+    algorithm: Reference = "sac"
+    discount: Fraction = 0.985
+    actor_lr: Positive = 5e-4
+    critic_lr: Positive = 1e-3
+    tau: Tau = 0.05
+    critic_reduction: Reduction = "auto"
+    huber_delta: Positive | None = None
+    target_entropy: Entropy = -0.25
+    constraint_weight: NonNegative = 0.1
+    critic_hidden: Widths | None = (128,)
+    critic_blocks: Depth = 1
+    layer_norm: bool = True
+    batch_size: BatchSize = 128
+    updates_per_step: Rate = 1.0
+    noise: NonNegative | tuple[NonNegative, ...] = 0.0
+    # With one step, the critics overestimate severalfold on the planner's data.
+    n_step: Few = 3
+    store_frames_once: bool = True
+    warmup_steps: StepsOrZero = 2_500
+    update_every: Interval = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.planner.policy_candidates, "planner.policy_candidates must be 1 or more")
+        if self.keypoints:
+            require(self.store_frames_once, "keypoints needs store_frames_once")
+            for name in ("encoder", "random_shift"):
+                require(not getattr(self, name), f"{name} needs keypoints to be null")
+
+    @property
+    def encodes_grids(self) -> bool:
+        """Keypoints are the only encoder then, and leave any grid in the vector."""
+        return super().encodes_grids and not self.keypoints
