@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxrl_hier.run import (
         LiveRun,
         LoadedRun,
+        Model,
         Policy,
         Training,
         audit,
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
         check_env,
         evaluate,
         export,
+        fit,
+        load_model,
         load_policy,
         load_run,
         presets,
@@ -35,6 +38,7 @@ __version__ = "0.2.0"
 __all__ = [
     "LiveRun",
     "LoadedRun",
+    "Model",
     "NonFiniteError",
     "Policy",
     "Training",
@@ -45,6 +49,8 @@ __all__ = [
     "check_env",
     "evaluate",
     "export",
+    "fit",
+    "load_model",
     "load_policy",
     "load_run",
     "presets",

@@ -24,11 +24,13 @@ _SECTIONS = ("env", "env.kwargs", "eval", "eval.metrics", "agent")
 def merge(*layers: Mapping[str, Any]) -> Settings:
     """Nest and overlay settings, later over earlier. Keys may be dotted.
 
-    `env` and `agent` alone stand for their `id`, and `init_from` for its `run`.
+    `env` and `agent` alone stand for their `id`, and `init_from` for its `run`. A true `fit` stands
+    for its defaults.
     """
     merged: Settings = {}
     for layer in layers:
         for key, value in flatten(layer):
+            value = {} if key == "fit" and value is True else value
             *parents, name = (
                 key if value is None and key == "init_from" else _SHORT.get(key, key)
             ).split(".")

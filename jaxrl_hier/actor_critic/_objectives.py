@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxrl_hier._settings.bounds import (
@@ -125,9 +126,36 @@ class PolicyConstraint(ActorObjective):
 
     def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
         own, stored = actor.bounds.to_unit(actor.action), actor.bounds.to_unit(batch.action)
-        imagined = getattr(batch.obs, "imagined", None)
-        losses = policy_constraint(own, stored, 1)
-        return (losses if imagined is None else losses * ~imagined).mean(), {}
+        return _mean_of_real(policy_constraint(own, stored, 1), batch), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Cloning(ActorObjective):
+    r"""The cloning term of TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860), on a `batch [B]`.
+
+    $$\operatorname{sg}(\mathbb{E} |Q(s, \pi(s))|) \; \mathbb{E} \left[ (\pi(s) - a)^2 \right]$$
+
+    Actions are measured within ±1, and the mean is also over their entries. The paper divides the
+    value by the first factor, so this term's scale is its $1 / \alpha$. A discrete entry has its
+    cross-entropy in place of the square. Imagined rows count as 0, as in `PolicyConstraint`.
+    """
+
+    def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        own, stored = actor.bounds.to_unit(actor.greedy), actor.bounds.to_unit(batch.action)
+        errors, entries = (own - stored) ** 2, own.shape[-1]
+        policy = getattr(actor.model, "policy", lambda *_: None)(actor.params, batch.obs)
+        if choices := getattr(policy, "choices", ()):
+            codes = np.s_[:, -sum(choices) :]
+            surprise = jnp.where(stored[codes] > 0, -policy.discrete.choice_log_probs(), 0)
+            errors, entries = errors.at[codes].set(surprise), entries - sum(choices) + len(choices)
+        error = _mean_of_real(errors.sum(-1) / entries, batch)
+        size = jnp.abs(jax.lax.stop_gradient(actor.critics(batch.obs, actor.action))).mean()
+        return size * error, {"error": error}
+
+
+def _mean_of_real(losses: jax.Array, batch: Transition) -> jax.Array:
+    imagined = getattr(batch.obs, "imagined", None)
+    return (losses if imagined is None else losses * ~imagined).mean()
 
 
 def critic_values(

@@ -26,6 +26,7 @@ from jaxrl_hier.actor_critic._objectives import (
     ActionL1,
     ActionNorm,
     ActionSaturation,
+    Cloning,
     Critics,
     add_objectives,
 )
@@ -82,6 +83,8 @@ class ActorCriticConfig(Checked):
     """Penalise the L1 norm of the action, or of HIRO's subgoal, with this weight."""
     l1_from: StepsOrZero = 2
     """The L1 penalty leaves out this many leading entries of the action."""
+    cloning_weight: NonNegative = 0.0
+    """The actor clones the batch's actions with this weight, as in TD3+BC, whose own is 0.4."""
     actor_objectives: dict[str, dict[str, Any]] = dataclasses.field(
         default_factory=dict, hash=False
     )
@@ -97,7 +100,7 @@ class ActorCriticConfig(Checked):
         super().__post_init__()
         low, high = self.target_range or (0, 1)
         require(low < high, f"target_range must be [low, high], got {[low, high]}")
-        for name in _PENALTIES:
+        for name in _PENALTIES + ("cloning",) * bool(self.cloning_weight):
             require(
                 name not in self.actor_objectives,
                 f"actor_objectives.{name} is built in, and {name}_weight is its scale. "
@@ -203,6 +206,7 @@ def actor_terms(config: ActorCriticConfig) -> dict[str, Settings]:
         "action_norm": {"id": ActionNorm(), "scale": config.action_norm_weight},
         "saturation": {"id": ActionSaturation(), "scale": config.saturation_weight},
         "l1": {"id": ActionL1(start=config.l1_from), "scale": config.l1_weight},
+        "cloning": {"id": Cloning(), "scale": config.cloning_weight},
         **config.actor_objectives,
     }
 

@@ -38,7 +38,7 @@ from jaxrl_hier.agents._parts.actor_critic import (
 from jaxrl_hier.agents._parts.bonus import BonusState, curiosity_part
 from jaxrl_hier.agents._parts.checks import Unused
 from jaxrl_hier.agents._parts.encoders import shifted
-from jaxrl_hier.agents._parts.flat import FlatConfig, make_parts, unused_by_parts
+from jaxrl_hier.agents._parts.flat import FlatConfig, fitted_settings, make_parts, unused_by_parts
 from jaxrl_hier.agents._parts.inspection import map_items
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.preprocessing import NormStats
@@ -47,6 +47,7 @@ from jaxrl_hier.core import (
     Agent,
     Decision,
     EnvSpec,
+    Fitting,
     Metrics,
     Part,
     PyTree,
@@ -207,6 +208,13 @@ class FlatAgent(Agent):
         batch = n_step_transition(steps, mask, discount=config.discount)
         batch = batch.map_obs(functools.partial(self.preprocessor.inputs, stats))
         return shifted(batch, key, config.random_shift), {}
+
+    @classmethod
+    def fitting(cls, config: FlatConfig) -> Fitting:
+        """Clone the data's actions as TD3+BC does, with slow targets and the lower value."""
+        losses = {"cloning_weight": 0.4, "critic_reduction": "min", "tau": 0.01, "n_step": 1}
+        actor = {"softmax_policy": False} if getattr(config, "softmax_policy", False) else {}
+        return Fitting(fitted_settings(config) | losses | actor | {"updates_per_step": 1.0})
 
     def prepare_data(self, steps: Step) -> ReplayState:
         """Return a dataset in the form of the replay."""

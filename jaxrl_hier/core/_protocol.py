@@ -83,6 +83,34 @@ class Part(NamedTuple):
         return Part((*self.fields, *fields), (*self.settings, *settings))
 
 
+class Fitting(NamedTuple):
+    """What `fit` changes in an agent's preset. Settings have dotted names, without `agent.`."""
+
+    settings: dict[str, Any]
+    sizes: tuple[str, ...] = ()
+    """These of the settings shape the networks, so a run that starts from the fit takes them."""
+    updates: int = 100_000
+    """A fit is this long by default."""
+
+
+class Dynamics(NamedTuple):
+    """An agent's model, as pure functions of one state, in the environment's units.
+
+    A state is any PyTree. An action is flat: its continuous entries, and then one-hot codes.
+    """
+
+    space: gymnasium.Space
+    """The model predicts the observation, or those entries of a Dict that this space has."""
+    observe: Callable[[PyTree, jax.Array | None, PyTree], PyTree]
+    """`(state, action, next obs) -> next state`. The first two are None as an episode begins."""
+    step: Callable[[PyTree, jax.Array], tuple[PyTree, jax.Array, jax.Array]]
+    """`(state, action) -> (next state, reward, continues)`."""
+    predict: Callable[[PyTree], jax.Array]
+    """`state -> [D]`: the observation, as `encode` flattens it."""
+    disagreement: Callable[[PyTree], jax.Array]
+    """`state -> scalar`: an ensemble's on the step to this state, over the most that it allows."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schedule:
     """How the loop alternates between acting and learning."""
@@ -148,6 +176,10 @@ class Agent(Protocol):
     - `prepare_data(steps) -> data` lets a run take `--data`. The `steps [N, 1]` are a dataset's
       episodes, end to end. `update` then gets the `data` as a fourth argument, and a new learner
       first passes through `measure_data(learner, steps)`, if the agent has that.
+    - The class method `fitting(config) -> Fitting` lets `fit` train the agent on data alone.
+      `update` then gets None for its steps.
+    - `dynamics(policy) -> Dynamics | None` gives the model that `fit` validates and `load_model`
+      returns. `fit` first trains the part "world_model" with the others frozen, and then the rest.
     - `unused_settings() -> {name: what it needs}` names the settings, or sections, that have no
       effect as the agent is built. A run refuses a change to any of them.
     - `replay_steps(learner)` returns what `export` writes: a NumPy `Step` of `[N]`, with the

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl_hier.run._analysis.audit import audit
     from jaxrl_hier.run._analysis.load import LoadedRun, evaluate, load_policy, load_run
+    from jaxrl_hier.run._analysis.model import Model, load_model
     from jaxrl_hier.run._analysis.survey import check_env
     from jaxrl_hier.run._config.presets import presets
     from jaxrl_hier.run._datasets.write import export
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from jaxrl_hier.run._reports.report import report
     from jaxrl_hier.run._sweeps.sweep import sweep
     from jaxrl_hier.run._training.conformance import check_agent
+    from jaxrl_hier.run._training.fit import fit
     from jaxrl_hier.run._training.in_memory import Training
     from jaxrl_hier.run._training.run import LiveRun
     from jaxrl_hier.run._training.train import train
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "LiveRun",
     "LoadedRun",
+    "Model",
     "Policy",
     "Training",
     "audit",
@@ -27,6 +30,8 @@ __all__ = [
     "check_env",
     "evaluate",
     "export",
+    "fit",
+    "load_model",
     "load_policy",
     "load_run",
     "presets",
@@ -45,6 +50,9 @@ _MODULES = {
     "check_env": "_analysis.survey",
     "evaluate": "_analysis.load",
     "export": "_datasets.write",
+    "fit": "_training.fit",
+    "load_model": "_analysis.model",
+    "Model": "_analysis.model",
     "load_policy": "_analysis.load",
     "load_run": "_analysis.load",
     "presets": "_config.presets",

@@ -92,8 +92,8 @@ class Train:
     """This function (folder, row) or (folder, row, run) gets every row of metrics."""
     init_from: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """Start from that run's networks and statistics. See also --init-from.parts and .freeze."""
-    data: Annotated[str | None, tyro.conf.arg(metavar="MINARI_ID")] = None
-    """Also learn from this Minari dataset, such as demonstrations. See --agent.data_fraction."""
+    data: Annotated[str | None, tyro.conf.arg(metavar="FILE|MINARI_ID")] = None
+    """Also learn from this data, such as demonstrations. See --agent.data_fraction."""
     data_parallel: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Divide each batch of a world model over all devices."""
     coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT")] = None
@@ -106,30 +106,49 @@ class Train:
     """From now on, run the code that a stored run names: in --out, --init-from or --config."""
 
     def run(self, flags: Sequence[str]) -> None:
-        from jaxrl_hier.run._config.yaml_io import parse_value
-
         if self.coordinator or self.hosts or self.host_index:
             from jaxrl_hier.run._engine.devices import join_hosts
 
             join_hosts(self.coordinator or "", self.hosts, self.host_index)
-        seed, steps = (None if x is None else parse_value(x) for x in (self.seed, self.steps))
-        settings = _settings(flags)
-        require(not (self.env and "env.id" in settings), "Give --env or --env.id, but not both.")
-        jaxrl_hier.train(
-            self.preset,
-            self.out,
-            env=self.env,
-            seed=seed,
-            seeds=self.seeds,
-            steps=steps,
-            config=self.config,
-            settings=settings,
-            callback=self.callback,
-            init_from=self.init_from,
-            data=self.data,
-            data_parallel=self.data_parallel or bool(self.coordinator),
-            trust=self.trust,
-        )
+        given = _arguments(self, flags, "seed", "steps")
+        given = {k: x for k, x in given.items() if k not in ("coordinator", "hosts", "host_index")}
+        given["data_parallel"] |= bool(self.coordinator)
+        jaxrl_hier.train(**given)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """Train an agent on logged data alone, and validate its model. Or resume that.
+
+    Name a table's columns with --table.observation NAME... and --table.action NAME...
+    Any setting is a flag too. `jaxrl-hier fit PRESET --help` lists them.
+    """
+
+    preset: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="PRESET")]
+    """Name a preset, or an agent as file.py:name or module:name."""
+    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
+    """This folder holds the run."""
+    data: Annotated[str | None, tyro.conf.arg(metavar="FILE|MINARI_ID")] = None
+    """Learn from this NPZ, CSV or Parquet file, or Minari dataset."""
+    env: Annotated[str | None, tyro.conf.arg(metavar="ID")] = None
+    """Take the spaces from this environment, and evaluate the policy in it."""
+    seed: Annotated[str | None, tyro.conf.arg(metavar="N")] = None
+    """The seed decides every random draw."""
+    seeds: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="N N...")] = None
+    """Fit a run for each in DIR/seed-N. A range such as 0-4 includes both ends."""
+    updates: Annotated[str | None, tyro.conf.arg(metavar="N")] = None
+    """Take the gradient steps that so many decisions would earn. A larger number extends a run."""
+    config: Annotated[Path | None, tyro.conf.arg(metavar="FILE.yaml")] = None
+    """The settings in this file override the preset's."""
+    callback: Annotated[str | None, tyro.conf.arg(metavar="FILE.py:NAME")] = None
+    """This function (folder, row) or (folder, row, run) gets every row of metrics."""
+    init_from: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """Start from that run's networks and statistics."""
+    trust: _Trust = False
+    """From now on, run the code that a stored run names: in --out, --init-from or --config."""
+
+    def run(self, flags: Sequence[str]) -> None:
+        jaxrl_hier.fit(**_arguments(self, flags, "seed", "updates"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -307,17 +326,17 @@ class Export:
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
-    trains = args[0] in ("train", "sweep")
+    trains = args[0] in ("train", "fit", "sweep")
     _cache_compilations()
     gc.set_threshold(50_000)  # At Python's 700, imports and tracing spend a second in collections.
     try:
-        if args[0] == "train" and {"-h", "--help"} & set(args[2:]) and args[1][:1] != "-":
+        if args[0] in ("train", "fit") and {"-h", "--help"} & set(args[2:]) and args[1][:1] != "-":
             from jaxrl_hier.run._config.help import describe_settings
 
-            print(describe_settings(args[1]))
+            print(describe_settings(args[1], fits=args[0] == "fit"))
             return 0
         command, flags = tyro.cli(
-            Presets | Check | Train | Eval | Sweep | Report | Audit | Export,
+            Presets | Check | Train | Fit | Eval | Sweep | Report | Audit | Export,
             prog="jaxrl-hier",
             description="Long-horizon reinforcement learning in JAX.",
             args=args,
@@ -358,6 +377,16 @@ def _fail(status: int, message: str) -> int:
     return status
 
 
+def _arguments(command: Any, flags: Sequence[str], *numbers: str) -> dict[str, Any]:
+    """Return a command's fields as a function's arguments, with the other flags as `settings`."""
+    from jaxrl_hier.run._config.yaml_io import parse_value
+
+    given, settings = vars(command), _settings(flags)
+    require(not (command.env and "env.id" in settings), "Give --env or --env.id, but not both.")
+    parsed = {name: parse_value(given[name]) for name in numbers if given[name] is not None}
+    return given | parsed | {"settings": settings}
+
+
 def _refuse(flags: Sequence[str]) -> None:
     require(not flags, f"Unknown arguments: {' '.join(flags)}. See --help.")
 
@@ -383,7 +412,8 @@ def _settings(flags: Sequence[str]) -> dict[str, Any]:
             len(words) == 1 or not any(word.endswith(",") for word in words),
             f"--{name} has commas between its values. Leave them out, or write '[1, 2]'.",
         )
-        values = [parse_value(word) for word in words]
+        is_text = name.startswith("table.") and words[0][:1] != "[" and words != ["null"]
+        values = words if is_text else [parse_value(word) for word in words]
         settings.pop(name, None)  # later settings override earlier ones, so a repeat moves last
         settings[name] = values if len(values) > 1 else values[0]
     return settings

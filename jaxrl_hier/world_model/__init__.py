@@ -21,8 +21,8 @@ from jaxrl_hier.world_model._divergence import (
     kl_loss,
     mean_matching,
 )
-from jaxrl_hier.world_model._ensemble import bootstrap_loss
-from jaxrl_hier.world_model._imagination import imagine_policy
+from jaxrl_hier.world_model._ensemble import bootstrap_loss, ensemble_spread
+from jaxrl_hier.world_model._imagination import draw_windows, imagine_policy
 from jaxrl_hier.world_model._inverse import Inverse, action_contrast
 from jaxrl_hier.world_model._latent import Latent, LatentStep, filter_states, imagine
 from jaxrl_hier.world_model._likelihood import L2, Likelihood
@@ -82,7 +82,9 @@ __all__ = [
     "cpc_penalty",
     "draw_offsets",
     "draw_pairs",
+    "draw_windows",
     "embedding_l2",
+    "ensemble_spread",
     "filter_states",
     "gaussian_kl",
     "global_prior",

@@ -12,6 +12,18 @@ from jaxrl_hier.core._shapes import Shapes
 from jaxrl_hier.world_model._objective import Batch
 
 
+def ensemble_spread(changes: jax.Array) -> jax.Array:
+    r"""Return how far an ensemble's predictions `[M, ..., D]` lie apart, `[...]`.
+
+    $$\sqrt{\frac{1}{D} \sum_d \operatorname{Var}_m \, x_{md}}$$
+
+    Give each entry in units of its usual change, so that all count alike. MOPP (Zhan et al. 2022,
+    arXiv:2105.07351) drops the plans on which such a measure passes a quantile of it on the data.
+    """
+    Shapes().check("changes", changes, "M, ..., D")
+    return jnp.sqrt(changes.var(0).mean(-1))
+
+
 def bootstrap_loss(
     key: jax.Array,
     member_loss: Callable[[PyTree, Batch, jax.Array, jax.Array], tuple[jax.Array, Metrics]],

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl_hier.core import PyTree, Transition
-from jaxrl_hier.core._shapes import require_broadcasts, require_same_shapes
+from jaxrl_hier._errors import require
+from jaxrl_hier.core import PyTree, Transition, index
+from jaxrl_hier.core._shapes import Shapes, require_broadcasts, require_same_shapes
 
 
 def imagine_policy(
@@ -43,3 +44,24 @@ def imagine_policy(
         return following, Transition(state, action, reward, following, continues)
 
     return jax.lax.scan(step, start, jax.random.split(key, (horizon, 2)))[1]
+
+
+def draw_windows(
+    key: jax.Array, rollouts: Transition, survival: jax.Array, count: int, length: int
+) -> Transition:
+    r"""Draw windows `[length, count]` from any depth of imagined `rollouts [H, B]`.
+
+    $$p(t, b) \propto \prod_{j < t} \text{survival}_{jb}, \qquad 0 \le t \le H - \text{length}$$
+
+    The `survival [H, B]` is the probability that a rollout goes on after each step. So a window
+    seldom starts after an end, or after the model has lost its way. These are the branched rollouts
+    of MBPO (Janner et al. 2019, arXiv:1906.08253), with no buffer.
+    """
+    shapes = Shapes()
+    shapes.check("rollouts.reward", rollouts.reward, "H, B")
+    shapes.check("survival", survival, "H, B")
+    horizon, width = survival.shape
+    require(1 <= length <= horizon, f"length must be between 1 and {horizon}, got {length}.")
+    reached = jnp.cumprod(jnp.concatenate([jnp.ones((1, width)), survival[: horizon - length]]), 0)
+    starts = jax.random.choice(key, reached.size, (count,), p=reached.ravel() / reached.sum())
+    return index(rollouts, (starts // width + jnp.arange(length)[:, None], starts % width))

@@ -14,11 +14,13 @@ from scipy import integrate, optimize, stats
 from jaxrl_hier import UsageError
 from jaxrl_hier.actor_critic import (
     Actor,
+    Cloning,
     PolicyConstraint,
     SACModel,
     SACUpdateConfig,
     TD3Model,
     TD3UpdateConfig,
+    mixed_policy,
     n_step_transition,
     policy_constraint,
     sac_actor_loss,
@@ -219,3 +221,24 @@ def test_the_constraint_leaves_out_imagined_rows():
     actor = Actor(MODEL, ACTOR, own, BOX.from_unit(own / 10), None)
     loss, _ = PolicyConstraint().loss(actor, batch, KEY)
     assert loss == pytest.approx(-stats.norm.logpdf(2) / 4, rel=1e-5)
+
+
+def test_cloning_weighs_the_squared_error_by_the_size_of_the_values():
+    greedy, batch = BOX.from_unit(jnp.array([[0.5], [-1.0]])), batch_of(2)
+
+    def term(greedy):
+        actor = Actor(MODEL, ACTOR, greedy, greedy, lambda obs, action: -3 + 0 * action.T)
+        return Cloning().loss(actor, batch, KEY)[0]
+
+    assert term(greedy) == pytest.approx(3 * (0.25 + 1) / 2)
+    np.testing.assert_allclose(jax.grad(term)(greedy), [[3 * 0.5 / 30], [-3 / 30]], rtol=1e-6)
+
+
+def test_cloning_a_choice_is_its_cross_entropy():
+    def chooses(params, obs):
+        return mixed_policy(None, jnp.log(jnp.array([[0.2, 0.8, 0.5]])), [3], np.array([[1, 1, 0]]))
+
+    model = SACModel(chooses, None, Bounds(jnp.zeros(3), jnp.ones(3)))
+    greedy, batch = jnp.eye(3)[1:2], batch_of(1)._replace(action=jnp.eye(3)[:1])
+    actor = Actor(model, None, greedy, greedy, lambda *_: jnp.full((2, 1), 2.0))
+    assert Cloning().loss(actor, batch, KEY)[0] == pytest.approx(-2 * np.log(0.2), rel=1e-5)

@@ -47,11 +47,11 @@ def trapped(**settings):
     settings |= {"state_parts": ["observation"], "warmup_steps": 0, "discount": 0.5}
     agent = made("value-plan", masked(spaces.Discrete(3), 3), settings | {"planner.horizon": 2})
 
-    def step(params, features, action, key):
+    def step(params, features, action):
         following = features.at[..., -1].set(0.1 + 0.8 * action[..., 1])
-        return following, action @ jnp.array([1.0, 0, 5]), jnp.ones(action.shape[:-1])
+        return following, action @ jnp.array([1.0, 0, 5]), *[jnp.ones(action.shape[:-1])] * 2
 
-    agent.model.step = step
+    agent.model.step_with_spread = step
     return agent, lambda: jax.tree.map(jnp.zeros_like, agent.policy(agent.init(KEY)))
 
 

@@ -1,4 +1,4 @@
-"""Transitions from filtered chunks."""
+"""Transitions from filtered chunks and from imagined rollouts."""
 
 import jax
 import numpy as np
@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from jaxrl_hier import UsageError
 from jaxrl_hier.actor_critic import n_step_transition
-from jaxrl_hier.world_model import Batch, chunk_transitions
+from jaxrl_hier.core import Transition
+from jaxrl_hier.world_model import Batch, chunk_transitions, draw_windows, ensemble_spread
 
 ROWS = np.arange(8.0).reshape(2, 4).T
 BATCH = Batch(None, {}, ROWS[..., None], ROWS, ROWS != 2, ROWS != 3, ROWS == 0, reward_offset=0.5)
@@ -41,3 +42,16 @@ def test_mistakes_are_named():
         chunk_transitions(BATCH, ROWS, length=0)
     with pytest.raises(UsageError, match="states"):
         chunk_transitions(BATCH, ROWS.T)
+
+
+def test_windows_start_as_often_as_their_rollout_gets_there():
+    rollouts = Transition(*[ROWS] * 5)
+    survival = np.array([[0.5, 0], [1, 1], [0, 0], [0, 0]])
+    windows = jax.device_get(draw_windows(jax.random.key(0), rollouts, survival, 6_000, 2))
+    np.testing.assert_array_equal(windows.obs[1], windows.obs[0] + 1)
+    shares = np.bincount(windows.obs[0].astype(int), minlength=8) / 6_000
+    np.testing.assert_allclose(shares, np.array([2, 1, 1, 0, 2, 0, 0, 0]) / 6, atol=0.02)
+
+
+def test_an_ensemble_s_spread():
+    assert ensemble_spread(np.array([[0.0, 5], [6, 13]])) == pytest.approx(np.sqrt((9 + 16) / 2))

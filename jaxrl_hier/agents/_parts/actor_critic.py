@@ -360,7 +360,12 @@ class ActorAndCritics:
         builds_actor = self._has_actor and not config.actor
         has_mlp = builds_actor or not config.critic
         return {
-            **unused(*of_actor, unless=self._has_actor, needs="softmax_policy set to false"),
+            **unused(
+                *of_actor,
+                "cloning_weight",
+                unless=self._has_actor,
+                needs="softmax_policy set to false",
+            ),
             **unused_by_losses(self._losses, has_choices=bool(self._choices)),
             **unused(*of_boxes, unless=self._continuous, needs="continuous actions"),
             **unused(*of_td3, unless=kind is not SACUpdateConfig, needs="the algorithm td3"),

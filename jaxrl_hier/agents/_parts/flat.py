@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 from jaxrl_hier._settings.bounds import Count, Fraction, Positive, Steps
 from jaxrl_hier.agents._parts.actor_critic import ActorAndCriticsConfig
@@ -39,6 +40,13 @@ class FlatConfig(ActorAndCriticsConfig, ReplayConfig, PreprocessingConfig, PaceC
     def reads_goal_functions(self) -> bool:
         """A new run then stores what the task's `compute_reward` reads of each step's info."""
         return bool(self.hindsight)
+
+
+def fitted_settings(config: FlatConfig) -> dict[str, Any]:
+    """Return what a one-level agent changes to learn from data alone, apart from its losses."""
+    aids = {"motion_boost": 0.0, "motion_rebate": 0.0} if config.hindsight else {}
+    pace = {"warmup_steps": 0, "update_every": 250, "capacity": 2_000}
+    return {"data_fraction": 1.0, "curiosity": None, **pace, **aids}
 
 
 def make_parts(

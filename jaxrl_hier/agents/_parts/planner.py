@@ -78,6 +78,8 @@ class PlannerConfig(Checked):
     constraint: Reference | None = None
     """Plans keep every entry of this function `(next state, action) -> c` at or below 0, as far as
     the model can tell. Both are flat vectors in the task's units. Exploration may break it."""
+    support: Fraction | None = None
+    """Drop plans on which an ensemble disagrees more than on this share of the data, as in MOPP."""
     max_change: Positive | tuple[Positive, ...] | None = None
     """No continuous entry of the action changes by more than this in a decision, in the task's
     units, even in exploration. An episode starts from the point of the box that is nearest to 0."""
@@ -231,7 +233,9 @@ class Planner:
             info = info._replace(trace=info.trace._replace(candidates=tried))
         return self._limited(plan, last), info
 
-    def unused(self, *, remembers: bool = True, proposes: bool = False) -> Unused:
+    def unused(
+        self, *, remembers: bool = True, proposes: bool = False, has_ensemble: bool = False
+    ) -> Unused:
         """Tell what has no effect, given whether the agent `remembers` plans and `proposes` any."""
         of_gaussians = "initial_std", "min_std", "noise_color"
         of_search = "candidates", "elites", "kept_elites", "temperature", "discount", "choose"
@@ -249,6 +253,7 @@ class Planner:
             )
             | unused("constraint", "max_change", unless=self._bounds, needs="a planner of actions")
             | unused("max_change", unless=self._continuous, needs="continuous actions")
+            | unused("support", unless=has_ensemble, needs="an ensemble that predicts a vector")
             | unused("warm_start", unless=remembers, needs="an agent that remembers its plan")
             | unused("policy_candidates", unless=proposes, needs="the agent value-plan"),
         )

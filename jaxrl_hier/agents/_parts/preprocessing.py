@@ -115,9 +115,9 @@ class Preprocessor:
             f"state_parts {names} must be among the observation's {list(parts)}.",
         )
         self.state_space = spaces.Tuple([parts[name] for name in names]) if names else self.space
-        self._seen = spaces.Dict([(name, parts[name]) for name in names]) if names else self.space
+        self.seen = spaces.Dict([(name, parts[name]) for name in names]) if names else self.space
         normalizer = functools.partial(
-            Normalizer, self._seen, robust=False, flatten_images=not config.convolutions
+            Normalizer, self.seen, robust=False, flatten_images=not config.convolutions
         )
         self._normalizer, self._flat = normalizer(grids=config.encodes_grids), normalizer()
         self.shapes = self._normalizer.shapes
@@ -198,7 +198,7 @@ class Preprocessor:
         return tuple(obs[name] for name in self._state_names) or obs
 
     def unused(self) -> Unused:
-        return unused_convolutions(self._seen, self.config.convolutions)
+        return unused_convolutions(self.seen, self.config.convolutions)
 
     def _context(self, stats: NormStats, obs: PyTree) -> Context:
         """Return the normalised goal, and with hindsight its offset from the achieved goal.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_hier._settings.bounds import Checked, Few, Fraction, NonNegative, Steps
@@ -15,7 +16,7 @@ from jaxrl_hier.agents._parts.episodes import episodes_in_order
 from jaxrl_hier.agents._parts.hindsight import Hindsight, HindsightState
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.preprocessing import as_transitions, example_transition
-from jaxrl_hier.core import EnvSpec, Metrics, PyTree, Step, Transition, key_for, merge_time
+from jaxrl_hier.core import EnvSpec, Metrics, PyTree, Step, Transition, index, key_for, merge_time
 from jaxrl_hier.core._grids import pack_grids, unpack_grids
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._spaces import leaf_spaces
@@ -144,8 +145,19 @@ class FlatReplay:
     def holding(self, steps: Step, context: Context = ()) -> ReplayState:
         """Return a replay of just these `steps [N, 1]`, which earn no episodic bonus."""
         signals = self._hindsight.signals(steps) if self._hindsight else {}
-        empty = self._empty(1, len(steps.reward))
-        return self._add(empty, steps, context, signals, jnp.zeros(steps.reward.shape))
+        count, own = len(steps.reward), jax.eval_shape(self.init)
+
+        def full(items: PyTree) -> ReplayBuffer:  # NumPy arrays are not copied.
+            return ReplayBuffer(index(items, np.s_[:, 0]), jnp.int32(0), jnp.int32(count))
+
+        return ReplayState(
+            buffer=full(self._joined(as_transitions(steps), context)),
+            episodes=own.episodes
+            and EpisodeIndex.init(num_envs=1, capacity=count).add(steps.first),
+            signals=own.signals and full(signals),
+            factors=own.factors and full(np.zeros((count, 1), np.float32)),
+            hindsight=self._hindsight.init() if self._hindsight else None,
+        )
 
     def measure(self, state: ReplayState, steps: Step) -> ReplayState:
         """Let hindsight learn from a dataset's `steps [N, 1]` how the task's episodes end."""

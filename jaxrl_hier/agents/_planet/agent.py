@@ -20,7 +20,7 @@ from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.planner import PlanMemory, Planner
 from jaxrl_hier.agents._planet import diagnostics
 from jaxrl_hier.agents._planet.config import PlaNetConfig
-from jaxrl_hier.agents._planet.imagination import Imagination
+from jaxrl_hier.agents._planet.imagination import Foreseen, Imagination
 from jaxrl_hier.agents._planet.model import (
     build_descent,
     build_world_model,
@@ -30,11 +30,13 @@ from jaxrl_hier.agents._planet.model import (
 from jaxrl_hier.agents._planet.objectives import PLAN_OBJECTIVES, active, needing
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
 from jaxrl_hier.agents._planet.prior import Prior
-from jaxrl_hier.agents._planet.state import PlaNetCarry, PlaNetPolicyParams, PlaNetState
+from jaxrl_hier.agents._planet.state import PlaNetCarry, PlaNetPolicyParams, PlaNetState, Support
 from jaxrl_hier.core import (
     Agent,
     Decision,
+    Dynamics,
     EnvSpec,
+    Fitting,
     Metrics,
     Part,
     PyTree,
@@ -86,6 +88,9 @@ class PlaNet(Agent):
         )
         (size,) = self.preprocessor.normalizer.shapes.get("vector", (0,))
         self._constraint = self.planner.constraint(size)
+        self._predicted_size = size if size and is_trained(config, self.model, "vector") else 0
+        self._has_ensemble = bool(self._predicted_size) and config.model.members > 1
+        self._has_support = self._has_ensemble and config.planner.support is not None
         self.plan_objectives = PLAN_OBJECTIVES.make_all(config.plan_objectives)
         for name in needing("continuous actions", self.plan_objectives):
             require(not discrete, f"plan_objectives.{name} needs a Box, not discrete actions.")
@@ -121,7 +126,11 @@ class PlaNet(Agent):
         )
         prior = self.prior.init(key_for(key, "prior")) if self.prior else None
         stats = preprocessor.init_stats()
-        return PlaNetState(params, self.descent.optimizer.init(params), stats, replay, prior)
+        support = Support(jnp.ones(self._predicted_size), jnp.full((), jnp.inf))
+        optimizer = self.descent.optimizer.init(params)
+        return PlaNetState(
+            params, optimizer, stats, replay, prior, support if self._has_support else None
+        )
 
     def policy(self, learner: PlaNetState) -> PlaNetPolicyParams:
         return learner.acting_part()
@@ -179,6 +188,11 @@ class PlaNet(Agent):
         self, learner: PlaNetState, steps: Step, key: jax.Array, data: SequenceBuffer | None = None
     ) -> tuple[PlaNetState, Metrics]:
         learner, metrics = self.update_model(learner, key, data)
+        if self._has_support:
+            chunk = self.sample(learner, key_for(key, "support"), 128, data)
+            learner = learner._replace(
+                support=self.imagination.measure_support(learner, chunk, key)
+            )
         if not (self.prior and learner.prior) or "prior" in self.spec.frozen:
             return learner, metrics
         sample = functools.partial(self.sample, learner, data=data)
@@ -219,6 +233,37 @@ class PlaNet(Agent):
         given = functools.partial(data.sample, length=self.config.chunk_length)
         return sample_mixed(key, count, own, given, fraction=self.config.data_fraction, axis=1)
 
+    @classmethod
+    def fitting(cls, config: PlaNetConfig) -> Fitting:
+        """Learn an ensemble, and plan only as far as its members agree."""
+        own = {"data_fraction": 1.0, "capacity": 2_000, "count_repeats": False, "update_every": 250}
+        own |= {"updates_per_step": 0.4, "model.members": 3, "planner.support": 0.99}
+        if config.prior:
+            own |= {"prior.cloning_weight": 0.1, "prior.critic_reduction": "min", "prior.tau": 0.02}
+        return Fitting(own, sizes=("model.members",), updates=70_000)
+
+    def dynamics(self, policy: PlaNetPolicyParams) -> Dynamics | None:
+        """Return the model, if it predicts the whole observation as a vector."""
+        if not self._predicted_size or len(self.preprocessor.normalizer.shapes) > 1:
+            return None
+
+        def observe(state: PyTree, action: jax.Array | None, obs: PyTree) -> Foreseen:
+            memory, key = self.init_memory(), jax.random.PRNGKey(0)
+            if state is not None and action is not None:
+                memory = memory._replace(
+                    state=state.latent, action=self.actions.bounds.to_unit(action)
+                )
+            vector = self.preprocessor.inputs(key, policy.stats, obs)["vector"]
+            return Foreseen(self.posterior(policy, memory, obs, key), vector, jnp.zeros(()))
+
+        return Dynamics(
+            self.preprocessor.space,
+            observe=observe,
+            step=functools.partial(self.imagination.step, policy),
+            predict=lambda state: self.preprocessor.restored(policy.stats, "vector", state.vector),
+            disagreement=lambda state: state.disagreement,
+        )
+
     def prepare_data(self, steps: Step) -> SequenceBuffer:
         """Return a dataset in the form of the replay."""
         return SequenceBuffer.holding(*self.preprocessor.rows(steps), steps.first)
@@ -232,7 +277,7 @@ class PlaNet(Agent):
         config, actions = self.config, self.actions
         return {
             **unused_by_model(config, self.preprocessor.normalizer.shapes),
-            **self.planner.unused(),
+            **self.planner.unused(has_ensemble=self._has_ensemble),
             **within("prior", self.prior.unused(searches=self._searches) if self.prior else {}),
             **unused("plan_objectives", unless=self._searches, needs="iterations of the search"),
             **unused("noise", unless=actions.continuous, needs="continuous actions"),
@@ -271,16 +316,21 @@ class PlaNet(Agent):
                 terms[name] = term.for_evaluation()
 
         def score(key: jax.Array, actions: jax.Array) -> PyTree:
-            imagined, total = self.imagine_plan(policy, start, obs, actions, key), jnp.zeros(())
+            imagined, disagreement = self.imagination.plan(policy, start, obs, actions, key)
+            total, excess = jnp.zeros(()), jnp.maximum(disagreement - 1, 0)[:, None]
             for name, term in terms.items():
                 own = term.score(imagined)
                 require(jnp.shape(own) == (), f"The score of {name} must be a scalar.")
                 total += scales[name] * own
-            if not (constraint := self._constraint):
+            if constraint := self._constraint:
+                each = jax.vmap(lambda *own: constraint_violation(constraint(*own)), (0, None))
+                vectors = self.preprocessor.restored(
+                    policy.stats, "vector", imagined.predict("vector")
+                )
+                excess += jax.vmap(each)(vectors, imagined.actions)
+            elif not self._has_support:
                 return total
-            each_member = jax.vmap(lambda *own: constraint_violation(constraint(*own)), (0, None))
-            vectors = self.preprocessor.restored(policy.stats, "vector", imagined.predict("vector"))
-            excess = jax.vmap(each_member)(vectors, imagined.actions)
+            excess = jnp.broadcast_to(excess, imagined.continues.shape)
             return total, imagined._replace(discount=1.0).total(excess)
 
         offered = (term.bias(obs) for term in terms.values() if hasattr(term, "bias"))
@@ -315,7 +365,7 @@ class PlaNet(Agent):
         key: jax.Array,
     ) -> Imagined:
         """Unroll one plan `[H, A]` in every member, as a plan objective reads it."""
-        return self.imagination.plan(policy, start, obs, actions, key)
+        return self.imagination.plan(policy, start, obs, actions, key)[0]
 
     def filter(self, learner: PlaNetState, obs: PyTree, actions: PyTree) -> Latent:
         """Return the states `[T + 1, ...]` after each observation, given the `T` actions between.

@@ -1,6 +1,7 @@
 """What PlaNet's model expects of a plan, in the task's units."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jaxrl_hier.agents._planet.model import (
 )
 from jaxrl_hier.agents._planet.preprocessing import SequencePreprocessor
 from jaxrl_hier.agents._planet.prior import Prior
-from jaxrl_hier.agents._planet.state import PlaNetPolicyParams
+from jaxrl_hier.agents._planet.state import PlaNetPolicyParams, PlaNetState, Support
 from jaxrl_hier.core import (
     EnvSpec,
     PyTree,
@@ -22,7 +23,27 @@ from jaxrl_hier.core import (
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import Imagined
-from jaxrl_hier.world_model import Latent, WorldModel, imagine
+from jaxrl_hier.replay import Chunk
+from jaxrl_hier.world_model import (
+    Latent,
+    WorldModel,
+    WorldModelParams,
+    ensemble_spread,
+    filter_states,
+    imagine,
+)
+
+_LEAST_CHANGE = 0.01
+
+
+class Foreseen(NamedTuple):
+    """A state of `PlaNet.dynamics`."""
+
+    latent: Latent
+    """`[M]`."""
+    vector: jax.Array
+    """This is the last standardised vector that was seen, plus its predicted changes."""
+    disagreement: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +64,8 @@ class Imagination:
         obs: PyTree,
         actions: jax.Array,
         key: jax.Array,
-    ) -> Imagined:
-        """Unroll one plan `[H, A]` in every member, as a plan objective reads it."""
+    ) -> tuple[Imagined, jax.Array]:
+        """Unroll one plan `[H, A]` in every member. Also return its `disagreement`."""
         config, model, discount = self.config, self.model, self.config.discount
         states, actions = self._unroll(policy, start, self.spec.action_mask(obs), actions, key)
 
@@ -72,7 +93,7 @@ class Imagination:
         if self.prior and policy.prior:
             end = self.prior.foreseen(policy, start, self.prior.seen(policy, start, obs), last)
             value = unit * self.prior.value(policy.prior, end)
-        return Imagined(
+        imagined = Imagined(
             obs=obs,
             actions=actions,
             states=jnp.concatenate([states.mean, states.belief], -1),
@@ -82,6 +103,57 @@ class Imagination:
             terminal_value=value,
             reward_unit=unit,
         )
+        return imagined, self.disagreement(policy, start, states)
+
+    def measure_support(self, learner: PlaNetState, chunk: Chunk, key: jax.Array) -> Support:
+        """Filter the first half of each chunk, and imagine the rest with its own actions."""
+        model, params = self.model, learner.params
+        batch = self.preprocessor.batch(key, learner.stats, chunk, training=False)
+        half, embeddings = len(batch.mask) // 2, model.embed(params, batch.inputs)
+
+        def member(own: PyTree) -> jax.Array:
+            transition, correct = model.steps(own, sample=False)
+            blank = model.start(batch.mask.shape[1:])
+            seen = filter_states(
+                key, transition, correct, blank, batch.action[:half], embeddings[:half]
+            )
+            start = index(seen[1], -1)
+            return self._changes(
+                params, start, imagine(key, transition, start, batch.action[half:])
+            )
+
+        is_real, changes = batch.mask[1:, :, None], jnp.diff(batch.inputs["vector"], axis=0)
+        change = jnp.maximum(jnp.sqrt((changes**2).mean((0, 1), where=is_real)), _LEAST_CHANGE)
+        spread = ensemble_spread(jax.vmap(member)(params.dynamics) / change)
+        spread = jnp.where(batch.mask[half:] | ~batch.mask[half:].any(), spread, jnp.nan)
+        return Support(change, jnp.nanquantile(spread, self.config.planner.support or 0))
+
+    def disagreement(self, policy: PlaNetPolicyParams, start: Latent, states: Latent) -> jax.Array:
+        """Return the spread `[H]` on the steps to `states [H, M]`, over the most allowed."""
+        if policy.support is None:
+            return jnp.zeros(len(states.mean))
+        changes = self._changes(policy.params, start, states).swapaxes(0, 1)
+        return ensemble_spread(changes / policy.support.change) / policy.support.most_spread
+
+    def step(
+        self, policy: PlaNetPolicyParams, state: Foreseen, action: jax.Array
+    ) -> tuple[Foreseen, jax.Array, jax.Array]:
+        """Imagine one flat action. Return the next state, the reward and the chance of going on."""
+        start, plan = state.latent, self.actions.bounds.to_unit(action)[None]
+        transition, _ = self.model.ensemble_steps(policy.params)
+        states = imagine(jax.random.PRNGKey(0), transition, start, plan, sample=False)
+        last, change = index(states, 0), self._changes(policy.params, start, states)[0].mean(0)
+        continues = jnp.ones(())
+        if self.config.heads["continues"].scale:
+            predicted = self.predict(policy, "continues", last).mean()
+            continues = jnp.where(policy.stats.any_terminated, predicted, 1)
+        state = Foreseen(last, state.vector + change, self.disagreement(policy, start, states)[0])
+        return state, self.predict(policy, "reward", last).mean(), continues
+
+    def _changes(self, params: WorldModelParams, start: Latent, states: Latent) -> jax.Array:
+        """Return how the standardised vector changes on each step to `states [H, ...]`."""
+        features = jnp.concatenate([start.features[None], states.features])
+        return jnp.diff(self.model.predict(params, "vector", features), axis=0)
 
     def _unroll(
         self,

@@ -15,10 +15,20 @@ from jaxrl_hier.world_model import Latent, WorldModelParams
 _OF_TRAINING = ("target_critics", "actor_optimizer", "critic_optimizer", "temperature_optimizer")
 
 
+class Support(NamedTuple):
+    """How far an ensemble disagrees on real steps."""
+
+    change: jax.Array
+    """`[D]`: each entry of the standardised vector usually changes by this much in a step."""
+    most_spread: jax.Array
+    """In that unit, this is the quantile `planner.support` of the `ensemble_spread`."""
+
+
 class PlaNetPolicyParams(NamedTuple):
     params: WorldModelParams
     stats: SequenceStats
     prior: SACState | None = None
+    support: Support | None = None
 
 
 class PlaNetState(NamedTuple):
@@ -27,12 +37,13 @@ class PlaNetState(NamedTuple):
     stats: SequenceStats
     replay: SequenceBuffer
     prior: SACState | None = None
+    support: Support | None = None
 
     def acting_part(self) -> PlaNetPolicyParams:
         """Return the state without what only training needs."""
         nothing: dict[str, PyTree] = dict.fromkeys(_OF_TRAINING, ())
         prior = self.prior and self.prior._replace(**nothing)
-        return PlaNetPolicyParams(self.params, self.stats, prior)
+        return PlaNetPolicyParams(self.params, self.stats, prior, self.support)
 
 
 class PlaNetCarry(NamedTuple):

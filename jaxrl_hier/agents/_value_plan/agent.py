@@ -5,12 +5,14 @@ features. `ValuePlan.plan` searches with `cem` from the actor's rollouts.
 """
 
 import functools
+import math
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_hier._errors import require
 from jaxrl_hier.actor_critic import n_step_transition, reduce_critics
 from jaxrl_hier.agents._parts.actor_critic import (
     ActorAndCritics,
@@ -20,9 +22,9 @@ from jaxrl_hier.agents._parts.actor_critic import (
     prefetched_rows,
 )
 from jaxrl_hier.agents._parts.bonus import BonusState, curiosity_part
-from jaxrl_hier.agents._parts.checks import Unused, within
+from jaxrl_hier.agents._parts.checks import Unused, unused, within
 from jaxrl_hier.agents._parts.encoders import Encoder, Seen, shifted
-from jaxrl_hier.agents._parts.flat import make_parts, unused_by_parts
+from jaxrl_hier.agents._parts.flat import fitted_settings, make_parts, unused_by_parts
 from jaxrl_hier.agents._parts.inspection import map_items
 from jaxrl_hier.agents._parts.pace import Pace
 from jaxrl_hier.agents._parts.planner import Planner
@@ -39,12 +41,15 @@ from jaxrl_hier.core import (
     Agent,
     Bounds,
     Decision,
+    Dynamics,
     EnvSpec,
+    Fitting,
     Metrics,
     Part,
     PyTree,
     Step,
     Transition,
+    index,
     key_for,
     prefixed,
 )
@@ -53,7 +58,7 @@ from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import CEMInfo, ScoreFn, model_score
 from jaxrl_hier.replay import sample_mixed
 from jaxrl_hier.replay._mixing import Sampler
-from jaxrl_hier.world_model import imagine_policy
+from jaxrl_hier.world_model import draw_windows, imagine_policy
 
 _FEATURES = ("model.params.encoder", "encoder.params", "stats.state", "stats.goal")
 _INPUTS = ("state_parts", "normalize", "masked_dims")
@@ -68,6 +73,7 @@ class ValuePlanPolicy(NamedTuple):
     model: ModelParams
     stats: NormStats
     encoder: PyTree = None
+    most_spread: jax.Array | None = None
 
 
 class ValuePlanState(NamedTuple):
@@ -78,6 +84,19 @@ class ValuePlanState(NamedTuple):
     stats: NormStats
     replay: ReplayState
     bonus: BonusState | None
+    most_spread: jax.Array | None = None
+    """With `planner.support`, this is that quantile of the ensemble's spread on real steps."""
+
+
+class _Foreseen(NamedTuple):
+    """A plan's state, with the ensemble's spread on the step to it over the most allowed."""
+
+    features: jax.Array
+    disagreement: jax.Array
+
+    @classmethod
+    def at(cls, features: jax.Array) -> "_Foreseen":
+        return cls(features, jnp.zeros(features.shape[:-1]))
 
 
 class ValuePlan(Agent):
@@ -141,7 +160,9 @@ class ValuePlan(Agent):
         )
         self.planner = Planner(config.planner, actions.domain, config.discount, actions.bounds)
         reads_state = not (self.encoder.module or config.keypoints or config.masked_dims)
-        self._constraint = self.planner.constraint(reads_state * self.preprocessor.vector_size)
+        self._predicted_size = reads_state * self.preprocessor.vector_size
+        self._constraint = self.planner.constraint(self._predicted_size)
+        self._has_support = config.planner.support is not None and config.model.members > 1
         self._steps_without_model = 0 if "world_model" in spec.loaded else config.warmup_steps
         self._unit_box = Bounds(jnp.zeros(actions.size), jnp.ones(actions.size))
         self._networks = self.actor_critic.model(self._unit_box)
@@ -155,12 +176,14 @@ class ValuePlan(Agent):
             stats=self.preprocessor.init_stats(),
             replay=replay,
             bonus=self.bonus.init(key_for(key, "curiosity")),
+            most_spread=jnp.full((), jnp.inf) if self._has_support else None,
         )
 
     def policy(self, learner: ValuePlanState) -> ValuePlanPolicy:
         actor, critics = learner.actor_critic.actor, learner.actor_critic.critics
         encoder = self.encoder.params(learner.encoder)
-        return ValuePlanPolicy(actor, critics, learner.model.params, learner.stats, encoder)
+        model, most = learner.model.params, learner.most_spread
+        return ValuePlanPolicy(actor, critics, model, learner.stats, encoder, most)
 
     def init_memory(self) -> PyTree:
         return self.planner.init() if self.config.planner.max_change else ()
@@ -206,12 +229,22 @@ class ValuePlan(Agent):
         reads_pixels = self.encoder.reads_pixels(with_data=data is not None)
         prefetch = prefetched_rows(self.preprocessor.flat_size if reads_pixels else self.model.size)
 
+        windows = functools.partial(self.sample_windows, learner, data=data)
         if "world_model" not in self.spec.frozen:
-            windows = functools.partial(self.sample_windows, learner, data=data)
             model, losses = self.model.update(
                 learner.model, windows, key_for(key, "model"), prefetch=prefetch
             )
             learner, metrics = learner._replace(model=model), metrics | prefixed("model", losses)
+        if self._has_support:
+            real, params = (
+                index(windows(key_for(key, "support"), 1024, 1)[0], 0),
+                learner.model.params,
+            )
+            features = self.model.encode(params, real.obs)
+            *_, spread = self.model.step_with_spread(params, features, real.action)
+            learner = learner._replace(
+                most_spread=jnp.quantile(spread, self.config.planner.support)
+            )
 
         sample = functools.partial(self.sample, learner, data=data)
         actor_critic, losses = self.actor_critic.update(
@@ -259,7 +292,15 @@ class ValuePlan(Agent):
 
         def imagined(key: jax.Array, count: int) -> Transition:
             start_key, rollout_key = jax.random.split(key)
-            steps = self.rollout(policy, real(start_key, count).obs, rollout_key, config.n_step)
+            depth = config.imagined_depth
+            starts = real(start_key, math.ceil(count / (depth + 1))).obs
+            steps = self._rollout(policy, starts, rollout_key, config.n_step + depth)
+            excess = jnp.maximum(steps.next_obs.disagreement - 1, 0)
+            steps = steps.map_obs(lambda state: state.features)
+            steps = steps._replace(reward=steps.reward - config.pessimism * excess)
+            if depth:
+                weights = steps.continues * (excess == 0)
+                steps = draw_windows(key_for(key, "depth"), steps, weights, count, config.n_step)
             # The model predicts the task's reward alone.
             steps = steps._replace(reward=steps.reward + self.bonus.mean(learner.bonus, seen))
             mask = jnp.ones(steps.reward.shape, bool)
@@ -280,9 +321,7 @@ class ValuePlan(Agent):
         self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array, horizon: int
     ) -> Transition:
         """Imagine transitions `[horizon, B]` from `features [B, D]`, with the actor's draws."""
-        step = functools.partial(self.model.step, policy.model)
-        draw = functools.partial(self._draw, policy)
-        return imagine_policy(key, step, draw, features, horizon=horizon)
+        return self._rollout(policy, features, key, horizon).map_obs(lambda x: x.features)
 
     def propose(self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array) -> jax.Array:
         """Return the actor's plans `[policy_candidates, H, A]` from one state's features."""
@@ -308,12 +347,19 @@ class ValuePlan(Agent):
         trace: bool = False,
     ) -> tuple[jax.Array, CEMInfo]:
         """Search from the `proposed` plans for the best actions `[H, A]`, as a model's vectors."""
-        value, step = functools.partial(self.value, policy), functools.partial(self._step, policy)
-        own = self._constraint
-        state_of = functools.partial(self.preprocessor.restored, policy.stats)
-        constraint = own and (lambda features, action: own(state_of(features), action))
+
+        def constraint(state: _Foreseen, action: jax.Array) -> PyTree:
+            own, limits = self._constraint, [state.disagreement - 1] * self._has_support
+            if own:
+                limits.append(own(self.preprocessor.restored(policy.stats, state.features), action))
+            return limits
+
         score = model_score(
-            step, features, discount=self.planner.discount, value_fn=value, constraint=constraint
+            functools.partial(self._step, policy),
+            _Foreseen.at(features),
+            discount=self.planner.discount,
+            value_fn=lambda state: self.value(policy, state.features),
+            constraint=constraint if self._constraint or self._has_support else None,
         )
         mean, mask = self.planner.mean_of(proposed), self._read(features).mask
         return self.planner(
@@ -337,7 +383,8 @@ class ValuePlan(Agent):
         self, policy: ValuePlanPolicy, memory: PyTree, obs: PyTree, action: PyTree, key: jax.Array
     ) -> tuple[PyTree, ScoreFn]:
         """Give the expected sum of any plan's rewards, in the task's units."""
-        score = model_score(functools.partial(self._step, policy), self.features(policy, obs))
+        start = _Foreseen.at(self.features(policy, obs))
+        score = model_score(functools.partial(self._step, policy), start)
         unit = self.preprocessor.normalize_reward(policy.stats, jnp.ones(()))
         return memory, lambda key, plans: score(key, self.actions.to_model(plans)) / unit
 
@@ -357,6 +404,34 @@ class ValuePlan(Agent):
             | {"values": draw_values(valued, self.config.discount)}
         )
 
+    @classmethod
+    def fitting(cls, config: ValuePlanConfig) -> Fitting:
+        """Learn a larger ensemble, and then a policy in it, as far as its members agree."""
+        require(not config.keypoints, "Keypoints cannot be fitted to data. Fit value-plan instead.")
+        model = {"model.members": 3, "model.hidden": (256, 256, 256)}
+        own = {"model.horizon": 4, "model.decay": 0.7, "planner.support": 0.99}
+        own |= {"imagined_fraction": 0.75, "imagined_depth": 15, "n_step": 1, "tau": 0.02}
+        return Fitting(fitted_settings(config) | model | own, sizes=(*model,), updates=70_000)
+
+    def dynamics(self, policy: ValuePlanPolicy) -> Dynamics | None:
+        """Return the model, unless it predicts an encoder's features. It has no memory."""
+        if not self._predicted_size:
+            return None
+
+        def step(state: PyTree, action: jax.Array) -> PyTree:
+            state, reward, continues = self._step(
+                policy, state, self.actions.bounds.to_unit(action)
+            )
+            return state, reward / self.preprocessor.normalize_reward(policy.stats, 1.0), continues
+
+        return Dynamics(
+            self.preprocessor.seen,
+            observe=lambda state, action, obs: _Foreseen.at(self.features(policy, obs)),
+            step=step,
+            predict=lambda state: self.preprocessor.restored(policy.stats, state.features),
+            disagreement=lambda state: state.disagreement,
+        )
+
     def prepare_data(self, steps: Step) -> ReplayState:
         """Return a dataset in the form of the replay."""
         return self.replay.holding(steps)
@@ -373,7 +448,16 @@ class ValuePlan(Agent):
         return {
             **unused_by_parts(self.config, self.preprocessor, self.bonus, self.replay),
             **of_networks,
-            **self.planner.unused(remembers=False, proposes=True),
+            **self.planner.unused(
+                remembers=False, proposes=True, has_ensemble=self.config.model.members > 1
+            ),
+            **unused("pessimism", unless=self._has_support, needs="planner.support"),
+            **unused(
+                "pessimism",
+                "imagined_depth",
+                unless=self.config.imagined_fraction,
+                needs="an imagined_fraction",
+            ),
             **within("model", self.model.unused()),
         }
 
@@ -412,13 +496,26 @@ class ValuePlan(Agent):
         mask = likely_mask(features[..., -sum(choices) :], choices) if self.spec.masked else None
         return NetworkInputs(features, (), mask=mask)
 
+    def _rollout(
+        self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array, horizon: int
+    ) -> Transition:
+        def draw(state: _Foreseen, key: jax.Array) -> jax.Array:
+            return self._draw(policy, state.features, key)
+
+        step = functools.partial(self._step, policy)
+        return imagine_policy(key, step, draw, _Foreseen.at(features), horizon=horizon)
+
     def _step(
-        self, policy: ValuePlanPolicy, features: jax.Array, action: jax.Array, key: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        self, policy: ValuePlanPolicy, state: _Foreseen, action: jax.Array, key: PyTree = None
+    ) -> tuple[_Foreseen, jax.Array, jax.Array]:
         """Imagine a step of a plan. The model has seen no illegal choice, so it is given none."""
         if self.spec.masked:
-            action = self.actions.legal(action, self._read(features).mask)
-        return self.model.step(policy.model, features, action, key)
+            action = self.actions.legal(action, self._read(state.features).mask)
+        features, reward, continues, spread = self.model.step_with_spread(
+            policy.model, state.features, action
+        )
+        most = jnp.inf if policy.most_spread is None else policy.most_spread
+        return _Foreseen(features, spread / most), reward, continues
 
     def _inputs(self, policy: ValuePlanPolicy, seen: Seen) -> NetworkInputs:
         inputs = self.preprocessor.inputs(policy.stats, seen.obs)

@@ -1,10 +1,12 @@
 """Settings of the agent of TD-MPC2's family."""
 
 import dataclasses
+from typing import Annotated
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import (
     BatchSize,
+    Bound,
     Depth,
     Few,
     Fraction,
@@ -53,6 +55,11 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     imagined_fraction: Fraction = 0.5
     """This fraction of the critics' batch is imagined: the actor's steps in the model, from real
     states."""
+    imagined_depth: Annotated[int, Bound(0, 10_000)] = 0
+    """An imagined transition begins up to this many of the actor's steps from a real state."""
+    pessimism: NonNegative = 1.0
+    """An imagined step beyond `planner.support` loses this many normalised rewards for each
+    multiple of the allowed disagreement by which it exceeds that. Its rollout goes no further."""
     keypoints: KeypointConfig | None = None
     """See each image as keypoints and their movements, in place of an encoder that the model
     trains. Giving any of its settings, such as keypoints.count, turns it on."""

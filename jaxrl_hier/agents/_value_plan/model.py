@@ -15,6 +15,7 @@ from jaxrl_hier._settings.bounds import (
     BatchSize,
     Bound,
     Checked,
+    Few,
     Fraction,
     Horizon,
     Positive,
@@ -40,7 +41,7 @@ from jaxrl_hier.distributions import two_hot_value
 from jaxrl_hier.hierarchy import merge_context
 from jaxrl_hier.networks import MLP
 from jaxrl_hier.networks._mlp import Activation
-from jaxrl_hier.world_model import LatentPrediction, latent_model_loss
+from jaxrl_hier.world_model import LatentPrediction, ensemble_spread, latent_model_loss
 
 _LEAST_CHANGE = 0.01
 """No feature's error is magnified more than if it changed by this much in a step."""
@@ -58,6 +59,8 @@ class LatentModelConfig(Checked):
     network: Reference | None = None
     """This Flax module `(x, action) -> [..., outputs]` replaces the model's layers. Its outputs are
     the features' change, then the reward's `bins`, and then the log-odds of going on."""
+    members: Few = 1
+    """An ensemble has this many models. Each draws its own batches, and they predict their mean."""
     horizon: Horizon = 2
     """The model learns to predict this many decisions ahead, from its own predictions."""
     decay: Fraction = 0.5
@@ -88,6 +91,7 @@ class LatentModelConfig(Checked):
 class ModelParams(NamedTuple):
     encoder: PyTree
     dynamics: PyTree
+    """An ensemble's has a leading axis of members."""
     change: RunningStats
     """These are the moments of the features' recent changes in one step."""
     any_terminated: jax.Array
@@ -130,7 +134,10 @@ class LatentModel:
         encoder_key, dynamics_key = jax.random.split(key)
         module = self._encoder.module
         encoder = module.init(encoder_key, self._encoder.example) if module else None
-        dynamics = self._dynamics.init(dynamics_key, *self._example.values())
+        if (members := self._config.members) > 1:
+            dynamics_key = jax.random.split(dynamics_key, members)
+        init = self._for_members(lambda key: self._dynamics.init(key, *self._example.values()))
+        dynamics = init(dynamics_key)
         params = ModelParams(encoder, dynamics, RunningStats.init((self.size,)), jnp.array(False))
         return ModelState(params, self._descent.optimizer.init((encoder, dynamics)))
 
@@ -143,6 +150,7 @@ class LatentModel:
     def predict(
         self, params: ModelParams, features: jax.Array, action: jax.Array
     ) -> LatentPrediction:
+        """Predict a step with the parameters of one member."""
         outputs: PyTree = self._dynamics.apply(params.dynamics, features, action)
         change, reward_logits = outputs[..., : self.size], outputs[..., self.size : -1]
         following = features + self._scale(params) * change
@@ -152,10 +160,24 @@ class LatentModel:
         self, params: ModelParams, features: jax.Array, action: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return the next features, the normalised reward and the probability of going on."""
-        following, reward_logits, continue_logit = self.predict(params, features, action)
-        # Until an episode has ended, a plan could only exploit the errors in that probability.
-        continues = jnp.where(params.any_terminated, jax.nn.sigmoid(continue_logit), 1)
-        return following, two_hot_value(reward_logits, limit=self._config.limit), continues
+        return self.step_with_spread(params, features, action)[:3]
+
+    def step_with_spread(
+        self, params: ModelParams, features: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+        """Return what `step` does, and the `ensemble_spread` of the next features."""
+
+        def member(own: PyTree) -> tuple[jax.Array, jax.Array, jax.Array]:
+            following, logits, logit = self.predict(params._replace(dynamics=own), features, action)
+            # Until an episode has ended, a plan could only exploit the errors in that probability.
+            continues = jnp.where(params.any_terminated, jax.nn.sigmoid(logit), 1)
+            return following, two_hot_value(logits, limit=self._config.limit), continues
+
+        following, reward, continues = self._for_members(member)(params.dynamics)
+        if self._config.members == 1:
+            return following, reward, continues, jnp.zeros_like(reward)
+        spread = ensemble_spread((following - features) / self._scale(params))
+        return following.mean(0), reward.mean(0), continues.mean(0), spread
 
     def update(
         self,
@@ -170,6 +192,7 @@ class LatentModel:
         Up to `prefetch` transitions are drawn at once.
         """
         config, start = self._config, state.params
+        count = config.batch_size * config.members
 
         def joined(networks: PyTree, measured: PyTree) -> ModelParams:
             encoder = networks[0] if self._trains_encoder else start.encoder
@@ -177,7 +200,10 @@ class LatentModel:
 
         def loss(networks: PyTree, measured: PyTree, drawn: PyTree) -> PyTree:
             params = self._measure(joined(networks, measured), drawn[0])
-            total, metrics = self.loss(params, *drawn)
+            if config.members > 1:
+                drawn = jax.tree.map(lambda x: jnp.stack(jnp.split(x, config.members, 1)), drawn)
+            each = self._for_members(lambda own, x: self.loss(params._replace(dynamics=own), *x))
+            total, metrics = jax.tree.map(jnp.mean, each(params.dynamics, drawn))
             return total, params[2:], metrics
 
         networks, opt_state, measured, metrics = self._descent.run(
@@ -185,9 +211,9 @@ class LatentModel:
             start[:2],
             state.optimizer,
             start[2:],
-            lambda key: sample(key, config.batch_size, config.horizon),
+            lambda key: sample(key, count, config.horizon),
             key,
-            ahead=prefetch // (config.batch_size * config.horizon),
+            ahead=prefetch // (count * config.horizon),
         )
         return ModelState(joined(networks, measured), opt_state), metrics
 
@@ -215,6 +241,9 @@ class LatentModel:
             **unused("hidden", "activation", unless=not config.network, needs="a built-in network"),
             **unused("decay", unless=config.horizon > 1, needs="a horizon above 1"),
         }
+
+    def _for_members(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        return jax.vmap(function) if self._config.members > 1 else function
 
     def _measure(self, params: ModelParams, window: Transition) -> ModelParams:
         has_ended = params.any_terminated | (window.continues == 0).any()

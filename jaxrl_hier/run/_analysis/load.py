@@ -152,10 +152,18 @@ def require_evaluation(episodes: int, seed: int) -> None:
 
 
 def open_run(
-    run: str | os.PathLike[str], checkpoint: str | int = "last", *, trust: bool = False
+    run: str | os.PathLike[str],
+    checkpoint: str | int = "last",
+    *,
+    trust: bool = False,
+    acts: bool = True,
 ) -> tuple[RunConfig, EnvSpec, Agent, Restored]:
     """Return a run's settings, its environment's description, its agent and its policy."""
     path, config, spec, agent = _rebuild(run, trust=trust)
+    require(
+        not acts or not config.fit or config.fit.has_rewards,
+        f"{path} was fitted to data with no rewards, so it has no policy. Use load_model.",
+    )
     shapes = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.PRNGKey(0))
     return config, spec, agent, Checkpoints(path).restore("policy", shapes, checkpoint)
 

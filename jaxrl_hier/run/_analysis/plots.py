@@ -26,11 +26,13 @@ _BY_TARGET = "eval/success_by_target/"
 
 
 def draw_all(
-    run: Path, title: str, policy: Policy, evaluator: Evaluator, camera: gymnasium.Env | None
+    run: Path, title: str, policy: Policy, evaluator: Evaluator | None, camera: gymnasium.Env | None
 ) -> dict[str, Path]:
     """Write each picture that the agent and the environment allow. Return their paths by kind."""
     paths = {"Learning curve": run / "curve.png"}
     _draw_curve(read_rows(run), title, paths["Learning curve"])
+    if evaluator is None:
+        return paths
 
     @functools.cache
     def episodes_for(target: str) -> list[Step]:
@@ -69,6 +71,12 @@ def _draw_curve(rows: list[Row], title: str, path: Path) -> None:
     kind += ", with cut episodes" * ("eval/cut_episodes" in names)
     by_target = {n: f"{kind}, to {n.removeprefix(_BY_TARGET)}" for n in names if _BY_TARGET in n}
     panels = {"return": {"train/return": "training", "eval/return_mean": kind}}
+    values = {x: x for x in names if x.endswith("/value") and not x.startswith("model/")}
+    if "train/return" not in names and (values or "validation/error" in names):  # as in a fit
+        panels = panels if "eval/return_mean" in names else {}
+        panels |= {"the critics' mean value": values} if values else {}
+    if "validation/error" in names:
+        panels["held-out error, in standard deviations"] = {"validation/error": "the model"}
     if {"train/success", "eval/success"} & set(names):
         scored = by_target or {"eval/success": kind}
         panels["success at the last step"] = {"train/success": "training", **scored}

@@ -4,7 +4,7 @@ from jaxrl_hier._errors import require
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier.core import Agent
 from jaxrl_hier.core._trees import is_under
-from jaxrl_hier.run._config.schema import RunConfig, agent_parts, is_complete, preset_settings
+from jaxrl_hier.run._config.schema import RunConfig, agent_parts, is_complete, preset_under
 
 
 def unused_keys(asked: Settings, config: RunConfig, agent: Agent) -> dict[str, str]:
@@ -32,7 +32,7 @@ def ineffective(preset: str, asked: Settings, config: RunConfig, agent: Agent) -
     values = dict(flatten(config.agent, "agent."))
     others = merge({key: value for key, value in values.items() if key not in needs})
     defaults = dict(flatten({"agent": agent_parts(others["agent"])[1]}))
-    inherited = dict(flatten(merge(preset_settings(preset))))
+    inherited = dict(flatten(preset_under(preset, {"fit": {} if config.fit else None})))
     return {
         key: f"{key} has no effect without {what}."
         for key, what in needs.items()

@@ -11,14 +11,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxrl_hier._settings.nested import flatten, merge
-from jaxrl_hier.run._config.schema import agent_parts, check, preset_settings
+from jaxrl_hier.run._config.schema import agent_parts, check, preset_settings, preset_under
 
 
-def describe_settings(preset: str) -> str:
-    config = check(merge({"env.id": "ID"}, preset_settings(preset)))
-    usage = (
-        f"usage: jaxrl-hier train {preset} --out DIR [--config FILE.yaml] [--setting VALUE]...\n"
-    )
+def describe_settings(preset: str, *, fits: bool = False) -> str:
+    settings, command = merge({"env.id": "ID"}, preset_settings(preset)), f"train {preset}"
+    if fits:
+        settings = preset_under(preset, {"fit": {}, "table": {}, "data": "FILE"})
+        command = f"fit {preset} --data FILE"
+    config = check(settings)
+    usage = f"usage: jaxrl-hier {command} --out DIR [--config FILE.yaml] [--setting VALUE]...\n"
     return "\n".join([usage, *_lines(config, ""), *_lines(agent_parts(config.agent)[1], "agent.")])
 
 

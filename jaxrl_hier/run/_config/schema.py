@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,12 +25,16 @@ from jaxrl_hier._settings.building import build, setting_names
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import is_reference, resolve
 from jaxrl_hier._settings.untyped import untyped
-from jaxrl_hier.core._protocol import HELD_STEPS
+from jaxrl_hier.core._protocol import HELD_STEPS, Fitting
 from jaxrl_hier.run._config.env_kwargs import read_kwargs, require_no_quoted_values
 from jaxrl_hier.run._config.presets import PRESETS, known_repeat
 from jaxrl_hier.run._config.seed_lists import Seed
 
 MAX_EPISODES = 1_000_000
+NO_ENV = "none"
+"""This is the `env.id` of a fit that has no environment."""
+IN_MEMORY = "arrays or a table, passed in Python"
+"""This is the `data` of a run that was not given a name for it."""
 _MAX_ROLLOUT = 100_000_000
 
 
@@ -138,6 +143,70 @@ class InitConfig(Checked):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class TableConfig(Checked):
+    """The columns of a table. A row has an observation, the action then taken, and its reward."""
+
+    observation: tuple[str, ...] | str = ()
+    """These columns make up the observation."""
+    action: tuple[str, ...] | str = ()
+    """These columns make up the action."""
+    reward: str | None = "auto"
+    """This column holds the reward. With auto, that is any column named reward."""
+    terminated: str | None = "auto"
+    """This column is 1 or true where the row's action ended the task. With auto, that is any named
+    terminated, terminal or done."""
+    truncated: str | None = "auto"
+    """This column is 1 or true where an episode was cut after the row. With auto, that is any named
+    truncated or timeout."""
+    episode: str | None = "auto"
+    """A new episode begins wherever this column changes. With auto, that is any named episode."""
+    time: str | None = "auto"
+    """This column of numbers or dates shows gaps. With auto, that is any named time, timestamp,
+    datetime, date, t or step, or an index of dates."""
+    time_format: str = "ISO8601"
+    """Dates have this format, such as %d.%m.%Y %H:%M."""
+    separator: str = ","
+    """This character separates the fields of a CSV file."""
+    decimal: str = "."
+    """This character is the decimal point of a CSV file."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for role in ("observation", "action"):
+            if isinstance(name := getattr(self, role), str):
+                object.__setattr__(self, role, (name,))
+        names = [*self.observation, *self.action]
+        twice = [name for name in names if names.count(name) > 1]
+        require(not twice, f"observation and action name {twice[:1]} twice")
+        object.__setattr__(self, "separator", self.separator.replace("\\t", "\t"))
+        require(
+            len(self.separator) == len(self.decimal) == 1 and self.separator != self.decimal,
+            "separator and decimal must be two different characters",
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FitConfig(Checked):
+    """Training on the data alone."""
+
+    held_out: Annotated[float, Bound(0, 0.5, above=True)] = 0.1
+    """This share of the data validates the model: whole episodes, or the end of a long log."""
+    horizon: Horizon = 20
+    """The model is validated on predictions of up to this many steps."""
+    model_updates: StepsOrZero | None = None
+    """The model trains first, for at most this many of the updates. A new run turns None into 40%
+    of them, or all if there are no rewards."""
+    action_low: float | tuple[float, ...] | None = None
+    """With no environment, continuous actions have these lower bounds. None takes the data's."""
+    action_high: float | tuple[float, ...] | None = None
+    """They have these upper bounds."""
+    spaces: tuple[Any, ...] = ()
+    """With no environment, a new run stores here the observation and action spaces of its data."""
+    has_rewards: bool | None = None
+    """A new run stores here whether its data has rewards. Without them it learns no policy."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig(Checked):
     """Everything that defines a run."""
 
@@ -161,10 +230,26 @@ class RunConfig(Checked):
     """Start from the networks and statistics of the run in this folder. Its settings are
     init_from.checkpoint, init_from.parts and init_from.freeze."""
     data: str | None = None
-    """The agent also learns from the Minari dataset of this id, as agent.data_fraction of each
-    batch. Unless it is set, env.action_repeat becomes that of the dataset."""
+    """The agent also learns from this Minari dataset or NPZ, CSV or Parquet file, as
+    agent.data_fraction of each batch. Unless it is set, env.action_repeat becomes the data's."""
+    table: TableConfig | None = None
+    """If the data is a table, these settings name its columns, such as table.observation."""
+    fit: FitConfig | None = None
+    """Collect nothing, and learn from the data alone. `fit` turns this on, and so does giving any
+    of its settings, such as fit.held_out."""
     agent: dict[str, Any]
     """The agent's `id` is a `module:name` or `file.py:name`. Its own settings stand beside it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.data and is_file_name(self.data):
+            object.__setattr__(self, "data", str(Path(self.data).expanduser().resolve()))
+        require(self.data or not (self.fit or self.table), "No data is set. Give it with --data")
+        if self.fit:
+            require(
+                self.agent.get("data_fraction", 1) == 1 and not self.agent.get("curiosity"),
+                "A fit collects nothing, so it takes no curiosity and an agent.data_fraction of 1",
+            )
 
     def with_mask_in_info(self, found: bool | None) -> "RunConfig":
         """Return these settings with another `env.mask_in_info`. None has it found out again."""
@@ -174,6 +259,22 @@ class RunConfig(Checked):
 @dataclasses.dataclass(frozen=True)
 class _NoSettings:
     pass
+
+
+def is_file_name(data: str) -> bool:
+    """Tell a file from a Minari id, which has no suffix."""
+    return bool(Path(data).suffix) and not re.search(r"-v\d+$", data)
+
+
+def fitting_of(settings: Settings) -> Fitting:
+    """Return what `fit` changes in the agent of these nested settings."""
+    agent_class, config = agent_parts(settings.get("agent", {}))
+    require(
+        hasattr(agent_class, "fitting"),
+        f"{agent_class.__name__} cannot learn from data alone. Fit value-plan, planet, sac, "
+        "sac-her or td3.",
+    )
+    return agent_class.fitting(config)
 
 
 def preset_settings(preset: str) -> Settings:
@@ -193,7 +294,15 @@ def preset_under(preset: str, explicit: Settings) -> Settings:
 
     Another environment does not inherit its keywords, nor an action repeat that may not suit it.
     """
-    base = merge(preset_settings(preset))
+    base, explicit = merge(preset_settings(preset)), merge(explicit)
+    if explicit.get("fit") is not None:
+        own = {"agent.id": explicit.get("agent", {}).get("id", base["agent"]["id"])}
+        fitting, env = fitting_of(merge(base, own)), {"id": NO_ENV, "num_envs": 1}
+        layer = {"env": env, "steps": fitting.updates, "log_every": 1_000, "eval.every": 0}
+        base = merge(base, layer, {"agent": fitting.settings})
+        base["env"].pop("kwargs", None)
+    if (data := str(explicit.get("data"))) == IN_MEMORY or is_file_name(data):
+        base = merge(base, {"env.action_repeat": 1})  # A log's row is one step, unless it is said.
     env = base.get("env", {})
     if (env_id := merge(base, explicit).get("env", {}).get("id")) != env.get("id"):
         env.pop("kwargs", None)

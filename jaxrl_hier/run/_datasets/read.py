@@ -1,4 +1,4 @@
-"""`--data`: a Minari dataset, checked as a run's environment is and laid out as steps."""
+"""`--data`: a Minari dataset or a log, checked as a run's environment is and laid out as steps."""
 
 import contextlib
 import functools
@@ -29,7 +29,7 @@ from jaxrl_hier.envs._checks import (
 )
 from jaxrl_hier.envs._goal_info import read_entries
 from jaxrl_hier.envs._masks import WITHOUT_MASKS, MaskField, space_with_mask, with_mask
-from jaxrl_hier.run._config.schema import EnvConfig, RunConfig
+from jaxrl_hier.run._config.schema import IN_MEMORY, NO_ENV, EnvConfig, RunConfig, is_file_name
 from jaxrl_hier.run._datasets.adapt import (
     SpaceReader,
     recorded_spaces,
@@ -38,6 +38,8 @@ from jaxrl_hier.run._datasets.adapt import (
 )
 from jaxrl_hier.run._datasets.recorded import SPACES, Recorded
 from jaxrl_hier.run._datasets.store import ACTION_REPEAT, stored_name
+from jaxrl_hier.run._logs.log import Log, real_steps
+from jaxrl_hier.run._logs.spaces import action_space, in_space, observation_space
 
 
 class Dataset(NamedTuple):
@@ -51,14 +53,29 @@ def with_repeat_of_data(explicit: Settings) -> Settings:
     """Hold actions as long as the dataset did, unless the user has set `env.action_repeat`."""
     if not isinstance(name := explicit.get("data"), str):
         return explicit
+    if name == IN_MEMORY or is_file_name(name):
+        return explicit
     dataset, first = Recorded(name), None
     if len(dataset.spaces) == len(SPACES):
         first = next(dataset.episodes(*dataset.spaces.values(), first=1), None)
     return merge({"env.action_repeat": min(dataset.action_repeats(first))}, explicit)
 
 
-def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
-    """Return a run's dataset, which is empty if it has none, or refuse one that does not fit."""
+def spaces_of_data(config: RunConfig, log: Log | None) -> list[Space]:
+    """Return the observation and action spaces of a run's `log`, or else of its Minari dataset."""
+    if log:
+        actions = action_space(log.action, finds_switches=bool(config.table))
+        return [observation_space(log.obs), actions]
+    dataset = Recorded(config.data or "")
+    require(
+        len(dataset.spaces) == len(SPACES),
+        f"The dataset {dataset.name} does not state its spaces. Name its environment with --env.",
+    )
+    return [dataset.spaces[kind] for kind in SPACES]
+
+
+def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec, log: Log | None) -> Dataset:
+    """Return a run's `log` or any Minari dataset as steps, or refuse data that does not fit."""
     if (name := config.data) is None:
         return Dataset()
     require(
@@ -66,9 +83,46 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
         f"{type(agent).__name__} cannot learn from a dataset. Leave out --data, or use sac, "
         "sac-her, td3, uvf, value-plan or planet.",
     )
+    if log:
+        require(
+            config.fit or log.reward is not None,
+            f"There are no rewards in {log.name}, and training needs them. Only fit does without.",
+        )
+        name, steps = log.name, real_steps(log, needs_outcomes=hasattr(agent, "dynamics"))
+        del log
+        steps = _logged_steps(name, steps, spec)
+    else:
+        name, steps = f"the dataset {name}", _recorded_steps(name, config, spec)
+
+    digest = hashlib.sha256()
+    own = steps._replace(info={name: steps.info[name] for name in spec.signals})
+    for array in jax.tree.leaves(own):
+        digest.update(np.ascontiguousarray(array).data)
+    action = _in_bounds(steps.action, spec.action_space, name)
+    return Dataset(steps._replace(action=action), digest.hexdigest())
+
+
+def _logged_steps(name: str, steps: Step, spec: EnvSpec) -> Step:
+    require(not spec.signals, f"env.signals needs a Minari dataset, since {name} has no infos.")
+    obs, next_obs = (
+        in_space(f"The observations of {name}", x, spec.observation_space)
+        for x in (steps.obs, steps.next_obs)
+    )
+    action = in_space(f"The actions of {name}", steps.action, spec.action_space)
+    entries = read_entries({HELD_STEPS: spec.action_repeat}, spec.goal_info)
+    info = {key: np.full(len(steps.reward), x, np.float32) for key, x in entries.items()}
+    return index(
+        steps._replace(obs=obs, action=action, next_obs=next_obs, info=info), np.s_[:, None]
+    )
+
+
+def _recorded_steps(name: str, config: RunConfig, spec: EnvSpec) -> Step:
     dataset = Recorded(name)
     stored = recorded_spaces(dataset, config.env)
-    require_own_units(dataset, config.env)
+    if config.env.id == NO_ENV:  # The user may have given other bounds.
+        stored[1] = spec.action_space
+    else:
+        require_own_units(dataset, config.env)
     read = _EpisodeReader(name, stored, spec, config.env)
     episodes, repeats = [], set()
     for episode in dataset.episodes(*stored):
@@ -87,14 +141,7 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec) -> Dataset:
         f"The dataset {name} has an action repeat of {repeat}, but this run has "
         f"{spec.action_repeat}. Train with --env.action_repeat {repeat}.",
     )
-    steps = jax.tree.map(lambda *parts: np.concatenate(parts)[:, None], *episodes)
-
-    digest = hashlib.sha256()
-    own = steps._replace(info={name: steps.info[name] for name in spec.signals})
-    for array in jax.tree.leaves(own):
-        digest.update(np.ascontiguousarray(array).data)
-    action = _in_bounds(steps.action, spec.action_space, name)
-    return Dataset(steps._replace(action=action), digest.hexdigest())
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:, None], *episodes)
 
 
 class _EpisodeReader:
@@ -201,7 +248,7 @@ def _in_bounds(actions: PyTree, space: Space, name: str) -> PyTree:
         is_near = np.isclose(inside, action, rtol=1e-5 * (action.dtype.kind == "f"), atol=1e-6)
         if not is_near.all():
             raise UsageError(
-                f"The dataset {name} has the action {action[~is_near][0]:g}, outside "
+                f"{name[0].upper()}{name[1:]} has the action {action[~is_near][0]:g}, outside "
                 f"{describe_space(part)}. Record the actions as the environment applied them: "
                 "clipped, if it clips them."
             )

@@ -11,7 +11,8 @@ import gymnasium
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier._settings.references import resolve
 from jaxrl_hier.core import Agent, EnvSpec, Part
-from jaxrl_hier.core._protocol import HELD_STEPS
+from jaxrl_hier.core._protocol import ACTION_MASK, HELD_STEPS
+from jaxrl_hier.core._space_text import entry_names, space_from_list
 from jaxrl_hier.envs._adapters.goal_functions import Judge
 from jaxrl_hier.envs._adapters.goal_trial import try_goal_task
 from jaxrl_hier.envs._adapters.wrappers import Masked, checked_layer, jax_env_inside
@@ -20,7 +21,7 @@ from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
 from jaxrl_hier.envs._survey.observed import observed_space
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
 from jaxrl_hier.envs._workers import WorkerVectorEnv
-from jaxrl_hier.run._config.schema import EnvConfig, RunConfig, agent_parts
+from jaxrl_hier.run._config.schema import NO_ENV, EnvConfig, RunConfig, agent_parts
 from jaxrl_hier.run._engine.make_env import make_env, open_env, time_limit
 
 SHOWN_STEPS = 10_000
@@ -31,7 +32,8 @@ _OPENS_ONCE = (
 )
 
 
-def make_agent(config: RunConfig, spec: EnvSpec) -> Agent:
+def make_agent(config: RunConfig, spec: EnvSpec, *, frozen: Sequence[str] = ()) -> Agent:
+    """Build a run's agent, for which these parts are `frozen` too."""
     agent_class, settings = agent_parts(config.agent)
     require(
         not spec.masked or getattr(agent_class, "obeys_masks", False),
@@ -40,12 +42,16 @@ def make_agent(config: RunConfig, spec: EnvSpec) -> Agent:
         f"obeys_masks = True. {WITHOUT_MASKS}",
     )
     spec = with_chosen_parts(config, spec)
+    spec = dataclasses.replace(spec, frozen=(*spec.frozen, *frozen))
     return agent_class(spec, settings) if hasattr(agent_class, "Config") else agent_class(spec)
 
 
 def with_chosen_parts(config: RunConfig, spec: EnvSpec) -> EnvSpec:
     """Return an environment's description as the run's agent gets it."""
-    loaded, frozen = chosen_parts(config, resolve(config.agent["id"]))
+    agent_class = resolve(config.agent["id"])
+    loaded, frozen = chosen_parts(config, agent_class)
+    if config.fit:  # It never has a warm-up to act through.
+        loaded = getattr(agent_class, "parts", {})
     return dataclasses.replace(spec, loaded=tuple(loaded), frozen=tuple(frozen))
 
 
@@ -165,7 +171,7 @@ def making_another() -> Iterator[None]:
 
 def open_shared_env(config: RunConfig) -> contextlib.AbstractContextManager[gymnasium.Env | None]:
     """With evaluation off, open the one environment that training and its pictures use in turn."""
-    if config.eval.episodes:
+    if config.eval.episodes or config.env.id == NO_ENV:
         return contextlib.nullcontext()
     return open_env(config.env, filmed=config.video)
 
@@ -187,6 +193,7 @@ def with_goal_info(config: RunConfig) -> RunConfig:
     """Return a new run's settings, with the entries of `info` that its hindsight must store."""
     if not getattr(agent_parts(config.agent)[1], "reads_goal_functions", False):
         return config
+    require(config.env.id != NO_ENV, "Hindsight needs the task's compute_reward. Give --env.")
     return dataclasses.replace(config, env=with_found_entries(config.env))
 
 
@@ -208,9 +215,21 @@ def _open_plain(config: EnvConfig) -> gymnasium.Env:
 
 def read_spec(config: RunConfig) -> EnvSpec:
     """Describe a run's environment, which is made and closed again but never rendered."""
+    if config.fit and config.fit.spaces and config.env.id == NO_ENV:
+        seen, actions = map(space_from_list, config.fit.spaces)
+        env, is_masked = config.env, ACTION_MASK in getattr(seen, "keys", tuple)()
+        repeat, is_masked = int(env.action_repeat), is_masked and env.action_masks
+        return EnvSpec(seen, actions, num_envs=env.num_envs, action_repeat=repeat, masked=is_masked)
     with open_env(config.env, to_step=False) as opened:
-        env = make_env(config.env, shared=opened)
-    return make_spec(config.env, env, config.agent.get("state_parts"))
+        wrapped = make_env(config.env, shared=opened)
+    return make_spec(config.env, wrapped, config.agent.get("state_parts"))
+
+
+def column_names(config: RunConfig, space: gymnasium.Space) -> list[str]:
+    """Name the entries of a flat observation, by a table's columns if those are its entries."""
+    if config.table and isinstance(space, gymnasium.spaces.Box):
+        return [*config.table.observation]
+    return entry_names(space, "observation")
 
 
 def make_spec(

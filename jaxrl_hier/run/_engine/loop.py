@@ -1,5 +1,6 @@
 """The one training loop: collect a rollout, record it, update. It touches no file."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class TrainState(NamedTuple):
     cut_steps: jax.Array
     """`[2]`: the steps of action repeats that episodes' ends have cut off, up to the start of the
     last cycle and up to its end."""
+    stopping: PyTree = None
+    """In a fit, this holds the best model so far."""
 
 
 class LoopState(NamedTuple):
@@ -62,19 +65,22 @@ class Loop:
         self._overlaps = agent.schedule.overlap and not self.pure
         self.warmup_cycles = agent.schedule.warmup_steps // decisions + self._overlaps
         """Cycles that end without an update."""
-        self._collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)
         self._envs, self._frozen, self._dataset = envs, frozen, dataset
         self.data = () if dataset is None else (jax.device_put(agent.prepare_data(dataset)),)  # type: ignore[attr-defined]
         """These are the further arguments of the agent's `update`."""
         # Under jit these are traced once, though their metrics' names are needed beforehand.
-        self.record = jax.jit(_keeping(frozen, agent.record), inline=True)
-        self.update = jax.jit(_keeping(frozen, agent.update), inline=True)
+        self.record = jax.jit(keeping(frozen, agent.record), inline=True)
+        self.update = jax.jit(keeping(frozen, agent.update), inline=True)
         self._init_compiled = jax.jit(self._init_train_state)
         self._learn_compiled = jax.jit(self._learn, static_argnames="update", donate_argnums=0)
         self._advance_compiled = jax.jit(self.advance_pure, donate_argnums=0)
         self._update_compiled = jax.jit(self._update_alone, donate_argnums=0)
         self._policy_copy = jax.jit(lambda x: jax.tree.map(jnp.copy, agent.policy(x)))
         self._rollout_key = jax.jit(lambda key, cycle: _keys(key, cycle)[0])
+
+    @functools.cached_property
+    def _collector(self) -> Collector:
+        return Collector(self.agent, self._envs, self.agent.schedule.rollout_steps, greedy=False)
 
     def shapes(self) -> TrainState:
         """Return the shapes and dtypes of the state, without allocating it."""
@@ -137,9 +143,11 @@ class Loop:
                 train = self._learn_compiled(updated.result(), steps, (), update=False)
                 yield LoopState(train, collector)
 
-    def _update_alone(self, train: TrainState, data: PyTree) -> TrainState:
+    def _update_alone(
+        self, train: TrainState, data: PyTree, update: Callable[..., PyTree] | None = None
+    ) -> TrainState:
         key = _keys(train.key, train.cycle)[1]
-        learner, losses = self.update(train.learner, None, key, *data)
+        learner, losses = (update or self.update)(train.learner, None, key, *data)
         metrics = train.metrics.add_metrics(losses, self.steps(train)[1] + self.cycle_steps)
         return train._replace(learner=learner, metrics=metrics)
 
@@ -164,7 +172,7 @@ class Loop:
     def _learn(
         self, train: TrainState, steps: Step, data: PyTree, *, update: bool | jax.Array
     ) -> TrainState:
-        learner, metrics, key, cycle, (_, cut) = train
+        learner, metrics, key, cycle, (_, cut), _ = train
         start, lengths = self.steps(train)[1], simulator_steps(steps)
         steps, taken = for_agent(steps, self.spec), lengths.sum(dtype=np.int32)
         learner, new = self.record(learner, steps)
@@ -200,7 +208,7 @@ class Loop:
         measure = getattr(self.agent, "measure_data", None)
         if self._dataset is None or not measure:
             return learner
-        step = jax.jit(_keeping(self._frozen, lambda *x: (measure(*x), {})), donate_argnums=0)
+        step = jax.jit(keeping(self._frozen, lambda *x: (measure(*x), {})), donate_argnums=0)
         for start in range(0, len(self._dataset.reward), _PIECE):
             learner, _ = step(learner, index(self._dataset, slice(start, start + _PIECE)))
         return learner
@@ -215,7 +223,7 @@ def copied(tree: PyTree) -> PyTree:
     return jax.tree.map(jnp.copy, tree)
 
 
-def _keeping(frozen: Sequence[str], method: Callable[..., PyTree]) -> Callable[..., PyTree]:
+def keeping(frozen: Sequence[str], method: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Make `record` or `update` give back the frozen fields of the learner as it got them."""
 
     def call(learner: PyTree, *arguments: PyTree) -> PyTree:

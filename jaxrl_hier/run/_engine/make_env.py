@@ -36,7 +36,7 @@ from jaxrl_hier.envs._masks import MaskReader, has_choices
 from jaxrl_hier.envs._ready_made import StandIn
 from jaxrl_hier.envs._simulators.simulator import WithState
 from jaxrl_hier.envs._survey.mask_source import find_source
-from jaxrl_hier.run._config.schema import EnvConfig
+from jaxrl_hier.run._config.schema import NO_ENV, EnvConfig
 
 _DEFAULT_SIDE, _VIDEO_SIDE = 64, 240
 
@@ -112,6 +112,7 @@ def time_limit(env: gymnasium.Env) -> int | None:
 
 
 def _construct(config: EnvConfig, kwargs: dict[str, Any]) -> gymnasium.Env:
+    require(config.id != NO_ENV, "This run was fitted with no environment. Name one with --env.")
     make = functools.partial(_call_constructor, config.id, kwargs, config.num_envs)
     try:
         env = with_whole_games(make, lift_limit=bool(config.time_limit))

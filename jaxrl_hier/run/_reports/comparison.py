@@ -12,12 +12,13 @@ from jaxrl_hier.run._reports.marks import counted, has_final_score, marks
 from jaxrl_hier.run._reports.reading.pooling import distinct
 from jaxrl_hier.run._reports.reading.runs import Result
 
-_METRICS = ("eval/success", "eval/return_mean", "train/return")
+_METRICS = ("eval/success", "eval/return_mean", "train/return", "validation/error")
 _QUANTITIES = {
     "eval/success": "success",
     "eval/return_mean": "return",
     "train/success": "success in training",
     "train/return": "return in training",
+    "validation/error": "held-out error",
 }
 _OF_THE_TASK = ("env.id", "env.kwargs.", "env.time_limit")
 _LOGGED_ONCE_SEEN = ("eval/success", "eval/cut_episodes")
@@ -67,7 +68,7 @@ class Comparison(NamedTuple):
             return (all if whole else any)(len(x.rows_with(name)) > 1 for x in whole or begun)
 
         best = max(_METRICS, key=coverage)
-        chosen = metric or (best if any(coverage(best)) else _METRICS[-1])
+        chosen = metric or (best if any(coverage(best)) else "train/return")
         like = chosen.replace("eval/", "train/").removesuffix("_mean")
         shown = like if has_curves(like) and not has_curves(chosen) else chosen
         if shown != chosen and any(len(x.rows_with(chosen)) > 1 for x in begun):

@@ -45,7 +45,7 @@ def check_agent(
     config = explicit.new_config()
     key, other_key = jax.random.split(jax.random.PRNGKey(config.seed))
     with contextlib.ExitStack() as stack:
-        envs, loop, _ = set_up(config, stack, explicit)
+        envs, loop, *_ = set_up(config, stack, explicit)
         agent = loop.agent
         anew = make_loop(config, make_agent(config, envs.spec), envs).loop
         collector = Collector(agent, envs, agent.schedule.rollout_steps, greedy=False)

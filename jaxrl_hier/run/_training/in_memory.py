@@ -48,15 +48,17 @@ class Training:
         config: str | os.PathLike[str] | None = None,
         settings: Mapping[str, Any] | None = None,
         init_from: str | os.PathLike[str] | None = None,
-        data: str | None = None,
+        data: Any = None,
         trust: bool = False,
     ) -> None:
         require_not_importing("Training")
         named = {"env": env, "seed": seed, "steps": steps, "init_from": init_from, "data": data}
         explicit = explicit_settings(preset, config, settings, trust=trust, **named)
         self._preset, self._config = explicit.preset, explicit.new_config()
+        require(not self._config.fit, "Training collects steps. To learn from data alone, use fit.")
+        self._held = explicit.held
         with contextlib.ExitStack() as on_failure:
-            self._envs, self._loop, _ = set_up(self._config, on_failure, explicit)
+            self._envs, self._loop, *_ = set_up(self._config, on_failure, explicit, held=self._held)
             self._agent, self._config = self._loop.agent, with_found_mask(self._config, self._envs)
             loaded = load_start(self._config, self._agent, trust=trust).arrays
             state = self._loop.init(jax.random.PRNGKey(self._config.seed), loaded)
@@ -174,7 +176,10 @@ class Training:
         new = check(merge(stored, changes))
         new = new if new.env == old.env else new.with_mask_in_info(None)
         for name in differences(old, new):
-            is_past = name.startswith(("seed", "init_from", "data")) and name != "init_from.freeze"
+            is_past = (
+                name.startswith(("seed", "init_from", "data", "table", "fit"))
+                and name != "init_from.freeze"
+            )
             require(not is_past, f"{name} cannot change. Begin another Training.")
         with contextlib.ExitStack() as on_failure:
             has_same_parts = new.agent.get("state_parts") == old.agent.get("state_parts")
@@ -208,7 +213,7 @@ class Training:
             f"{agent!r} is not an agent. Build one, as in Agent(training.spec, config).",
         )
         # JAX remembers what it traced for an object, which may have been changed in place since.
-        loop = make_loop(config, copy.copy(agent), envs).loop
+        loop = make_loop(config, copy.copy(agent), envs, held=self._held).loop
         train, collector = self._seeds.state
         require(
             loop.cycle_steps == self._loop.cycle_steps,

@@ -15,7 +15,7 @@ from jaxrl_hier._errors import require
 from jaxrl_hier._settings.nested import Settings
 from jaxrl_hier._settings.references import portable, require_not_importing, resolve
 from jaxrl_hier.run._analysis.plots import draw_all
-from jaxrl_hier.run._config.schema import differences
+from jaxrl_hier.run._config.schema import NO_ENV, differences
 from jaxrl_hier.run._config.seed_lists import seed_list
 from jaxrl_hier.run._engine.build import (
     make_camera,
@@ -26,6 +26,7 @@ from jaxrl_hier.run._engine.build import (
 from jaxrl_hier.run._engine.devices import is_first_host, largest_of_all_hosts, on_all_devices
 from jaxrl_hier.run._engine.evaluator import Evaluator
 from jaxrl_hier.run._engine.policy import Policy
+from jaxrl_hier.run._fitting.verdict import summary, write_verdict
 from jaxrl_hier.run._storage.files import writing_to
 from jaxrl_hier.run._storage.folder import (
     ARM_FILE,
@@ -53,7 +54,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     callback: str | Callback | None = None,
     init_from: str | os.PathLike[str] | None = None,
-    data: str | None = None,
+    data: Any = None,
     data_parallel: bool = False,
     progress: bool = True,
     trust: bool = False,
@@ -73,7 +74,7 @@ def train(
         callback: `(folder, row)`, or its reference. It is called with each row of metrics. If it
             requires a third argument, that is a `LiveRun`, which gives the policy and can stop.
         init_from: another run's folder, from whose networks and statistics this one starts.
-        data: the id of a Minari dataset, such as demonstrations, to learn from as well.
+        data: demonstrations or another log to learn from as well, in any form that `fit` takes.
         data_parallel: spread each batch of a world model over all devices, on every host.
         progress: show a progress bar, and at the end where the pictures are.
         trust: from now on, run the code that a stored run names: the one in `out`, that of
@@ -146,13 +147,17 @@ def _train_all(
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(open_shared_env(config))
         asked = explicit if len(new) == len(runs) else None  # What is stored may stay as it is.
-        envs, loop, data_digest = set_up(config, stack, asked, seeds=len(runs), shared=shared)
-        config = with_found_mask(config, envs)
-        wanted |= {folder: with_found_mask(wanted[folder], envs) for folder in new}
+        envs, loop, data_digest, fit = set_up(
+            config, stack, asked, seeds=len(runs), shared=shared, held=explicit.held
+        )
+        config = with_found_mask(fit.config if fit else config, envs)
+        wanted |= {x: dataclasses.replace(config, seed=wanted[x].seed) for x in new}
         agent, have_begun = loop.agent, all(folder.last_step() for folder in wanted)
         loaded, origin = Start({}, {}) if have_begun else load_start(config, agent, trust=trust)
-        evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)
-        stack.callback(evaluator.envs.close)
+        evaluator = None
+        if config.env.id != NO_ENV and (not config.fit or config.fit.has_rewards):
+            evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)
+            stack.callback(evaluator.envs.close)
         camera = stack.enter_context(make_camera(config, shared)) if config.video else None
 
         largest_of_all_hosts(0)  # every host has read the folder before the first writes to it
@@ -167,7 +172,7 @@ def _train_all(
                 folder.warn_of_changed_code(wanted[folder])
             else:
                 folder.create(preset, wanted[folder], data_digest, origin)
-        if progress and (repeat := config.env.action_repeat) != 1:
+        if progress and not fit and (repeat := config.env.action_repeat) != 1:
             print(f"Each action is held for {repeat} steps (--env.action_repeat).")
 
         def opened(folder: RunFolder) -> Run:
@@ -180,14 +185,19 @@ def _train_all(
             scorer = evaluator if config.eval.episodes else None
             policies = Trainer(group, loop, scorer).finish(progress=progress)
             for run, params in zip(group, policies, strict=True) if is_first_host() else ():
-                title = f"{Path(preset).name} on {Path(config.env.id).name}, seed {run.config.seed}"
-                if len(wanted) > 1 or run.is_stopped:
+                task = Path((config.fit and config.data) or config.env.id).name
+                title = f"{Path(preset).name} on {task}, seed {run.config.seed}"
+                if evaluator and (len(wanted) > 1 or run.is_stopped):
                     evaluator.latest.clear()  # they may be another seed's episodes, or old ones
                 with jax.set_mesh(None), writing_to(run.path):
                     policy = Policy(
                         agent, jax.device_get(params), loop.spec, greedy=not config.eval.sample
                     )
                     pictures = draw_all(run.path, title, policy, evaluator, camera)
+                    if fit and (report := fit.report(params)):
+                        pictures |= write_verdict(run.path, report, title)
+                        if progress:
+                            print(summary(report))
                 for kind, path in pictures.items() if progress else ():
                     print(f"{kind}: {path}")
 

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from gymnasium import Space, spaces
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.nested import flatten
 from jaxrl_hier.core import Agent, Part, PyTree
+from jaxrl_hier.core._spaces import leaf_spaces
 from jaxrl_hier.core._trees import is_under, named_leaves
 from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.run._analysis.load import load_run
-from jaxrl_hier.run._config.schema import RunConfig
+from jaxrl_hier.run._config.schema import NO_ENV, RunConfig
 from jaxrl_hier.run._engine.build import chosen_parts
 from jaxrl_hier.run._storage.checkpoints import named_arrays
 from jaxrl_hier.run._storage.record.origin import origin_entries
@@ -36,12 +38,14 @@ def load_start(config: RunConfig, agent: Agent, *, trust: bool = False) -> Start
     remember(dataclasses.asdict(config))  # The source may name the same code as this run.
     source = load_run(settings.run, checkpoint=settings.checkpoint, trust=trust)
     old_env, new_env = (without_folders(x.env.id) for x in (source.config, config))
-    if old_env != new_env:
+    if old_env != new_env and NO_ENV not in (old_env, new_env):
         warnings.warn(
             f"init_from: {settings.run} was trained on {old_env}, and this run is on {new_env}. "
             "If you meant the same task, name it with --env.",
             stacklevel=2,
         )
+    if old_env == NO_ENV and (spec := getattr(agent, "spec", None)):
+        _warn_of_other_bounds(settings.run, source.spec.action_space, spec.action_space)
     stored = dict(named_leaves(source.state))
     shapes = dict(named_leaves(jax.eval_shape(agent.init, jax.random.PRNGKey(0))))
     loaded, frozen = chosen_parts(config, type(agent))
@@ -91,6 +95,23 @@ def _has_only_empty_buffers(learner: PyTree, part: Part) -> bool:
 
 def _described(array: PyTree) -> str:
     return "absent" if array is None else f"{array.dtype}{list(np.shape(array))}"
+
+
+def _warn_of_other_bounds(run: str, old: Space, new: Space) -> None:
+    """Networks measure actions by their box, and a log's may be narrower than its task's."""
+    for there, here in zip(leaf_spaces(old), leaf_spaces(new), strict=False):
+        if (
+            isinstance(there, spaces.Box)
+            and isinstance(here, spaces.Box)
+            and there.shape == here.shape
+        ):
+            gap = np.maximum(abs(there.low - here.low), abs(there.high - here.high))
+            if (gap > 0.02 * (here.high - here.low)).any():
+                warnings.warn(
+                    f"init_from: {run} was fitted to actions in {there}, which are stretched to "
+                    f"{here} here. Fit it with --env, or with fit.action_low and fit.action_high.",
+                    stacklevel=2,
+                )
 
 
 def _warn_of_other_meaning(name: str, part: Part, source: RunConfig, config: RunConfig) -> None:

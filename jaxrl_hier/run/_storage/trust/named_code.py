@@ -44,6 +44,8 @@ def named_code(settings: Settings) -> list[NamedCode]:
     """
     settings = merge(settings)
     settings.pop("init_from", None)  # That is a run, which needs trust of its own.
+    for name in ("data", "table", "fit"):  # These name files and columns, which are never run.
+        settings.pop(name, None)
     found = _walk("", settings, {})
     return [code for code in found if _is_code(code) and not _is_built_in(code)]
 
