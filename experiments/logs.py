@@ -100,7 +100,7 @@ def logged_return(file: Path) -> float:
 
 
 def control_cart(run: Path, seed: int) -> dict:
-    """Count the episodes whose pole stays up in the last quarter, with the cart within its limit."""
+    """Score the episodes whose pole stays up in the last quarter, with the cart in its limit."""
     model = jaxrl_hier.load_model(run)
 
     def step(state: object, action: jax.Array, key: jax.Array) -> tuple:

@@ -143,7 +143,7 @@ class Cloning(ActorObjective):
     def loss(self, actor: Actor, batch: Transition, key: jax.Array) -> tuple[jax.Array, Metrics]:
         own, stored = actor.bounds.to_unit(actor.greedy), actor.bounds.to_unit(batch.action)
         errors, entries = (own - stored) ** 2, own.shape[-1]
-        policy = getattr(actor.model, "policy", lambda *_: None)(actor.params, batch.obs)
+        policy: Any = getattr(actor.model, "policy", lambda *_: None)(actor.params, batch.obs)
         if choices := getattr(policy, "choices", ()):
             codes = np.s_[:, -sum(choices) :]
             surprise = jnp.where(stored[codes] > 0, -policy.discrete.choice_log_probs(), 0)

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl_hier.core import PyTree, batched_zeros, index, merge_time, zero_where
 from jaxrl_hier.replay._buffer import ReplayBuffer
@@ -38,10 +39,18 @@ class SequenceBuffer(NamedTuple):
     @classmethod
     def holding(cls, rows: PyTree, openings: PyTree, first: jax.Array) -> "SequenceBuffer":
         """Return a full buffer of just these steps `[T, 1]`. This does not work under `jit`."""
-        roomy = cls.init(index(rows, (0, 0)), num_envs=1, capacity=2 * len(first))
-        (items, position, size), last_step = roomy.add(rows, openings, first)
-        items = index(items, (slice(None), slice(int(size[0]))))
-        return cls(ReplayBuffer(items, jnp.zeros_like(position), size), last_step)
+        starts, count = np.flatnonzero(first), len(first)
+        latest = np.maximum.accumulate(np.where(np.ravel(first), np.arange(count), 0))
+        steps = np.int32(np.arange(1, count + 1) - latest)
+
+        def joined(row: PyTree, opening: PyTree) -> jax.Array:
+            return jnp.asarray(
+                np.insert(np.asarray(row), starts, opening[starts], 0).swapaxes(0, 1)
+            )
+
+        items = jax.tree.map(joined, rows, openings), jnp.asarray(np.insert(steps, starts, 0)[None])
+        size = jnp.full(1, count + len(starts), jnp.int32)
+        return cls(ReplayBuffer(items, jnp.zeros_like(size), size), jnp.asarray(steps[-1:]))
 
     def add(self, rows: PyTree, openings: PyTree, first: jax.Array) -> "SequenceBuffer":
         """Append each step's row. Before the `first` step of an episode goes its opening row.

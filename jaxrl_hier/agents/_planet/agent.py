@@ -109,9 +109,8 @@ class PlaNet(Agent):
         if "world_model" in spec.loaded or {"encoder", "dynamics", "heads"} <= set(spec.loaded):
             self._random_steps = 0
 
-        self.prior = config.prior and Prior(
-            config, self.model, self.preprocessor, self.actions, pace, self.num_updates
-        )
+        parts = self.model, self.preprocessor, self.actions, pace, self.num_updates
+        self.prior = Prior(config, *parts) if config.prior else None
         self.imagination = Imagination(
             spec, self.actions, config, self.model, self.preprocessor, self.prior
         )
@@ -124,7 +123,7 @@ class PlaNet(Agent):
         replay = SequenceBuffer.init(
             preprocessor.example_row, num_envs=self.spec.num_envs, capacity=config.capacity
         )
-        prior = self.prior.init(key_for(key, "prior")) if self.prior else None
+        prior: PyTree = self.prior.init(key_for(key, "prior")) if self.prior else None
         stats = preprocessor.init_stats()
         support = Support(jnp.ones(self._predicted_size), jnp.full((), jnp.inf))
         optimizer = self.descent.optimizer.init(params)
@@ -236,7 +235,8 @@ class PlaNet(Agent):
     @classmethod
     def fitting(cls, config: PlaNetConfig) -> Fitting:
         """Learn an ensemble, and plan only as far as its members agree."""
-        own = {"data_fraction": 1.0, "capacity": 2_000, "count_repeats": False, "update_every": 250}
+        own: PyTree = {"data_fraction": 1.0, "capacity": 2_000, "update_every": 250}
+        own |= {"count_repeats": False}
         own |= {"updates_per_step": 0.4, "model.members": 3, "planner.support": 0.99}
         if config.prior:
             own |= {"prior.cloning_weight": 0.1, "prior.critic_reduction": "min", "prior.tau": 0.02}
@@ -330,7 +330,7 @@ class PlaNet(Agent):
                 excess += jax.vmap(each)(vectors, imagined.actions)
             elif not self._has_support:
                 return total
-            excess = jnp.broadcast_to(excess, imagined.continues.shape)
+            excess = jnp.broadcast_to(excess, jnp.shape(imagined.continues))
             return total, imagined._replace(discount=1.0).total(excess)
 
         offered = (term.bias(obs) for term in terms.values() if hasattr(term, "bias"))

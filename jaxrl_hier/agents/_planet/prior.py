@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -190,9 +191,10 @@ class Prior:
 
 def _learner_config(config: PriorConfig, discount: float, per_step: float) -> _LearnerConfig:
     names = {field.name for field in dataclasses.fields(_LearnerConfig)}
-    shared = {name: x for name, x in vars(config).items() if name in names}
+    shared: dict[str, Any] = {name: x for name, x in vars(config).items() if name in names}
+    shared |= {"discount": discount, "updates_per_step": per_step}
     return _LearnerConfig(
-        **shared | {"discount": discount, "updates_per_step": per_step},
+        **shared,
         algorithm="sac",
         critic_hidden=(config.critic_width,),
         critic_blocks=1,

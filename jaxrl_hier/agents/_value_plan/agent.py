@@ -243,7 +243,7 @@ class ValuePlan(Agent):
             features = self.model.encode(params, real.obs)
             *_, spread = self.model.step_with_spread(params, features, real.action)
             learner = learner._replace(
-                most_spread=jnp.quantile(spread, self.config.planner.support)
+                most_spread=jnp.quantile(spread, self.config.planner.support or 0)
             )
 
         sample = functools.partial(self.sample, learner, data=data)
@@ -422,7 +422,11 @@ class ValuePlan(Agent):
             state, reward, continues = self._step(
                 policy, state, self.actions.bounds.to_unit(action)
             )
-            return state, reward / self.preprocessor.normalize_reward(policy.stats, 1.0), continues
+            return (
+                state,
+                reward / self.preprocessor.normalize_reward(policy.stats, jnp.ones(())),
+                continues,
+            )
 
         return Dynamics(
             self.preprocessor.seen,

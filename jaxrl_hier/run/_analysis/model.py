@@ -72,7 +72,7 @@ def load_model(
 ) -> Model:
     """Load the model that a run has fitted or trained. The other arguments are `load_run`'s."""
     config, spec, agent, restored = open_run(run, checkpoint, trust=trust, acts=False)
-    dynamics = getattr(agent, "dynamics", lambda _: None)(jax.device_put(restored.tree))
+    dynamics: PyTree = getattr(agent, "dynamics", lambda _: None)(jax.device_put(restored.tree))
     require(
         dynamics,
         f"{run} has no model of its observations. value-plan and planet learn one, from vectors.",

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import operator
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -89,7 +90,6 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec, log: Log | None
             f"There are no rewards in {log.name}, and training needs them. Only fit does without.",
         )
         name, steps = log.name, real_steps(log, needs_outcomes=hasattr(agent, "dynamics"))
-        del log
         steps = _logged_steps(name, steps, spec)
     else:
         name, steps = f"the dataset {name}", _recorded_steps(name, config, spec)
@@ -110,7 +110,7 @@ def _logged_steps(name: str, steps: Step, spec: EnvSpec) -> Step:
     )
     action = in_space(f"The actions of {name}", steps.action, spec.action_space)
     entries = read_entries({HELD_STEPS: spec.action_repeat}, spec.goal_info)
-    info = {key: np.full(len(steps.reward), x, np.float32) for key, x in entries.items()}
+    info: PyTree = {key: np.full(len(steps.reward), x, np.float32) for key, x in entries.items()}
     return index(
         steps._replace(obs=obs, action=action, next_obs=next_obs, info=info), np.s_[:, None]
     )
@@ -248,7 +248,7 @@ def _in_bounds(actions: PyTree, space: Space, name: str) -> PyTree:
         is_near = np.isclose(inside, action, rtol=1e-5 * (action.dtype.kind == "f"), atol=1e-6)
         if not is_near.all():
             raise UsageError(
-                f"{name[0].upper()}{name[1:]} has the action {action[~is_near][0]:g}, outside "
+                f"{re.sub('^the ', 'The ', name)} has the action {action[~is_near][0]:g}, outside "
                 f"{describe_space(part)}. Record the actions as the environment applied them: "
                 "clipped, if it clips them."
             )

@@ -61,7 +61,7 @@ class FitLoop(Loop):
         agent: PyTree = build(())
         super().__init__(agent, NoEnvs(spec), frozen, dataset)  # type: ignore[arg-type]
         self.cycle_steps, self.warmup_cycles = self.cycle_steps // spec.action_repeat, 0
-        self.errors = validator and validator.scorer(agent.dynamics)
+        self.errors = validator.scorer(agent.dynamics) if validator else None
         self._model_steps, self._fields = (
             model_steps,
             agent.parts[MODEL].fields if validator else (),

@@ -37,7 +37,7 @@ class Fit(NamedTuple):
         space = agent.dynamics(policy).space if errors else self.loop.spec.observation_space  # type: ignore[attr-defined]
         names = column_names(self.config, space)
         reward = "reward" + "_" * ("reward" in names)
-        scores = errors and functools.partial(errors, policy)
+        scores = functools.partial(errors, policy) if errors else None
         return self.validator.report(
             space, names, reward if self.config.fit.has_rewards else None, scores
         )
@@ -46,14 +46,14 @@ class Fit(NamedTuple):
 def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
     """Read the data, which may be `held` in memory. Any `spec` is that of the environment."""
     assert config.fit
-    logs = [read_log(config, held)]  # It is popped, so that its arrays are freed once they are cut.
-    fit = dataclasses.replace(config.fit, has_rewards=not logs[0] or logs[0].reward is not None)
+    log = read_log(config, held)
+    fit = dataclasses.replace(config.fit, has_rewards=not log or log.reward is not None)
     require(
         spec is None or fit.action_low is fit.action_high is None,
         "The environment gives the actions' bounds. Leave out fit.action_low and fit.action_high.",
     )
     if spec is None:
-        seen, actions = spaces_of_data(config, logs[0])
+        seen, actions = spaces_of_data(config, log)
         actions = with_bounds(actions, fit.action_low, fit.action_high)
         fit = dataclasses.replace(fit, spaces=(space_as_list(seen), space_as_list(actions)))
         spec = read_spec(dataclasses.replace(config, fit=fit))
@@ -69,7 +69,7 @@ def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
     config = dataclasses.replace(config, fit=_with_model_updates(fit, config.steps))
     assert config.fit and config.fit.model_updates is not None
 
-    steps, digest = read_dataset(config, agent, spec, logs.pop())
+    steps, digest = read_dataset(config, agent, spec, log)
     assert steps
     validator = None
     if not any(map(is_image, leaf_spaces(spec.observation_space))) or has_model:

@@ -12,10 +12,9 @@ from gymnasium import Space
 from jaxrl_hier._errors import require
 from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.core import Dynamics, EnvSpec, PyTree, Step, encode, index
-from jaxrl_hier.run._logs.log import taken
 
 _WINDOWS, _CONTEXT, _FITTED_ROWS = 1_000, 15, 100_000
-_LEAST_EPISODES, _LEAST_STEPS = 5, 20
+_LEAST_EPISODES, _LEAST_STEPS, _MOVED_AT_ONCE = 5, 20, 100_000
 _LEAST_COST_OF_SHUFFLING, _LEAST_FREEDOM = 1.05, 0.02
 
 
@@ -32,7 +31,11 @@ def hold_out(steps: Step, share: float) -> tuple[Step, Step]:
         is_held = np.arange(count) >= np.clip(round((1 - share) * count), 1, count - 1)
     order, kept = np.argsort(is_held, kind="stable"), count - is_held.sum()
     for array in jax.tree.leaves(steps):
-        array[:] = taken(array, order)
+        held = array[order[kept:]]
+        for start in range(0, kept, _MOVED_AT_ONCE):  # No row moves to a later place.
+            rows = order[start : min(start + _MOVED_AT_ONCE, kept)]
+            array[start : start + len(rows)] = array[rows]
+        array[kept:] = held
     steps.first[kept], steps.truncated[kept - 1] = True, ~steps.terminated[kept - 1]
     return index(steps, slice(kept)), index(steps, slice(kept, None))
 
@@ -130,7 +133,7 @@ class Validator:
         now, later = (np.float64(encode(space, x)) for x in (steps.obs, steps.next_obs))
         targets = np.column_stack([later - now, steps.reward])
         predict = _least_squares(np.hstack([now, self._flat(steps.action)]), targets)
-        start = np.float64(encode(space, index(windows.obs, -1)))
+        start = np.asarray(encode(space, index(windows.obs, -1)), float)
         true = np.dstack([encode(space, windows.next_obs), windows.reward])
 
         def linear(actions: np.ndarray) -> np.ndarray:
@@ -186,7 +189,7 @@ def _model_errors(dynamics: Dynamics, windows: Windows) -> jax.Array:
         both = dynamics.observe(None, None, obs), dynamics.observe(state, action, obs)
         return jax.tree.map(functools.partial(jnp.where, is_first), *both), None
 
-    def step(state: PyTree, action: jax.Array) -> tuple[PyTree, jax.Array]:
+    def step(state: PyTree, action: PyTree) -> tuple[PyTree, jax.Array]:
         state, reward, _ = dynamics.step(state, action)
         return state, jnp.append(dynamics.predict(state), reward)
 

@@ -4,13 +4,15 @@ import json
 import math
 import warnings
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from jaxrl_hier.run._storage.files import replace, replacing
 
-_LINES = {
+_LINES: dict[str, tuple[str, dict[str, Any]]] = {
     "model": ("the model", {"color": "C0", "linewidth": 2}),
     "model_shuffled": ("the model, with shuffled actions", {"color": "C0", "linestyle": ":"}),
     "linear": ("a linear model", {"color": "C1"}),
@@ -68,8 +70,10 @@ def _draw(report: dict, title: str, path: Path) -> None:
         for kind, (words, style) in _LINES.items():
             if kind in errors:
                 axes.plot(report["horizons"], errors[kind], label=words, **style)
-        # An unstable model's error would flatten all the other lines.
-        axes.set_ylim(0, min(axes.get_ylim()[1], 3 * max(errors["no_change"])) or None)
+        if most := max(errors["no_change"]):  # An exact or unstable model would squeeze the rest.
+            axes.set_yscale("log")
+            axes.set_ylim(*np.clip(axes.get_ylim(), most / 1e4, most * 10))
+            axes.yaxis.set_minor_formatter(NullFormatter())
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     handles = figure.axes[0].get_legend_handles_labels()

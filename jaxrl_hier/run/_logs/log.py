@@ -1,18 +1,19 @@
 """A log as it was written, a row at a time, and its cutting into real transitions."""
 
+import dataclasses
 import warnings
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.core import PyTree, Step
+from jaxrl_hier.core import PyTree, Step, index
 
 _ALIGNMENT = 64  # JAX's CPU takes an array that is so aligned without copying it.
 
 
-class Log(NamedTuple):
+@dataclasses.dataclass
+class Log:
     """Each row `[N]` has an observation, the action then taken, and what that earned.
 
     A missing number is a NaN.
@@ -27,7 +28,7 @@ class Log(NamedTuple):
     goes_on: np.ndarray
     """The next row holds the observation that this row's action led to."""
     next_obs: PyTree = None
-    """If these were logged, no row needs the next."""
+    """If these were logged, they equal the next row's observation wherever that `goes_on`."""
 
 
 def real_steps(log: Log, *, needs_outcomes: bool) -> Step:
@@ -35,7 +36,7 @@ def real_steps(log: Log, *, needs_outcomes: bool) -> Step:
 
     The observation after a termination is often not logged. A value does not need it, and gets the
     one before in its place. A model `needs_outcomes`, so then the step before ends the episode,
-    and earns both rewards.
+    and earns both rewards. The log is emptied, so that its arrays are freed as they are copied.
     """
     reward = np.zeros(len(log.goes_on), np.float32) if log.reward is None else log.reward
     is_seen, has_acted = _is_whole(log.obs), _is_whole((log.action, reward))
@@ -45,24 +46,29 @@ def real_steps(log: Log, *, needs_outcomes: bool) -> Step:
     lacks_outcome = log.terminated & ~has_outcome
     is_real = is_seen & has_acted & (has_outcome | (lacks_outcome & (not needs_outcomes)))
     ends_next = log.goes_on & np.roll(log.terminated & ~is_real, -1)
+    later = np.where(ends_next & ~log.terminated, np.roll(reward, -1), 0)
 
     rows = np.flatnonzero(is_real)
     _require_most(log, len(rows), missing=~is_seen | (~has_acted & log.goes_on))
-    terminated, following = (log.terminated | ends_next)[rows], rows + 1 - lacks_outcome[rows]
-    ends = terminated | ~log.goes_on[rows] | (np.roll(rows, -1) != rows + 1)
-    later = np.nan_to_num(np.roll(reward, -1), posinf=0, neginf=0)
-    reward = reward + np.where(ends_next & ~log.terminated, later, 0)
+    terminated, lacks_outcome = (log.terminated | ends_next)[rows], lacks_outcome[rows]
+    ends = terminated | ~(log.goes_on & np.roll(is_real, -1))[rows]
+    action, reward, log.action, log.reward = *_taken((log.action, reward), rows), None, None
+    last = np.flatnonzero(ends)
+    reward[last] += np.nan_to_num(later[rows[last]], posinf=0, neginf=0)
+
     if log.next_obs is None:
-        next_obs = taken(log.obs, following)
+        final = index(log.obs, rows[last] + 1 - lacks_outcome[last])
     else:
-        next_obs = taken(log.next_obs, rows)
-        for new, old in zip(*map(jax.tree.leaves, (next_obs, log.obs)), strict=True):
-            new[lacks_outcome[rows]] = old[rows[lacks_outcome[rows]]]
-    obs, action, reward = taken((log.obs, log.action, np.float32(reward)), rows)
+        pairs = index(log.obs, rows[last]), index(log.next_obs, rows[last])
+        final = jax.tree.map(lambda old, new: np.where(lacks_outcome[last], old.T, new.T).T, *pairs)
+    obs, log.obs, log.next_obs = _taken(log.obs, rows), None, None
+    next_obs = _taken(obs, np.arange(1, len(rows) + 1))
+    for array, own in zip(*map(jax.tree.leaves, (next_obs, final)), strict=True):
+        array[last] = own
     return Step(obs, action, reward, next_obs, terminated, ends & ~terminated, np.roll(ends, 1), {})
 
 
-def taken(arrays: PyTree, rows: np.ndarray) -> PyTree:
+def _taken(arrays: PyTree, rows: np.ndarray) -> PyTree:
     """Copy some rows of each array, into memory that JAX can share."""
 
     def take(x: np.ndarray) -> np.ndarray:

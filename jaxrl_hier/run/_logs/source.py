@@ -1,6 +1,7 @@
 """What `data` may be beside a Minari id: a file, arrays or a DataFrame."""
 
 import os
+import sys
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ from jaxrl_hier.run._logs.tables import read_table, read_table_file
 def as_setting(data: Any) -> tuple[str | None, Any]:
     """Return the setting `data` for what a caller has passed, and any data that is in memory."""
     if data is None or isinstance(data, str | os.PathLike):
-        return data and os.fspath(data), None
+        return None if data is None else os.fspath(data), None
     require(
         isinstance(data, Mapping) or hasattr(data, "iloc"),
         f"data must be a Minari id, a file, a dict of arrays or a DataFrame, not a "
@@ -37,12 +38,16 @@ def read_log(config: RunConfig, held: Any = None) -> Log | None:
         require(os.path.isfile(name), f"There is no file {name}.")
         is_archive = name.lower().endswith(".npz")
         held = _open_archive(name) if is_archive else read_table_file(Path(name), table)
+        name = Path(name).name
     else:
         held = None
     is_table = hasattr(held, "iloc")
     require(is_table or not config.table, f"The settings under table need one, and {name} is none.")
     if is_table:
-        return read_table(name, held, table)
+        log, held = read_table(name, held, table), None
+        if arrow := sys.modules.get("pyarrow"):  # It would keep the memory of a Parquet file.
+            arrow.default_memory_pool().release_unused()
+        return log
     return None if held is None else read_arrays(name, held)
 
 

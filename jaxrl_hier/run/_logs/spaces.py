@@ -77,7 +77,7 @@ def with_bounds(space: Space, low: Any, high: Any) -> Space:
         own = np.concatenate([[], *(getattr(box, name).ravel() for box in boxes)])
         limits.append(own if given is None else np.broadcast_to(given, own.shape))
     require((limits[0] <= limits[1]).all(), "fit.action_low must not be above fit.action_high.")
-    pieces = iter(np.split(np.float32(limits), np.cumsum(sizes)[:-1], 1))
+    pieces = iter(np.split(np.array(limits, np.float32), np.cumsum(sizes)[:-1], 1))
     parts = (
         spaces.Box(*next(pieces).reshape(2, *part.shape or ())) if is_continuous(part) else part
         for part in leaf_spaces(space)

@@ -30,7 +30,9 @@ def read_table_file(path: Path, config: TableConfig) -> Any:
         import pandas as pd
 
         if path.suffix.lower() in (".parquet", ".pq"):
-            return pd.read_parquet(path)
+            # These options keep the table from being in memory several times over.
+            frugal = {"pre_buffer": False, "use_threads": False}
+            return pd.read_parquet(path, dtype_backend="pyarrow", **frugal)
         # Without these, a row with too many fields would be cut, or would shift the columns.
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -88,16 +90,20 @@ class _Table:
     def roles(self, config: TableConfig) -> dict[str, Any]:
         """Return the column that has each role, or None."""
         given = {role: getattr(config, role) for role in _USUAL_NAMES}
-        taken = {*config.observation, *config.action, *given.values()}
+        taken = {str(x).casefold() for x in (*config.observation, *config.action, *given.values())}
 
         def usual(role: str) -> str | None:
-            free = {x.casefold(): x for x in self._names if x not in taken}
+            free = {x.casefold(): x for x in self._names if x.casefold() not in taken}
             return next((free[x] for x in _USUAL_NAMES[role] if x in free), None)
 
         return {role: usual(role) if x == "auto" else x for role, x in given.items()}
 
     def column(self, name: str) -> Any:
-        hint = " If its fields are not split by commas, give --table.separator."
+        alike = [x for x in self._names if x.casefold() == name.casefold()]
+        name, hint = (
+            alike[0] if len(alike) == 1 else name,
+            " If its fields are not split by commas, give --table.separator.",
+        )
         require(
             name in self._names,
             f"{self._name} has no column {name!r}.{suggestion(name, self._names)} It has "

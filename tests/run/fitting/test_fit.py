@@ -20,7 +20,13 @@ COLUMNS = {"table.observation": ["level"], "table.action": ["valve: a"]}
 SMALL = {
     "value-plan": VALUE_PLAN
     | {"model": {"hidden": [32], "batch_size": 32, "lr": 1e-2}, "hidden": [16], "batch_size": 32}
-    | {"critic_hidden": [32], "capacity": 300, "discount": 0.8, "actor_lr": 3e-3, "critic_lr": 3e-3},
+    | {
+        "critic_hidden": [32],
+        "capacity": 300,
+        "discount": 0.8,
+        "actor_lr": 3e-3,
+        "critic_lr": 3e-3,
+    },
     "planet": {"model": {"stochastic": 4, "belief": 16, "hidden": [16], "embedding": 8}}
     | {"prior": {"hidden": [16], "critic_width": 16, "batch_size": 32, "discount": 0.8}}
     | {"batch_size": 8, "chunk_length": 8, "lr": 1e-2},
@@ -29,11 +35,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:On held-out steps")
 
 
 def tank(count=2_000):
-    """The level follows x' = 0.8 x + 200 + 1000 u, and should be 1,200, where u is 0.04."""
+    """The level follows x' = 0.8 x + 200 + 1000 u, and should be 1,100, where u is 0.02."""
     valve, level = np.random.default_rng(0).uniform(-0.1, 0.1, count), [1_000.0]
     for opening in valve:
         level.append(0.8 * level[-1] + 200 + 1_000 * opening)
-    reward = -(((np.array(level[1:]) - 1_200) / 100) ** 2)
+    reward = -(((np.array(level[1:]) - 1_100) / 100) ** 2)
     return pd.DataFrame({"level": level[:-1], "valve: a": valve, "reward": reward})
 
 
@@ -83,10 +89,10 @@ def test_a_file_gives_a_run_that_resumes_loads_and_is_reported(tmp_path, capsys)
 @pytest.mark.parametrize("preset", SMALL)
 def test_the_policy_and_the_model_control_the_plant(preset, tmp_path):
     run = fitted(preset, tmp_path, tank(), 5_000)
-    assert settled(jaxrl_hier.load_policy(run)) == pytest.approx(1_200, abs=40)
+    assert settled(jaxrl_hier.load_policy(run)) == pytest.approx(1_100, abs=40)
     model = jaxrl_hier.load_model(run)
-    state, reward, continues = model.step(model.encode([1_100.0]), [0.02])
-    assert model.names == ["level"] and model.predict(state) == pytest.approx(1_100, abs=15)
+    state, reward, continues = model.step(model.encode([1_000.0]), [0.0])
+    assert model.names == ["level"] and model.predict(state) == pytest.approx(1_000, abs=15)
     assert (reward, continues) == pytest.approx((-1, 1), abs=0.5)
     assert model.disagreement(model.step(model.encode([1_900.0]), [0.5])[0]) > 1
 

@@ -1,5 +1,6 @@
 """Logs as people have them become real transitions, and nothing else does."""
 
+import copy
 import io
 import warnings
 
@@ -26,7 +27,7 @@ CLEAN = "time,x,u,reward\n0,1.5,0.1,7\n1,2.5,0.2,8\n2,3.5,0.3,9\n"
 def rows(log, needs_outcomes=True):
     """Return (observation, reward, next observation, terminated, truncated) of each step."""
     with warnings.catch_warnings(action="ignore"):
-        steps = real_steps(log, needs_outcomes=needs_outcomes)
+        steps = real_steps(copy.copy(log), needs_outcomes=needs_outcomes)
     np.testing.assert_array_equal(steps.first, np.roll(steps.done, 1))
     parts = steps.obs, steps.reward, steps.next_obs, steps.terminated, steps.truncated
     return [*zip(*(x.ravel().tolist() for x in parts), strict=True)]
@@ -101,6 +102,7 @@ def test_an_index_of_dates_shows_gaps_and_a_missing_value_is_reported():
         (CLEAN.replace("\n", ",\n").replace("reward,", "reward"), {}),
         (CLEAN.replace(",", ";").replace(".", ","), {"separator": ";", "decimal": ","}),
         (CLEAN.replace(",", "\t"), {"separator": r"\t"}),
+        (CLEAN.upper(), {}),
         (CLEAN.replace("reward", "gain"), {"reward": "gain"}),
         (CLEAN.replace("\n", "\n31.01.2026 0")[:-12], {"time_format": "%d.%m.%Y %H"}),
     ],
