@@ -66,7 +66,8 @@ def simulated_log(env_id: str, rows: int, level: float | None) -> dict[str, np.n
     obs, _ = env.reset(seed=0)
     for _ in range(rows):
         seen = gymnasium.spaces.unflatten(space, obs)
-        action = policy(seen) if policy else env.action_space.sample()
+        # The policy is asked at every step of the simulator, and holds its own action.
+        action = [policy(seen) for _ in range(REPEAT)][-1] if policy else env.action_space.sample()
         following, reward, terminated, truncated = hold(env, action)
         steps.append((obs, action, reward, terminated, truncated, following))
         obs = env.reset()[0] if terminated or truncated else following

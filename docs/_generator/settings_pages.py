@@ -135,6 +135,7 @@ def type_in_words(kind: Any) -> str:
     if is_class_of_settings(kind):
         return f"the settings of {class_link(kind)}"
     words = {int: "an integer", float: "a number", bool: "`true` or `false`", str: "text"}
+    words |= {Any: "a description"}
     return (words | {type(None): "`null`", Callable: "a function or class"})[origin or kind]
 
 

@@ -17,7 +17,7 @@ from jaxrl_hier.networks._keypoints import (
     heatmaps,
     spatial_softmax,
 )
-from jaxrl_hier.networks._mlp import MLP, VectorEncoder
+from jaxrl_hier.networks._mlp import MLP, GatedMLP, VectorEncoder
 from jaxrl_hier.networks._observations import ActorCritic, ObservationEncoder
 from jaxrl_hier.networks._patches import PatchDecoder, PatchEncoder
 from jaxrl_hier.networks._points import PointDecoder, PointEncoder
@@ -28,6 +28,7 @@ __all__ = [
     "MLP",
     "ActorCritic",
     "Conv",
+    "GatedMLP",
     "GridEncoder",
     "Head",
     "ImageDecoder",

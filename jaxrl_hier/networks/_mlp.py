@@ -52,6 +52,29 @@ class MLP(nn.Module):
         return nn.Dense(self.outputs, kernel_init=_output_init)(x)
 
 
+class GatedMLP(nn.Module):
+    r"""A linear map of `[..., X]` to `[..., outputs]`, to which gated blocks add products.
+
+    $$h' = h + W_3 \left( \operatorname{silu}(W_1 h) \odot W_2 h \right)$$
+
+    This is SwiGLU (Shazeer 2020, arXiv:2002.05202). The laws of machines are mostly products of
+    their states, which such blocks carry on beyond the data, where normalised layers level off.
+    There is one block for each of the `hidden` widths, and $h$ has the first.
+    """
+
+    outputs: int
+    hidden: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        layer = functools.partial(nn.Dense, kernel_init=_hidden_init)
+        x = layer(self.hidden[0])(x)
+        for width in self.hidden:
+            gate, value = jnp.split(layer(2 * width)(x), 2, -1)
+            x += layer(x.shape[-1])(nn.silu(gate) * value)
+        return nn.Dense(self.outputs, kernel_init=_output_init)(x)
+
+
 def dense(features: int, name: str | None = None) -> nn.Dense:
     """Return an affine layer with Glorot-uniform weights, as world models have."""
     return nn.Dense(features, kernel_init=nn.initializers.glorot_uniform(), name=name)

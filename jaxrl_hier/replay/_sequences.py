@@ -41,7 +41,7 @@ class SequenceBuffer(NamedTuple):
         """Return a full buffer of just these steps `[T, 1]`. This does not work under `jit`."""
         starts, count = np.flatnonzero(first), len(first)
         latest = np.maximum.accumulate(np.where(np.ravel(first), np.arange(count), 0))
-        steps = np.int32(np.arange(1, count + 1) - latest)
+        steps = (np.arange(1, count + 1) - latest).astype(np.int32)
 
         def joined(row: PyTree, opening: PyTree) -> jax.Array:
             return jnp.asarray(

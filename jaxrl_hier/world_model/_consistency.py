@@ -12,6 +12,10 @@ from jaxrl_hier.core import Metrics, Transition
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 from jaxrl_hier.distributions import two_hot_loss, two_hot_value
 
+_SMOOTHING = 0.001
+"""A robust loss is quadratic below this error, so that it has a gradient at 0."""
+_ERROR_WEIGHT = 0.1
+
 
 class LatentPrediction(NamedTuple):
     """What a model with no decoder predicts of one step."""
@@ -19,9 +23,16 @@ class LatentPrediction(NamedTuple):
     latent: jax.Array
     """`[..., D]`: the next latent."""
     reward_logits: jax.Array
-    """`[..., bins]`, for `two_hot_value`."""
+    """`[..., bins]`, for `two_hot_value`. A single one is the reward itself."""
     continue_logit: jax.Array
     """`[...]`: the log-odds that the task goes on."""
+    log_error: jax.Array | None = None
+    """`[...]`: the log of the root mean square error that the model expects of its `latent`."""
+
+    def reward(self, limit: float) -> jax.Array:
+        """Return the expected reward `[...]`, if any bins reach that `limit`."""
+        logits = self.reward_logits
+        return two_hot_value(logits, limit=limit) if logits.shape[-1] > 1 else logits[..., 0]
 
 
 def consistency_loss(
@@ -31,6 +42,7 @@ def consistency_loss(
     *,
     decay: float = 0.5,
     scale: ArrayLike = 1.0,
+    robust: bool = False,
 ) -> jax.Array:
     r"""Return the error of predicted latents against the encoder's, a scalar.
 
@@ -43,6 +55,9 @@ def consistency_loss(
     $\rho$ is the `decay`. The mean is over the entries and the batch, in which a step counts as 0
     where the `mask [H, B]` is false. A `scale [D]` makes entries that change little count as much
     as the others. The source is TD-MPC2 (Hansen et al. 2024, arXiv:2310.16828).
+
+    If it is `robust`, each step counts by the root of its mean square. Then a few collisions that
+    no network can fit do not blur all the smooth steps.
     """
     shapes = Shapes()
     shapes.check("predicted", predicted, "H, B, D")
@@ -50,7 +65,8 @@ def consistency_loss(
     mask = shapes.mask("mask", mask, "H, B")
     require_broadcasts("scale", scale, predicted.shape)
     errors = jnp.where(mask[..., None], predicted - jax.lax.stop_gradient(encoded), 0)
-    return _decayed_mean(((errors / scale) ** 2).mean(-1), mask, decay)
+    squares = ((errors / scale) ** 2).mean(-1)
+    return _decayed_mean(_root(squares) if robust else squares, mask, decay)
 
 
 def latent_model_loss(
@@ -63,6 +79,7 @@ def latent_model_loss(
     scale: ArrayLike = 1.0,
     reward_weight: float = 1.0,
     continues_weight: float = 1.0,
+    robust: bool = False,
 ) -> tuple[jax.Array, Metrics]:
     r"""Return the loss of a model with no decoder on a `window [H, B]` of latents, and metrics.
 
@@ -73,6 +90,10 @@ def latent_model_loss(
     of `continues`, each with the same `decay` and `mask [H, B]`. That is the model loss of TD-MPC2
     (Hansen et al. 2024, arXiv:2310.16828) without its values, and with terminations. Only
     `window.obs[0]` passes a gradient to an encoder.
+
+    With a single bin, the reward's loss is its squared error, or if `robust` its absolute one.
+    A predicted `log_error` $u$ adds $0.1 (e \exp(-u) + u)$, where $e$ is the root mean square error
+    of the first step, without gradient. That is least where $\exp(u)$ is the mean of $e$.
     """
     shapes = Shapes()
     mask = shapes.mask("mask", mask, "H, B")
@@ -91,15 +112,27 @@ def latent_model_loss(
 
     _, predicted = jax.lax.scan(step, window.obs[0], window.action)
     consistency = consistency_loss(
-        predicted.latent, window.next_obs, mask, decay=decay, scale=scale
+        predicted.latent, window.next_obs, mask, decay=decay, scale=scale, robust=robust
     )
-    reward_losses = two_hot_loss(predicted.reward_logits, window.reward, limit=limit)
+    errors = predicted.reward(limit) - window.reward
+    if predicted.reward_logits.shape[-1] > 1:
+        reward_losses = two_hot_loss(predicted.reward_logits, window.reward, limit=limit)
+    else:
+        reward_losses = _root(errors**2) if robust else errors**2
     continue_losses = optax.sigmoid_binary_cross_entropy(predicted.continue_logit, window.continues)
     reward, continues = (_decayed_mean(x, mask, decay) for x in (reward_losses, continue_losses))
-    errors = two_hot_value(predicted.reward_logits[0], limit=limit) - window.reward[0]
     metrics = {"consistency": consistency, "reward": reward, "continues": continues}
     loss = consistency + reward_weight * reward + continues_weight * continues
-    return loss, metrics | {"reward_error": jnp.abs(errors).mean()}
+    if predicted.log_error is not None:
+        squares = (((predicted.latent[0] - window.next_obs[0]) / scale) ** 2).mean(-1)
+        size, expected = jax.lax.stop_gradient(_root(squares)) + _SMOOTHING, predicted.log_error[0]
+        surprise = size * jnp.exp(-expected) + expected
+        loss += _ERROR_WEIGHT * _decayed_mean(surprise[None], mask[:1], decay)
+    return loss, metrics | {"reward_error": jnp.abs(errors[0]).mean()}
+
+
+def _root(squares: jax.Array) -> jax.Array:
+    return jnp.sqrt(squares + _SMOOTHING**2) - _SMOOTHING
 
 
 def _decayed_mean(losses: jax.Array, mask: jax.Array, decay: float) -> jax.Array:

@@ -47,7 +47,7 @@ def trapped(**settings):
     settings |= {"state_parts": ["observation"], "warmup_steps": 0, "discount": 0.5}
     agent = made("value-plan", masked(spaces.Discrete(3), 3), settings | {"planner.horizon": 2})
 
-    def step(params, features, action):
+    def step(params, features, action, bias):
         following = features.at[..., -1].set(0.1 + 0.8 * action[..., 1])
         return following, action @ jnp.array([1.0, 0, 5]), *[jnp.ones(action.shape[:-1])] * 2
 
@@ -179,4 +179,5 @@ def test_the_first_mean_of_a_mixed_search_holds_each_entrys_probabilities():
     np.testing.assert_allclose(biased, [0.3, 1 / 4, 3 / 4, 1 / 3, 1 / 3, 1 / 3], rtol=1e-6)
     around = jitted(planner.mean_of, np.array([[[0.2, 1, 0, 1, 0, 0]], [[0.4, 1, 0, 0, 1, 0]]]))
     np.testing.assert_allclose(around, [[0.3, 3 / 4, 1 / 4, 5 / 12, 5 / 12, 1 / 6]], rtol=1e-6)
-    assert {*planner.unused(proposes=True)} == {"planner.constraint", "planner.max_change"}
+    unused = {"constraint", "max_change", "support", "harmless_spread"}
+    assert {*planner.unused(proposes=True)} == {f"planner.{x}" for x in unused}

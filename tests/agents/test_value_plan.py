@@ -168,7 +168,7 @@ def test_the_bins_hold_a_reward_that_comes_once_in_a_million_steps():
     ("settings", "cause"),
     [
         ({"planner.elites": 500}, "elites must be"),
-        ({"model.bins": 1}, "bins must be"),
+        ({"model.bins": 0}, "bins must be"),
         ({"imagined_fraction": 2}, "imagined_fraction"),
     ],
 )

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from one_program import compiled
 
-from jaxrl_hier.networks import MLP
+from jaxrl_hier.networks import MLP, GatedMLP
 
 X, ACTION = np.random.default_rng(0).normal(size=(4, 5)), np.ones((4, 3))
 NETWORK = MLP(9, (60, 70))
@@ -37,3 +37,12 @@ def test_a_residual_block_adds_two_normalised_layers_to_its_input():
     hidden = np.maximum(normalised(X @ first), 0)
     hidden += normalised(np.maximum(normalised(hidden @ inner), 0) @ outer)
     np.testing.assert_allclose(compiled(network.apply)(params, X), hidden @ last, atol=1e-6)
+
+
+def test_a_gated_block_adds_the_product_of_its_two_halves():
+    x, network = np.float32([0.5, -2.0]), GatedMLP(1, (3,))
+    params = network.init(jax.random.key(0), x)
+    first, both, back, last = (np.array(x["kernel"]) for x in params["params"].values())
+    gate, value = np.split(x @ first @ both, 2)
+    expected = (x @ first + (gate / (1 + np.exp(-gate)) * value) @ back) @ last
+    np.testing.assert_allclose(network.apply(params, x), expected, rtol=1e-4)

@@ -48,6 +48,23 @@ def test_the_model_is_unrolled_from_its_own_predictions():
     assert metrics["reward_error"] == pytest.approx(3)
 
 
+@pytest.mark.parametrize("robust", [False, True])
+def test_a_regressed_reward_and_an_expected_error_have_their_losses(robust):
+    """The latent is off by 3 and 4 in its two entries, and the reward by 2."""
+
+    def predict(latent, action):
+        return LatentPrediction(
+            latent, jnp.ones((1, 1)), jnp.full(1, 50.0), jnp.log(jnp.full(1, 2))
+        )
+
+    obs, ones = jnp.zeros((1, 1, 2)), jnp.ones((1, 1))
+    window = Transition(obs, ones, 3 * ones, obs + jnp.array([3, 4]), ones)
+    loss, _ = compiled(latent_model_loss)(predict, window, ones > 0, limit=2, robust=robust)
+    error = 12.5**0.5
+    errors = error + 2 if robust else 12.5 + 4
+    assert loss == pytest.approx(errors + 0.1 * (error / 2 + np.log(2)), abs=0.003)
+
+
 def test_a_policy_sees_each_imagined_state_and_gets_a_gradient():
     def imagine(gain):
         def step(x, action, key):

@@ -22,9 +22,18 @@ class Descent(NamedTuple):
     num_updates: int
 
     @classmethod
-    def of(cls, optimizer: OptimizerConfig, lr: float, per_step: float, pace: Pace) -> Self:
+    def of(
+        cls,
+        optimizer: OptimizerConfig,
+        lr: float,
+        per_step: float,
+        pace: Pace,
+        max_norm: float | None = None,
+    ) -> Self:
         count = pace.count(per_step)
-        return cls(make_optimizer(pace.in_gradient_steps(optimizer, count), lr), count)
+        return cls(
+            make_optimizer(pace.in_gradient_steps(optimizer, count), lr, max_norm=max_norm), count
+        )
 
     def run(
         self,

@@ -80,9 +80,15 @@ class PlannerConfig(Checked):
     the model can tell. Both are flat vectors in the task's units. Exploration may break it."""
     support: Fraction | None = None
     """Drop plans on which an ensemble disagrees more than on this share of the data, as in MOPP."""
+    harmless_spread: NonNegative = 0.3
+    """`support` always allows a disagreement of this share of a usual step's change."""
     max_change: Positive | tuple[Positive, ...] | None = None
     """No continuous entry of the action changes by more than this in a decision, in the task's
     units, even in exploration. An episode starts from the point of the box that is nearest to 0."""
+
+    def most_spread(self, spreads: jax.Array) -> jax.Array:
+        """Return what `support` allows, given an ensemble's spreads on real steps, or NaN."""
+        return jnp.maximum(jnp.nanquantile(spreads, self.support or 0), self.harmless_spread)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -254,6 +260,7 @@ class Planner:
             | unused("constraint", "max_change", unless=self._bounds, needs="a planner of actions")
             | unused("max_change", unless=self._continuous, needs="continuous actions")
             | unused("support", unless=has_ensemble, needs="an ensemble that predicts a vector")
+            | unused("harmless_spread", unless=self._config.support is not None, needs="a support")
             | unused("warm_start", unless=remembers, needs="an agent that remembers its plan")
             | unused("policy_candidates", unless=proposes, needs="the agent value-plan"),
         )

@@ -155,7 +155,7 @@ class FlatReplay:
             episodes=own.episodes
             and EpisodeIndex.init(num_envs=1, capacity=count).add(steps.first),
             signals=own.signals and full(signals),
-            factors=own.factors and full(np.zeros((count, 1), np.float32)),
+            factors=own.factors and full(jnp.zeros((count, 1))),
             hindsight=self._hindsight.init() if self._hindsight else None,
         )
 

@@ -126,7 +126,7 @@ class Imagination:
         change = jnp.maximum(jnp.sqrt((changes**2).mean((0, 1), where=is_real)), _LEAST_CHANGE)
         spread = ensemble_spread(jax.vmap(member)(params.dynamics) / change)
         spread = jnp.where(batch.mask[half:] | ~batch.mask[half:].any(), spread, jnp.nan)
-        return Support(change, jnp.nanquantile(spread, self.config.planner.support or 0))
+        return Support(change, self.config.planner.most_spread(spread))
 
     def disagreement(self, policy: PlaNetPolicyParams, start: Latent, states: Latent) -> jax.Array:
         """Return the spread `[H]` on the steps to `states [H, M]`, over the most allowed."""

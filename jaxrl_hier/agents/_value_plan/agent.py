@@ -31,10 +31,10 @@ from jaxrl_hier.agents._parts.planner import Planner
 from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats, as_transitions
 from jaxrl_hier.agents._parts.replay import ReplayState
 from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
+from jaxrl_hier.agents._value_plan.imagination import Foreseen, Imagination, ValuePlanPolicy
 from jaxrl_hier.agents._value_plan.keypoints import Keypoints
 from jaxrl_hier.agents._value_plan.model import (
     LatentModel,
-    ModelParams,
     ModelState,
 )
 from jaxrl_hier.core import (
@@ -54,26 +54,15 @@ from jaxrl_hier.core import (
     prefixed,
 )
 from jaxrl_hier.core._batches import map_chunks
-from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.planning import CEMInfo, ScoreFn, model_score
 from jaxrl_hier.replay import sample_mixed
 from jaxrl_hier.replay._mixing import Sampler
-from jaxrl_hier.world_model import draw_windows, imagine_policy
 
 _FEATURES = ("model.params.encoder", "encoder.params", "stats.state", "stats.goal")
 _INPUTS = ("state_parts", "normalize", "masked_dims")
 _OUTPUTS = ("normalize_rewards", "model.activation", "model.limit")
 _IMAGES_AT_ONCE = 8
 """So many images stay in a CPU's cache from their normalisation to their features."""
-
-
-class ValuePlanPolicy(NamedTuple):
-    actor: PyTree
-    critics: tuple[PyTree, ...]
-    model: ModelParams
-    stats: NormStats
-    encoder: PyTree = None
-    most_spread: jax.Array | None = None
 
 
 class ValuePlanState(NamedTuple):
@@ -86,17 +75,6 @@ class ValuePlanState(NamedTuple):
     bonus: BonusState | None
     most_spread: jax.Array | None = None
     """With `planner.support`, this is that quantile of the ensemble's spread on real steps."""
-
-
-class _Foreseen(NamedTuple):
-    """A plan's state, with the ensemble's spread on the step to it over the most allowed."""
-
-    features: jax.Array
-    disagreement: jax.Array
-
-    @classmethod
-    def at(cls, features: jax.Array) -> "_Foreseen":
-        return cls(features, jnp.zeros(features.shape[:-1]))
 
 
 class ValuePlan(Agent):
@@ -166,6 +144,13 @@ class ValuePlan(Agent):
         self._steps_without_model = 0 if "world_model" in spec.loaded else config.warmup_steps
         self._unit_box = Bounds(jnp.zeros(actions.size), jnp.ones(actions.size))
         self._networks = self.actor_critic.model(self._unit_box)
+        self.imagination = Imagination(
+            config,
+            self.model,
+            actions,
+            lambda *x: self.actor_critic.algorithm.sample(*x, self._networks),
+            is_masked=spec.masked,
+        )
 
     def init(self, key: jax.Array) -> ValuePlanState:
         replay = self.replay.init()
@@ -193,7 +178,7 @@ class ValuePlan(Agent):
     ) -> Decision:
         features, steps = self.features(policy, obs), policy.stats.steps
         proposal_key, plan_key, actor_key = jax.random.split(key, 3)
-        action = own = self._networks.actor(policy.actor, self._read(features))
+        action = own = self._networks.actor(policy.actor, self.imagination.read(features))
 
         def planned() -> jax.Array:
             proposed = self.propose(policy, features, proposal_key)
@@ -203,7 +188,9 @@ class ValuePlan(Agent):
             action = jax.lax.cond(steps >= self._steps_without_model, planned, lambda: own)
         if not greedy:  # The plan is moved as far as exploration would move the actor's own action.
             mask, noise_key = self.spec.action_mask(obs), key_for(key, "noise")
-            action = self.actions.recentered(self._draw(policy, features, actor_key), own, action)
+            action = self.actions.recentered(
+                self.imagination.draw(policy, features, actor_key), own, action
+            )
             action = self.actor_critic.explore(action, self._unit_box, steps, noise_key, mask)
         action, memory = self.planner.executed(action, memory)
         action = self.actions.bounds.from_unit(action)
@@ -242,9 +229,7 @@ class ValuePlan(Agent):
             )
             features = self.model.encode(params, real.obs)
             *_, spread = self.model.step_with_spread(params, features, real.action)
-            learner = learner._replace(
-                most_spread=jnp.quantile(spread, self.config.planner.support or 0)
-            )
+            learner = learner._replace(most_spread=self.config.planner.most_spread(spread))
 
         sample = functools.partial(self.sample, learner, data=data)
         actor_critic, losses = self.actor_critic.update(
@@ -292,15 +277,8 @@ class ValuePlan(Agent):
 
         def imagined(key: jax.Array, count: int) -> Transition:
             start_key, rollout_key = jax.random.split(key)
-            depth = config.imagined_depth
-            starts = real(start_key, math.ceil(count / (depth + 1))).obs
-            steps = self._rollout(policy, starts, rollout_key, config.n_step + depth)
-            excess = jnp.maximum(steps.next_obs.disagreement - 1, 0)
-            steps = steps.map_obs(lambda state: state.features)
-            steps = steps._replace(reward=steps.reward - config.pessimism * excess)
-            if depth:
-                weights = steps.continues * (excess == 0)
-                steps = draw_windows(key_for(key, "depth"), steps, weights, count, config.n_step)
+            starts = real(start_key, math.ceil(count / (config.imagined_depth + 1))).obs
+            steps = self.imagination.windows(policy, starts, rollout_key, count)
             # The model predicts the task's reward alone.
             steps = steps._replace(reward=steps.reward + self.bonus.mean(learner.bonus, seen))
             mask = jnp.ones(steps.reward.shape, bool)
@@ -308,7 +286,9 @@ class ValuePlan(Agent):
 
         def read(draw: Sampler, key: jax.Array, count: int) -> Transition:
             flags = jnp.full(count, draw is imagined)
-            return draw(key, count).map_obs(lambda x: self._read(x)._replace(imagined=flags))
+            return draw(key, count).map_obs(
+                lambda x: self.imagination.read(x)._replace(imagined=flags)
+            )
 
         kinds = functools.partial(read, real), functools.partial(read, imagined)
         return sample_mixed(key, count, *kinds, fraction=config.imagined_fraction), {}
@@ -321,7 +301,9 @@ class ValuePlan(Agent):
         self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array, horizon: int
     ) -> Transition:
         """Imagine transitions `[horizon, B]` from `features [B, D]`, with the actor's draws."""
-        return self._rollout(policy, features, key, horizon).map_obs(lambda x: x.features)
+        return self.imagination.rollout(policy, features, key, horizon).map_obs(
+            lambda x: x.features
+        )
 
     def propose(self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array) -> jax.Array:
         """Return the actor's plans `[policy_candidates, H, A]` from one state's features."""
@@ -330,7 +312,7 @@ class ValuePlan(Agent):
 
     def value(self, policy: ValuePlanPolicy, features: jax.Array) -> jax.Array:
         """Return the critics' value `[...]` of the actor's action, in the model's reward units."""
-        config, inputs = self.config, self._read(features)
+        config, inputs = self.config, self.imagination.read(features)
         action = self._networks.actor(policy.actor, inputs)
         values = jnp.stack([self._networks.critic(x, inputs, action) for x in policy.critics])
         value = reduce_critics(values, config.critic_reduction, policy.model.any_terminated)
@@ -348,20 +330,20 @@ class ValuePlan(Agent):
     ) -> tuple[jax.Array, CEMInfo]:
         """Search from the `proposed` plans for the best actions `[H, A]`, as a model's vectors."""
 
-        def constraint(state: _Foreseen, action: jax.Array) -> PyTree:
+        def constraint(state: Foreseen, action: jax.Array) -> PyTree:
             own, limits = self._constraint, [state.disagreement - 1] * self._has_support
             if own:
                 limits.append(own(self.preprocessor.restored(policy.stats, state.features), action))
             return limits
 
         score = model_score(
-            functools.partial(self._step, policy),
-            _Foreseen.at(features),
+            functools.partial(self.imagination.step, policy),
+            Foreseen.at(features),
             discount=self.planner.discount,
             value_fn=lambda state: self.value(policy, state.features),
             constraint=constraint if self._constraint or self._has_support else None,
         )
-        mean, mask = self.planner.mean_of(proposed), self._read(features).mask
+        mean, mask = self.planner.mean_of(proposed), self.imagination.read(features).mask
         return self.planner(
             key, score, memory, initial_mean=mean, proposed=proposed, mask=mask, trace=trace
         )
@@ -383,8 +365,8 @@ class ValuePlan(Agent):
         self, policy: ValuePlanPolicy, memory: PyTree, obs: PyTree, action: PyTree, key: jax.Array
     ) -> tuple[PyTree, ScoreFn]:
         """Give the expected sum of any plan's rewards, in the task's units."""
-        start = _Foreseen.at(self.features(policy, obs))
-        score = model_score(functools.partial(self._step, policy), start)
+        start = Foreseen.at(self.features(policy, obs))
+        score = model_score(functools.partial(self.imagination.step, policy), start)
         unit = self.preprocessor.normalize_reward(policy.stats, jnp.ones(()))
         return memory, lambda key, plans: score(key, self.actions.to_model(plans)) / unit
 
@@ -408,10 +390,12 @@ class ValuePlan(Agent):
     def fitting(cls, config: ValuePlanConfig) -> Fitting:
         """Learn a larger ensemble, and then a policy in it, as far as its members agree."""
         require(not config.keypoints, "Keypoints cannot be fitted to data. Fit value-plan instead.")
-        model = {"model.members": 3, "model.hidden": (256, 256, 256)}
-        own = {"model.horizon": 4, "model.decay": 0.7, "planner.support": 0.99}
-        own |= {"imagined_fraction": 0.75, "imagined_depth": 15, "n_step": 1, "tau": 0.02}
-        return Fitting(fitted_settings(config) | model | own, sizes=(*model,), updates=70_000)
+        model = {"model.members": 3, "model.gated": (128, 128), "model.hidden": (64, 64)}
+        model |= {"model.bins": 1, "model.robust": True}
+        own = {"model.horizon": 4, "model.decay": 0.7, "planner.support": 0.95}
+        own |= {"imagined_fraction": 0.75, "imagined_depth": 200}
+        own |= {"updates_per_step": 1.0, "constraint_weight": 0.1}
+        return Fitting(fitted_settings(config) | model | own, sizes=(*model,), updates=100_000)
 
     def dynamics(self, policy: ValuePlanPolicy) -> Dynamics | None:
         """Return the model, unless it predicts an encoder's features. It has no memory."""
@@ -419,7 +403,7 @@ class ValuePlan(Agent):
             return None
 
         def step(state: PyTree, action: jax.Array) -> PyTree:
-            state, reward, continues = self._step(
+            state, reward, continues = self.imagination.step(
                 policy, state, self.actions.bounds.to_unit(action)
             )
             return (
@@ -430,7 +414,7 @@ class ValuePlan(Agent):
 
         return Dynamics(
             self.preprocessor.seen,
-            observe=lambda state, action, obs: _Foreseen.at(self.features(policy, obs)),
+            observe=lambda state, action, obs: Foreseen.at(self.features(policy, obs)),
             step=step,
             predict=lambda state: self.preprocessor.restored(policy.stats, state.features),
             disagreement=lambda state: state.disagreement,
@@ -469,7 +453,7 @@ class ValuePlan(Agent):
         """Return each critic's value `[..., critics]` of an action, or of the actor's own."""
 
         def one(obs: PyTree, action: PyTree = None) -> jax.Array:
-            inputs = self._read(self.features(self.policy(learner), obs))
+            inputs = self.imagination.read(self.features(self.policy(learner), obs))
             unit = None if action is None else self.actions.to_model(action)
             return self.actor_critic.q_values(learner.actor_critic, inputs, unit, self._unit_box)
 
@@ -489,37 +473,6 @@ class ValuePlan(Agent):
     def replay_steps(self, learner: ValuePlanState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         return self.replay.episodes(learner.replay)
-
-    def _draw(self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array) -> jax.Array:
-        inputs = self._read(features)
-        return self.actor_critic.algorithm.sample(policy.actor, inputs, key, self._networks)
-
-    def _read(self, features: jax.Array) -> NetworkInputs:
-        """Return features as the networks' inputs, with the true or predicted mask at their end."""
-        choices = self.actions.choices
-        mask = likely_mask(features[..., -sum(choices) :], choices) if self.spec.masked else None
-        return NetworkInputs(features, (), mask=mask)
-
-    def _rollout(
-        self, policy: ValuePlanPolicy, features: jax.Array, key: jax.Array, horizon: int
-    ) -> Transition:
-        def draw(state: _Foreseen, key: jax.Array) -> jax.Array:
-            return self._draw(policy, state.features, key)
-
-        step = functools.partial(self._step, policy)
-        return imagine_policy(key, step, draw, _Foreseen.at(features), horizon=horizon)
-
-    def _step(
-        self, policy: ValuePlanPolicy, state: _Foreseen, action: jax.Array, key: PyTree = None
-    ) -> tuple[_Foreseen, jax.Array, jax.Array]:
-        """Imagine a step of a plan. The model has seen no illegal choice, so it is given none."""
-        if self.spec.masked:
-            action = self.actions.legal(action, self._read(state.features).mask)
-        features, reward, continues, spread = self.model.step_with_spread(
-            policy.model, state.features, action
-        )
-        most = jnp.inf if policy.most_spread is None else policy.most_spread
-        return _Foreseen(features, spread / most), reward, continues
 
     def _inputs(self, policy: ValuePlanPolicy, seen: Seen) -> NetworkInputs:
         inputs = self.preprocessor.inputs(policy.stats, seen.obs)

@@ -8,7 +8,6 @@ from jaxrl_hier._settings.bounds import (
     BatchSize,
     Bound,
     Depth,
-    Few,
     Fraction,
     Interval,
     NonNegative,
@@ -59,7 +58,7 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     """An imagined transition begins up to this many of the actor's steps from a real state."""
     pessimism: NonNegative = 1.0
     """An imagined step beyond `planner.support` loses this many normalised rewards for each
-    multiple of the allowed disagreement by which it exceeds that. Its rollout goes no further."""
+    multiple of the allowed disagreement by which it exceeds that."""
     keypoints: KeypointConfig | None = None
     """See each image as keypoints and their movements, in place of an encoder that the model
     trains. Giving any of its settings, such as keypoints.count, turns it on."""
@@ -75,15 +74,12 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     critic_reduction: Reduction = "auto"
     huber_delta: Positive | None = None
     target_entropy: Entropy = -0.25
-    constraint_weight: NonNegative = 0.1
     critic_hidden: Widths | None = (128,)
     critic_blocks: Depth = 1
     layer_norm: bool = True
     batch_size: BatchSize = 128
-    updates_per_step: Rate = 1.0
+    updates_per_step: Rate = 2.0
     noise: NonNegative | tuple[NonNegative, ...] = 0.0
-    # With one step, the critics overestimate severalfold on the planner's data.
-    n_step: Few = 3
     store_frames_once: bool = True
     warmup_steps: StepsOrZero = 2_500
     update_every: Interval = 20

@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import (
@@ -37,14 +38,17 @@ from jaxrl_hier.core import (
     Transition,
     index,
 )
-from jaxrl_hier.distributions import two_hot_value
 from jaxrl_hier.hierarchy import merge_context
-from jaxrl_hier.networks import MLP
+from jaxrl_hier.networks import MLP, GatedMLP
 from jaxrl_hier.networks._mlp import Activation
 from jaxrl_hier.world_model import LatentPrediction, ensemble_spread, latent_model_loss
 
 _LEAST_CHANGE = 0.01
 """No feature's error is magnified more than if it changed by this much in a step."""
+_FARTHEST = 10.0
+"""Observations are normalised to within this. Products of larger predictions would overflow."""
+_LONGEST_GRADIENT = 1.0
+"""Unrolled products can have gradients so large that one would undo all learning."""
 _RECENT_BATCHES = 1_000
 
 
@@ -56,9 +60,13 @@ class LatentModelConfig(Checked):
     """The model's hidden layers have these widths. Each is normalised."""
     activation: Activation = "silu"
     """The model's hidden layers have this activation."""
+    gated: Widths = ()
+    """Gated blocks of these widths predict the features' change, and hold better beyond the data.
+    So they do a regressed reward. The `hidden` layers then predict only the other outputs."""
     network: Reference | None = None
     """This Flax module `(x, action) -> [..., outputs]` replaces the model's layers. Its outputs are
-    the features' change, then the reward's `bins`, and then the log-odds of going on."""
+    the features' change, then the reward's `bins`, the log-odds of going on, and with `robust` the
+    log of the expected error."""
     members: Few = 1
     """An ensemble has this many models. Each draws its own batches, and they predict their mean."""
     horizon: Horizon = 2
@@ -73,12 +81,15 @@ class LatentModelConfig(Checked):
     """The model, and any encoder, is trained with this learning rate."""
     optimizer: OptimizerConfig = OptimizerConfig()
     """This optimiser trains the model."""
+    robust: bool = False
+    """Minimise the errors' lengths, and not their squares, so that rare shocks blur nothing else.
+    One more output then predicts that length, and `planner.support` counts it as disagreement."""
     reward_weight: Positive = 0.3
     """The reward's loss has this weight, where that of the next features has 1."""
     continues_weight: Positive = 1.0
     """The loss of predicting an end has this weight."""
-    bins: Annotated[int, Bound(2, 100_000)] = 41
-    """The reward is predicted as a two-hot value on this many bins."""
+    bins: Annotated[int, Bound(1, 100_000)] = 41
+    """The reward is predicted as a two-hot value on this many bins. 1 regresses it."""
     limit: Positive = 7.0
     """The bins reach this far in the symlog of the normalised reward. 7 is a reward of ±1,096,
     which is the size of one that comes in a million steps."""
@@ -103,6 +114,18 @@ class ModelState(NamedTuple):
     optimizer: optax.OptState
 
 
+class _Gated(nn.Module):
+    """Joins the features' `change`, and any regressed reward, to the other outputs' `logits`."""
+
+    change: GatedMLP
+    logits: MLP
+
+    def __call__(self, x: jax.Array, action: jax.Array) -> jax.Array:
+        x = x.clip(-_FARTHEST, _FARTHEST)
+        change = self.change(jnp.concatenate([x, action], -1))
+        return jnp.concatenate([change, self.logits(x, action)], -1)
+
+
 class LatentModel:
     """Encodes the networks' inputs as features z, and predicts z' = z + scale · f(z, a).
 
@@ -124,11 +147,21 @@ class LatentModel:
         self._config, self._encoder, self._trains_encoder = config, encoder, trains_encoder
         self.size = encoder.size + sum(context_sizes)
         self._example = {"x": jnp.zeros(self.size), "action": jnp.zeros(action_size)}
-        outputs = self.size + config.bins + 1
+        outputs = self.size + config.bins + 1 + config.robust
         self._dynamics: nn.Module = MLP(outputs, config.hidden, config.activation, layer_norm=True)
+        if config.gated:
+            regressed = self.size + (config.bins == 1)
+            logits = MLP(outputs - regressed, config.hidden, config.activation, layer_norm=True)
+            self._dynamics = _Gated(GatedMLP(regressed, config.gated), logits)
         if config.network:
             self._dynamics, _ = own_network("model.network", config.network, self._example, outputs)
-        self._descent = Descent.of(config.optimizer, config.lr, config.updates_per_step, pace)
+        self._descent = Descent.of(
+            config.optimizer,
+            config.lr,
+            config.updates_per_step,
+            pace,
+            max_norm=_LONGEST_GRADIENT if config.gated else None,
+        )
 
     def init(self, key: jax.Array) -> ModelState:
         encoder_key, dynamics_key = jax.random.split(key)
@@ -152,9 +185,11 @@ class LatentModel:
     ) -> LatentPrediction:
         """Predict a step with the parameters of one member."""
         outputs: PyTree = self._dynamics.apply(params.dynamics, features, action)
-        change, reward_logits = outputs[..., : self.size], outputs[..., self.size : -1]
+        end = self.size + self._config.bins
+        change, reward_logits = outputs[..., : self.size], outputs[..., self.size : end]
         following = features + self._scale(params) * change
-        return LatentPrediction(following, reward_logits, outputs[..., -1])
+        log_error = outputs[..., end + 1] if self._config.robust else None
+        return LatentPrediction(following, reward_logits, outputs[..., end], log_error)
 
     def step(
         self, params: ModelParams, features: jax.Array, action: jax.Array, key: jax.Array
@@ -163,21 +198,27 @@ class LatentModel:
         return self.step_with_spread(params, features, action)[:3]
 
     def step_with_spread(
-        self, params: ModelParams, features: jax.Array, action: jax.Array
+        self, params: ModelParams, features: jax.Array, action: jax.Array, bias: ArrayLike = 0.0
     ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-        """Return what `step` does, and the `ensemble_spread` of the next features."""
+        """Return what `step` does, and the `ensemble_spread` plus any error that is expected.
 
-        def member(own: PyTree) -> tuple[jax.Array, jax.Array, jax.Array]:
-            following, logits, logit = self.predict(params._replace(dynamics=own), features, action)
+        The next features lean toward each member's by its `bias [members, ..., 1]`.
+        """
+
+        def member(own: PyTree) -> tuple[jax.Array, ...]:
+            step = self.predict(params._replace(dynamics=own), features, action)
             # Until an episode has ended, a plan could only exploit the errors in that probability.
-            continues = jnp.where(params.any_terminated, jax.nn.sigmoid(logit), 1)
-            return following, two_hot_value(logits, limit=self._config.limit), continues
+            continues = jnp.where(params.any_terminated, jax.nn.sigmoid(step.continue_logit), 1)
+            error = 0 * continues if step.log_error is None else jnp.exp(step.log_error)
+            return step.latent, step.reward(self._config.limit), continues, error
 
-        following, reward, continues = self._for_members(member)(params.dynamics)
+        following, reward, continues, error = self._for_members(member)(params.dynamics)
         if self._config.members == 1:
-            return following, reward, continues, jnp.zeros_like(reward)
+            return following, reward, continues, error
         spread = ensemble_spread((following - features) / self._scale(params))
-        return following.mean(0), reward.mean(0), continues.mean(0), spread
+        mean = following.mean(0)
+        following = mean + (bias * (following - mean)).sum(0)
+        return following, reward.mean(0), continues.mean(0), spread + error.mean(0)
 
     def update(
         self,
@@ -232,13 +273,15 @@ class LatentModel:
             scale=self._scale(params),
             reward_weight=config.reward_weight,
             continues_weight=config.continues_weight,
+            robust=config.robust,
         )
         return loss, metrics | {"feature_std": first[0].std(0).mean()}
 
     def unused(self) -> Unused:
-        config = self._config
+        config, layers = self._config, ("hidden", "activation", "gated")
         return {
-            **unused("hidden", "activation", unless=not config.network, needs="a built-in network"),
+            **unused(*layers, unless=not config.network, needs="a built-in network"),
+            **unused("limit", unless=config.bins > 1, needs="several bins"),
             **unused("decay", unless=config.horizon > 1, needs="a horizon above 1"),
         }
 

@@ -18,7 +18,7 @@ MODEL, ERROR = "world_model", "validation/error"
 _OF_THE_POLICY = ("actor", "critic", "prior")
 _AVERAGING = 0.1
 """After each cycle, the average of the model's parameters moves this far toward them."""
-_CYCLES_BETWEEN_SCORES, _PATIENCE = 4, 8
+_CYCLES_BETWEEN_SCORES, _PATIENCE = 4, 25
 
 
 @dataclasses.dataclass

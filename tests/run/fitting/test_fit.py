@@ -19,7 +19,11 @@ from jaxrl_hier.run._cli import main
 COLUMNS = {"table.observation": ["level"], "table.action": ["valve: a"]}
 SMALL = {
     "value-plan": VALUE_PLAN
-    | {"model": {"hidden": [32], "batch_size": 32, "lr": 1e-2}, "hidden": [16], "batch_size": 32}
+    | {
+        "model": {"gated": [16], "hidden": [16], "batch_size": 32, "lr": 1e-2},
+        "hidden": [16],
+        "batch_size": 32,
+    }
     | {
         "critic_hidden": [32],
         "capacity": 300,
