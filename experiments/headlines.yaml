@@ -2,6 +2,7 @@
 # `names`, or for each task of suite.py. In `published`, {BRO} is that agent's mean in suite.py.
 
 - &suite {preset: value-plan, task: 8 DeepMind Control tasks, measure: mean return, published: "TD-MPC2 {TD-MPC2}, BRO {BRO}"}
+- {<<: *suite, preset: planet, task: The same, published: "DreamerV3 481"}
 - {<<: *suite, preset: sac, task: The same, published: "Plain SAC {Plain SAC}, SimbaV2 {SimbaV2}"}
 - preset: value-plan-pixels
   task: 4 of them, from pixels

@@ -129,6 +129,16 @@ hiro-plan-ant:
 hiro-explore-long: &explore {<<: *long, preset: hiro-explore, seeds: [61, 62, 63, 64, 65], episodes: 100}
 hiro-explore-large: &large
   {preset: hiro-explore, env: "gymnasium_robotics:PointMaze_Large-v3", steps: 300_000, eval.every: 50_000, seeds: [61, 62, 63], episodes: 100}
+hiro-explore-fatal: &hazard
+  {preset: hiro-explore, env: "experiments/hazards.py:Hazard", steps: 150_000, seeds: [91, 92, 93], episodes: 100}
+hiro-explore-toll: {<<: *hazard, env.kwargs.toll: 20}
+hiro-explore-noisy-maze:
+  <<: *hazard
+  env: "experiments/noisy_maze.py:NoisyMaze"
+  env.kwargs: {reward_type: sparse, train_on: targets}
+  agent.goal_space: learned
+  steps: 400_000
+  eval.every: 50_000
 sac-her-large: {<<: *large, preset: sac-her, agent.motion_episodes: 1e30}
 hiro-plan-sac-long: {<<: *long, seeds: [61, 62, 63], eval.every: 25_000, agent.high: {algorithm: sac, temperature: 0.005, target_entropy: -2}}
 hiro-explore-ant-maze: &walker

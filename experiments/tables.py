@@ -52,6 +52,7 @@ MEASURES: dict[str, tuple[str, Callable[[dict], str]]] = {
     "worst": ("Worst goal", lambda run: fraction(min(run["success_by_target"].values()))),
     "solved": ("Solved from", lambda run: thousands(solved_from(run["curve"], 0.9))),
     "reached": ("Reached at", lambda run: thousands(reached_at(run["curve"], run["level"]))),
+    "error": ("Error", lambda run: fraction(run["errors"]["model"] / run["errors"]["linear"])),
     "first": ("First success", lambda run: thousands(run["first_success"])),
 }
 """Each has its words in a table, and gives one seed's entry."""

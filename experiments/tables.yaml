@@ -4,16 +4,16 @@
 
 suite:
   - {title: "`sac`", preset: sac, machine: Zen 5}
-  - {title: "`value-plan`", preset: value-plan, machine: Zen 3}
+  - {title: "`value-plan`", preset: value-plan, machine: Zen 5}
   - {title: Its actor, preset: value-plan, measure: actor_alone}
   - {title: "`planet`", preset: planet, machine: Zen 3}
-  - {title: Its actor, preset: planet, measure: actor_alone}
+  - {title: Its own actor, preset: planet, measure: actor_alone}
   - {title: "`planet-search`", preset: planet-search, machine: Zen 3}
 
 off-policy:
   - {name: td3-pendulum, task: Pendulum-v1, preset: "`td3`", measures: [return], machine: Zen 3}
   - &hopper {name: sac-hopper-v5, task: Hopper-v5, preset: "`sac`, with a repeat of 2", measures: [return], machine: Zen 5}
-  - {<<: *hopper, name: value-plan-hopper-v5, preset: "`value-plan`, with a repeat of 2 and lasting curiosity", machine: Zen 4}
+  - {<<: *hopper, name: value-plan-hopper-v5, preset: "`value-plan`, with a repeat of 2"}
   - &sbx {<<: *hopper, name: sbx-sac, where: {env: Hopper-v5}, preset: SBX's SAC, steps: 200_000}
   - {<<: *hopper, name: sac-walker2d-v5, task: Walker2d-v5}
   - {<<: *sbx, where: {env: Walker2d-v5}, task: Walker2d-v5, machine: Zen 3}
@@ -32,7 +32,7 @@ any-action:
   - {<<: *taxi, name: ppo-taxi, preset: "`ppo`"}
   - {<<: *taxi, name: ppo-taxi-no-mask, preset: Without the mask}
   - &shop {<<: *taxi, name: sac-inventory, task: "Inventory, to 361", measures: [return, reached], level: 361}
-  - {<<: *shop, name: value-plan-inventory, preset: "`value-plan`", measures: [return]}
+  - {<<: *shop, name: value-plan-inventory, preset: "`value-plan`", measures: [return], machine: Zen 5}
   - {<<: *shop, name: ppo-inventory, preset: "`ppo`"}
   - {name: sac-her-bit-flip, task: Flipping 20 bits, preset: "`sac-her`", measures: [success, solved], machine: Zen 3}
 
@@ -71,6 +71,9 @@ graphs:
   - &long {name: hiro-explore-long, task: Long sparse maze, preset: "`hiro-explore`", measures: [success, solved], machine: Zen 3}
   - &large {<<: *long, name: hiro-explore-large, task: PointMaze_Large-v3, measures: [success], machine: Zen 5}
   - {<<: *large, name: sac-her-large, preset: "`sac-her`, with a boost that never fades"}
+  - &strip {<<: *large, name: hiro-explore-fatal, task: A fatal strip, measures: [success, return]}
+  - {<<: *strip, name: hiro-explore-toll, task: A strip with a toll}
+  - {<<: *large, name: hiro-explore-noisy-maze, task: Sparse noisy point maze, preset: With a learned goal space}
   - &ant {<<: *large, name: hiro-explore-ant-maze, task: "Ant Maze, rewarded only at its far target", preset: "`hiro-explore-ant`", machine: Zen 3, published: "DHRL: 0.91, with random targets"}
   - {<<: *ant, name: hiro-explore-ant-complex, task: Ant Complex maze, published: "DHRL: 0.40 at 4M steps"}
   - {<<: *ant, name: hiro-explore-ant-push, task: Ant Push, published: "HIRO: 0.92 at 10M steps, by its best checkpoint"}
@@ -89,19 +92,33 @@ ablations:
     no-routes: Only the direct route is tried
 
 memory:
-  - &memory {name: memory-cartpole-planet, task: "PositionOnlyCartPoleEasy, to 0.95", preset: "`planet`", measures: [small return, reached], level: 0.95, machine: Zen 3}
+  - &memory {name: memory-cartpole-planet, task: "PositionOnlyCartPoleEasy, to 0.95", preset: "`planet`", measures: [small return, reached], level: 0.95, machine: Zen 5}
   - {<<: *memory, name: memory-cartpole-ppo, preset: "`ppo-recurrent`"}
   - &recall {<<: *memory, name: memory-repeat-planet, task: "RepeatPreviousEasy, to 0.95"}
   - {<<: *recall, name: memory-repeat-ppo, preset: "`ppo-recurrent`"}
+
+logs:
+  - &log {name: fit-cartpole-random-value-plan, task: "Cartpole swingup, random: 42", preset: "`value-plan`", steps: 20_000, measures: [return, error], machine: Zen 5}
+  - {<<: *log, name: fit-cartpole-random-mpc, task: "The same, without rewards", preset: "Its model, under `MPC`", measures: [success]}
+  - {<<: *log, name: fit-reacher-random-value-plan, task: "Reacher easy, random: 45"}
+  - {<<: *log, name: fit-linear-value-plan, task: A linear system, measures: [error]}
+  - &medium {<<: *log, name: fit-walker-medium-value-plan, task: "Walker walk, half trained: 473", steps: 100_000}
+  - &cloned {<<: *medium, name: fit-walker-medium-td3, preset: "`td3`", measures: [return]}
+  - &bc {<<: *cloned, name: d3rlpy, where: {env: dm_control/walker-walk-v0, algorithm: td3+bc}, preset: d3rlpy's TD3+BC}
+  - &iql {<<: *cloned, name: d3rlpy, where: {env: dm_control/walker-walk-v0, algorithm: iql}, preset: d3rlpy's IQL}
+  - {<<: *medium, name: fit-hopper-medium-value-plan, task: &hop "Hopper-v5, half trained"}
+  - {<<: *cloned, name: fit-hopper-medium-td3, task: *hop}
+  - {<<: *bc, where: {env: Hopper-v5, algorithm: td3+bc}, task: *hop}
+  - {<<: *iql, where: {env: Hopper-v5, algorithm: iql}, task: *hop}
 
 hidden: [sac, planet]
 
 losses: [cheetah-run, walker-walk-hidden]
 
 planet:
-  - &own {name: planet-pendulum, task: Pendulum-v1, preset: "`planet`", measures: [return], machine: Zen 3}
+  - &own {name: planet-pendulum, task: Pendulum-v1, preset: "`planet`", measures: [return], machine: Zen 5}
   - {<<: *own, name: planet-cartpole, task: CartPole-v1}
-  - &pendulum {<<: *own, name: planet-search-pendulum, preset: "`planet-search`"}
+  - &pendulum {<<: *own, name: planet-search-pendulum, preset: "`planet-search`", machine: Zen 3}
   - {<<: *pendulum, name: planet-pendulum-bfloat16, preset: "In bfloat16", machine: Xeon 2.0}
   - {<<: *pendulum, name: planet-ranking, preset: "`planet-ranking`"}
   - {<<: *pendulum, name: planet-ensemble, preset: "`planet-ensemble`"}

@@ -11,7 +11,7 @@ from harness import build
 from probes import Reach, box
 
 from jaxrl_hier.core import EnvSpec, GoalFunctions
-from jaxrl_hier.run._analysis.advice import Traits, suitable_presets
+from jaxrl_hier.run._checks.advice import Traits, suitable_presets
 
 DOCS = Path(__file__).parents[1] / "docs"
 OBJECTIVES = ["global_prior", "overshooting", "latent_prior", "cpc", "inverse", "ranking"]

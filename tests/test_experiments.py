@@ -72,7 +72,8 @@ def test_a_headline_weighs_tasks_alike_and_counts_the_fewest_seeds(tables, tmp_p
 def test_every_experiment_has_a_row(tables):
     experiments = tables.YAML(typ="safe", pure=True).load(ROOT / "experiments/learning.yaml")
     rows = re.findall(r"name: ([\w-]+)", (ROOT / "experiments/tables.yaml").read_text("utf-8"))
-    assert set(rows) - {"sbx-sac", "exploration-lake", "exploration-car"} <= set(experiments)
+    of_other_scripts = ("sbx-sac", "exploration-lake", "exploration-car", "d3rlpy", "fit-")
+    assert {x for x in rows if not x.startswith(of_other_scripts)} <= set(experiments)
     grid = tables.YAML(typ="safe", pure=True).load(ROOT / "experiments/tables.yaml")["ablations"]
     cells = {f"{task}-{arm}" for task in grid["tasks"] for arm in grid["arms"]}
     assert set(experiments) <= set(rows) | cells
@@ -87,6 +88,21 @@ def test_a_row_has_every_seed_of_its_arm_and_the_slowest_time(tables, tmp_path):
     rows = [row | {"measures": ["return", "solved"]}, row | {"name": "never-run"}]
     assert tables.family_table(rows, tmp_path).splitlines()[2:] == [
         "| T | P | 3,000 | Return: −1,235 / 0<br>Solved from: 3 / never |  | 1.5 (M) | `x` |"
+    ]
+
+
+def test_the_share_that_is_kept_without_velocities_is_one_of_means(tables, tmp_path):
+    for i, task in enumerate(tables.POSITIONS):
+        store(tmp_path / f"p-{task}.jsonl", {"return_mean": 300}, {"return_mean": 500})
+        store(tmp_path / f"p-{task}-hidden.jsonl", {"return_mean": 200 * i})
+    assert tables.hidden_table(["p"], tmp_path).splitlines()[-1] == "| Mean | 400 | 300 (75%) |"
+
+
+def test_a_loss_has_a_row_once_it_has_been_run(tables, tmp_path):
+    run = {"return_mean": 10.4, "open_loop_error": {"3": 0.25}, "cpu_seconds": 120}
+    store(tmp_path / "losses-t-cpc.jsonl", run, run | {"return_mean": 20})
+    assert tables.loss_table(["t"], tmp_path).splitlines()[2:] == [
+        "| `t` | CPC | 10 / 20 | 0.250 / 0.250 | 2.0 |"
     ]
 
 

@@ -91,6 +91,10 @@ class Fitting(NamedTuple):
     """These of the settings shape the networks, so a run that starts from the fit takes them."""
     updates: int = 100_000
     """A fit is this long by default."""
+    parts: tuple[str, ...] = ()
+    """A run that starts from the fit loads these parts, if they are not the usual ones."""
+    reads_goals: bool = True
+    """Without this, the agent sets its own goals, and the data needs no goals and no rewards."""
 
 
 class Dynamics(NamedTuple):
@@ -175,7 +179,8 @@ class Agent(Protocol):
     - `diagnose(row) -> [text]` reads a row of metrics on the host, and returns warnings.
     - `prepare_data(steps) -> data` lets a run take `--data`. The `steps [N, 1]` are a dataset's
       episodes, end to end. `update` then gets the `data` as a fourth argument, and a new learner
-      first passes through `measure_data(learner, steps)`, if the agent has that.
+      first passes through `measure_data(learner, steps)`, if the agent has that, piece by piece.
+      Any `start_from_data(learner, data)` then sees the whole.
     - The class method `fitting(config) -> Fitting` lets `fit` train the agent on data alone.
       `update` then gets None for its steps.
     - `dynamics(policy) -> Dynamics | None` gives the model that `fit` validates and `load_model`

@@ -21,6 +21,7 @@ from jaxrl_hier.hierarchy._correction import (
     off_policy_correction,
     relabel_subgoals,
 )
+from jaxrl_hier.hierarchy._goal_map import GoalMap
 from jaxrl_hier.hierarchy._goals import (
     GoalSpace,
     absolute_transition,
@@ -57,6 +58,7 @@ __all__ = [
     "CoMovement",
     "Context",
     "EmbeddingBank",
+    "GoalMap",
     "GoalSpace",
     "GoalSpaceStats",
     "SegmentEnd",

@@ -16,7 +16,8 @@ from jaxrl_hier.planning._driving import (
     heading_detour,
     heading_penalty,
 )
-from jaxrl_hier.planning._graph.cells import CellGraph, edge_costs, shortest_paths, trace_path
+from jaxrl_hier.planning._graph.cells import CellGraph
+from jaxrl_hier.planning._graph.costs import cell_tolls, edge_costs
 from jaxrl_hier.planning._graph.follower import follow_journey
 from jaxrl_hier.planning._graph.journeys import (
     Journey,
@@ -25,7 +26,9 @@ from jaxrl_hier.planning._graph.journeys import (
     node_toward,
     plan_path,
 )
+from jaxrl_hier.planning._graph.paths import shortest_paths, trace_path
 from jaxrl_hier.planning._graph.routes import Route, RouteBook
+from jaxrl_hier.planning._graph.walls import divided_cells
 from jaxrl_hier.planning._mpc import MPC, MPCInfo, MPCState
 from jaxrl_hier.planning._objectives import Disagreement, Imagined, PlanObjective, Return
 from jaxrl_hier.planning._ranking import constraint_violation, rank_plans
@@ -66,11 +69,13 @@ __all__ = [
     "adapt_covariance",
     "agreement",
     "audit",
+    "cell_tolls",
     "cem",
     "command_bonus",
     "constraint_violation",
     "cvar",
     "discounted_return",
+    "divided_cells",
     "driving_reward",
     "edge_costs",
     "exploration_weights",

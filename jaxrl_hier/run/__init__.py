@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from jaxrl_hier.run._analysis.audit import audit
     from jaxrl_hier.run._analysis.load import LoadedRun, evaluate, load_policy, load_run
     from jaxrl_hier.run._analysis.model import Model, load_model
-    from jaxrl_hier.run._analysis.survey import check_env
+    from jaxrl_hier.run._checks.conformance import check_agent
+    from jaxrl_hier.run._checks.survey import check_env
     from jaxrl_hier.run._config.presets import presets
     from jaxrl_hier.run._datasets.write import export
     from jaxrl_hier.run._engine.policy import Policy
     from jaxrl_hier.run._reports.report import report
     from jaxrl_hier.run._sweeps.sweep import sweep
-    from jaxrl_hier.run._training.conformance import check_agent
     from jaxrl_hier.run._training.fit import fit
     from jaxrl_hier.run._training.in_memory import Training
     from jaxrl_hier.run._training.run import LiveRun
@@ -46,8 +46,8 @@ _MODULES = {
     "Policy": "_engine.policy",
     "Training": "_training.in_memory",
     "audit": "_analysis.audit",
-    "check_agent": "_training.conformance",
-    "check_env": "_analysis.survey",
+    "check_agent": "_checks.conformance",
+    "check_env": "_checks.survey",
     "evaluate": "_analysis.load",
     "export": "_datasets.write",
     "fit": "_training.fit",

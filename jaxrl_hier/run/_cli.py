@@ -57,7 +57,7 @@ class Check:
     """Print one JSON object."""
 
     def run(self, flags: Sequence[str]) -> None:
-        from jaxrl_hier.run._analysis.survey import describe_check
+        from jaxrl_hier.run._checks.survey import describe_check
 
         with contextlib.redirect_stdout(sys.stderr):
             result = jaxrl_hier.check_env(

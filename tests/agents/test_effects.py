@@ -116,7 +116,7 @@ CASES = {
         (IMAGES, LOW | LEARNED | {"high": {"noise_decay": 0.9, "l1_weight": 0.1}}),
         (VECTORS, {"low": SAC, "high": SAC}),
     ],
-    "hiro-explore": [(IMAGES, LOW | {"reward": doubled}), (VECTORS, {"low": SAC})],
+    "hiro-explore": [(IMAGES, LOW | {"reward": doubled}), (VECTORS, LEARNED | {"low": SAC})],
     "ppo": [
         (IMAGES, BONUS | {"memory": 2, "sequence_length": 2, "warmup_steps": 9}),
         (CHOICES, {"curiosity": {"bonus": "noveld", "times": "e3b"}}),
@@ -137,7 +137,7 @@ OTHER = {
     **dict.fromkeys(("store_when", "redraw_when", "reset_when"), is_gain),
     **dict.fromkeys(("reward", "high_reward"), doubled),
     **dict.fromkeys(("hidden", "critic_hidden", "action_hidden", "vector_hidden"), (5,)),
-    "image_hidden": (5,),
+    **dict.fromkeys(("image_hidden", "gated"), (5,)),
     "activation": "elu",
     "algorithm_kwargs": {"unknown": 1},
     "augment": {"pad": 1},

@@ -179,7 +179,7 @@ def test_the_subgoal_range_follows_the_units_of_the_goal_space_and_then_stays(go
         ({"goal_space": [0, 9]}, "goal_space"),
         ({"goal_scale": [1, 2, 3]}, "goal_scale"),
         ({"subgoal_range": [1, 2, 3]}, "subgoal_range"),
-        ({"goal_space": "learned"}, "needs a subgoal_range"),
+        ({"goal_space": "learned", "relative_goals": False}, "needs relative_goals"),
         (
             {"goal_space": "learned", "subgoal_range": 1, "representation.masked_dims": [4]},
             "masked_dims",

@@ -95,6 +95,8 @@ def test_a_task_that_ends_at_its_goal_counts_as_an_arrival():
     steps = jax.eval_shape(lambda: loop._example_steps(practised(), KEY))
     steps = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), steps)
     steps.extras["is_trial"][:], steps.terminated[0, :2] = True, True
+    steps.info["success"][:] = np.nan
+    steps.obs["desired_goal"][:] = 0.5
     steps.obs["desired_goal"][:, 1:] = 9  # The second ends far from its goal.
     routes = jitted(lambda steps: loop.agent.record(practised(), steps)[0].high.routes, steps)
     assert (routes.arrivals[0], routes.tries[0]) == (1, 2)
@@ -119,3 +121,78 @@ def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
 def test_what_cannot_work_is_refused_by_name(settings, cause):
     with pytest.raises(UsageError, match=cause):
         jaxrl_hier.Training("hiro-explore", env=Corner, settings={"agent": settings})
+
+
+class Strip(Corner):
+    """An open field, where a strip across the direct way is fatal or charges a toll."""
+
+    def __init__(self, toll=None):
+        super().__init__()
+        self.maze, self.toll = MazeLayout(".../.../S..", 4.0), toll
+
+    def step(self, position, action, key):
+        position, outcome = super().step(position, action, key)
+        is_inside = (position[0] < 3.3) & (jnp.abs(position[1] - 4) < 0.6)
+        if self.toll is None:
+            return position, outcome._replace(terminated=is_inside)
+        return position, outcome._replace(reward=outcome.reward - self.toll * is_inside)
+
+
+@pytest.mark.parametrize("toll", [None, pytest.param(30.0, marks=pytest.mark.slow)])
+@pytest.mark.thorough
+def test_it_goes_round_a_hazard(toll):
+    settings = {"agent": SMALL, "env.kwargs.toll": toll}
+    with jaxrl_hier.Training("hiro-explore", env=Strip, settings=settings) as training:
+        training.advance(25_000)
+        # The detour takes about 35 of the 100 steps, and the strip would cost 90.
+        assert training.evaluate(episodes=2)["return_mean"] > 50
+
+
+def short_walks(count=300, length=25):
+    """No walk is long enough to lead from the start to the goal. Each ends as a termination."""
+    random, env = np.random.default_rng(0), Corner()
+    starts = np.float32([[0, 0], [4, 0], [4, 4], [4, 8], [0, 8]])[random.integers(5, size=count)]
+    actions = random.uniform(-1, 1, (length // 5, count, 2)).repeat(5, 0).astype(np.float32)
+
+    def step(position, action):
+        return jax.vmap(env.step, (0, 0, None))(position, action, KEY)[0], position
+
+    _, positions = jax.lax.scan(
+        step, starts + np.float32(random.uniform(-2, 2, (count, 2))), actions
+    )
+    rows = {"observations": np.array(positions), "actions": actions}
+    rows = {name: x.swapaxes(0, 1).reshape(-1, 2) for name, x in rows.items()}
+    return rows | {"terminals": np.arange(1, count * length + 1) % length == 0}
+
+
+@pytest.mark.thorough
+def test_a_fit_joins_short_walks_and_can_be_trained_on(tmp_path):
+    low = {"hidden": [16], "batch_size": 32, "actor_lr": 3e-3}
+    settings = {"agent": {"low": low, "nodes": 512, "cell_steps": 3.0}, "fit.position": [0, 1]}
+    run = jaxrl_hier.fit(
+        "hiro-explore", tmp_path, data=short_walks(), updates=1_500, settings=settings
+    )
+    policy, env, position = jaxrl_hier.load_policy(run), Corner(), np.zeros(2, np.float32)
+    for _ in range(80):
+        position, _ = env.step(position, policy(env.observe(np.array(position))), KEY)
+    np.testing.assert_allclose(position, [0, 8], atol=0.5)
+
+    graph = jaxrl_hier.load_run(run).state.high.graph
+    assert np.mean(graph.hazards[graph.visits > 0] > 0) < 0.1
+    given = {"env": Corner, "init_from": run, "settings": {"agent.low": low}}
+    with jaxrl_hier.Training("hiro-explore", **given) as training:
+        chex.assert_trees_all_equal(training.state.high.graph, graph)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "cause"),
+    [
+        ("hiro-explore", {}, "nowhere to go"),
+        ("hiro-explore", {"fit.position": [0, 2]}, "observes 2 entries"),
+        ("hiro-explore", {"fit.position": [0], "agent.goal_space": "learned"}, "cannot be learned"),
+        ("value-plan", {"fit.position": [0]}, "is for hiro-explore"),
+    ],
+)
+def test_a_log_that_tells_no_position_is_refused(tmp_path, preset, settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        jaxrl_hier.fit(preset, tmp_path / "run", data=short_walks(10), settings=settings)

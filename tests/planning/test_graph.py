@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse.csgraph
+from hypothesis import given
+from hypothesis import strategies as st
 from one_program import compiled
 
 from jaxrl_hier import UsageError
@@ -17,10 +19,13 @@ from jaxrl_hier.planning import (
     JourneyConfig,
     Route,
     RouteBook,
+    cell_tolls,
+    divided_cells,
     edge_costs,
     exploration_weights,
     follow_journey,
     node_toward,
+    plan_path,
     shortest_paths,
     trace_path,
 )
@@ -71,7 +76,7 @@ def test_neighbours_are_the_cells_that_touch(dimensions):
 
 
 def test_a_full_graph_takes_no_more_cells_and_miscounts_nothing():
-    graph = walked([0], [0], [5], [9], capacity=2)
+    graph = walked([0], [0], [2], [4], capacity=2)
     assert graph.size == 2 and graph.visits.tolist() == [1, 1] and not graph.successes.any()
     with pytest.raises(UsageError, match="1 to 3 dimensions"):
         CellGraph.init(4, capacity=2)
@@ -90,6 +95,104 @@ def test_an_edge_costs_its_length_over_its_chance_cubed():
     assert edge(graph, costs_of(graph, clearance=8), [0, 0], [0, 1]) == 1 + 6
     weights = compiled(exploration_weights)(graph, jnp.ones(32), exponent=2)
     assert weights[east] == pytest.approx(21**-2 / 2)
+
+
+@given(st.lists(st.tuples(*[st.integers(-(10**6), 10**6)] * 2), min_size=8, max_size=8))
+def test_the_hash_table_finds_each_cell_and_no_other(cells):
+    points = np.repeat(np.float32(cells), 2, 0)  # Every other step stays put.
+    graph = walked(*points, capacity=40)
+    known = {tuple(x): node for node, x in enumerate(graph.cells[: graph.size].tolist())}
+    asked = np.concatenate([points, points + 1, points + np.float32([0, 1])])
+    expected = [known.get(tuple(x), -1) for x in asked.tolist()]
+    assert len(known) == graph.size and min(expected[:16]) >= 0
+    assert find(graph, asked).tolist() == expected
+    assert find(compiled(CellGraph.indexed)(graph), asked).tolist() == expected
+
+
+def test_a_jump_is_a_hazard_where_it_starts_and_an_end_where_it_ends():
+    @compiled
+    def graph_of(start, end, is_fatal, mask):
+        graph = CellGraph.init(1, capacity=16)
+        return graph.visit(start, end, jnp.array([1, 1, jnp.nan, 1]), is_fatal, mask=mask)
+
+    start, end = np.float32([[0], [0], [0], [20]]), np.float32([[0], [9], [1], [20]])
+    graph = graph_of(start, end, np.arange(4) == 2, np.arange(4) < 3)
+    here, next_door, *unknown = find(graph, np.float32([[0], [1], [9], [20]]))
+    assert unknown == [-1, -1] and graph.hazards[here] == 0.5 and graph.hazards[next_door] == 1
+    assert (graph.rewards[here], graph.rewards[next_door], graph.successes.sum()) == (1, 0, 1)
+
+
+def field(capacity=96):
+    """Return a field of 7 by 7 cells, whose rows and columns have been walked both ways."""
+    cells = np.float32(np.argwhere(np.ones((7, 7))))
+    start, end = (np.repeat(cells, 4, 0),) * 2
+    end = np.clip(end + np.tile([[1, 0], [-1, 0], [0, 1], [0, -1]], (49, 1)), 0, 6, dtype="f")
+    return compiled(lambda: CellGraph.init(2, capacity=capacity).visit(start, end, 0 * end[:, 0]))()
+
+
+def marked(graph, name, value, *cells):
+    values = np.array(getattr(graph, name))
+    values[find(graph, np.float32(cells))] = value
+    return graph._replace(**{name: values})
+
+
+@pytest.mark.parametrize(("goal_reward", "toll"), [(0.0, 6), (2.0, 2), (-1.0, 1_000)])
+def test_a_toll_is_the_reward_lost_over_the_price_of_time(goal_reward, toll):
+    graph = field()._replace(rewards=np.full(96, -1, "f"), goal_reward=np.float32(goal_reward))
+    graph = marked(graph, "rewards", -7, [3, 3])
+    tolls = compiled(cell_tolls)(graph)
+    assert tolls[find(graph, np.float32([3, 3]))] == tolls.sum() == pytest.approx(toll)
+
+
+def test_an_edge_pays_for_the_hazards_that_it_enters_cuts_or_comes_near():
+    graph = marked(field(), "hazards", 0.5, [3, 3])
+    costs = costs_of(graph, hazard_cost=10)
+    assert edge(graph, costs, [2, 3], [3, 3]) == 1 + 5
+    assert edge(graph, costs, [2, 3], [3, 2]) == pytest.approx(2**0.5 * (1 + 5) + 1.25)
+    assert edge(graph, costs, [2, 2], [3, 2]) == 1 + 1.25
+    assert edge(graph, costs, [2, 1], [3, 1]) == 1
+
+
+def test_an_edge_is_in_doubt_until_it_is_crossed_in_its_own_direction():
+    graph = walked([0, 0], [0, 0], [1, 0], [1, 1])
+    costs = costs_of(graph, doubt=50)
+    assert [edge(graph, costs, *x) for x in (([0, 0], [1, 0]), ([1, 0], [0, 0]))] == [1, 51]
+    assert edge(graph, costs, [0, 0], [1, 1]) > 50  # A thin wall may end between the two.
+    assert edge(field(), costs_of(field(), doubt=50), [0, 0], [1, 1]) == pytest.approx(2**0.5)
+
+
+def test_a_path_goes_round_a_hazard_and_is_the_same_in_a_larger_table():
+    @compiled
+    def path(graph):
+        journey, start, goal = Journey.init(2), jnp.zeros(2), jnp.array([6.0, 0])
+        config = JourneyConfig(clearance=0)
+        nodes = graph.on_used_rows(lambda x: plan_path(x, journey, start, goal, KEY, config=config))
+        return graph.cells[nodes], nodes >= 0
+
+    strip = [[3, y] for y in range(4)]
+    paths = [path(marked(field(x), "hazards", 0.1, *strip)) for x in (96, 9_000)]
+    small, large = (cells[is_real].tolist() for cells, is_real in paths)
+    assert small == large and small[-1] == [6, 0] and min(y for x, y in small if x == 3) >= 5
+
+
+@pytest.mark.parametrize("angle", [0.0, 0.2, 0.8])
+def test_the_cells_that_a_thin_wall_divides_are_found(angle):
+    random, normal = np.random.default_rng(0), np.float32([np.cos(angle), np.sin(angle)])
+    start, heading = random.uniform(-4, 4, (1_500, 1, 2)), random.uniform(0, 7, (1_500, 1))
+    way = np.stack([np.cos(heading), np.sin(heading)], -1)
+    free = start + 0.25 * np.arange(20)[:, None] * way
+    beyond = np.minimum(np.sign(start @ normal - 0.2) * (free @ normal - 0.2), 0)
+    positions = free - 2 * (np.sign(start @ normal - 0.2) * beyond)[..., None] * normal  # Rebounds.
+    positions, first = np.float32(positions.reshape(-1, 2)), np.arange(30_000) % 20 == 0
+
+    @compiled
+    def found(positions):
+        graph = CellGraph.init(2, capacity=400).visit(positions, positions, 0 * positions[:, 0])
+        return graph.cells, graph.visits, divided_cells(graph, positions, first)
+
+    cells, visits, evidence = found(positions)
+    gaps, is_inner = np.abs(cells @ normal - 0.2), (np.abs(cells) < 4).all(1) & (visits > 0)
+    assert evidence[is_inner & (gaps < 0.45)].all() and not evidence[is_inner & (gaps > 0.75)].any()
 
 
 def test_shortest_paths_are_scipy_s():

@@ -16,7 +16,7 @@ from masked import WAYS, Gate, JaxGate, legal
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.core import Decision
-from jaxrl_hier.run._analysis.survey import describe_check
+from jaxrl_hier.run._checks.survey import describe_check
 from jaxrl_hier.run._config.schema import check, preset_under
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._storage.upgrade import upgraded

@@ -54,8 +54,8 @@ class HierarchyConfig(LowLevelConfig, PreprocessingConfig, PaceConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            self.goal_space != "learned" or (self.subgoal_range and self.relative_goals),
-            "a learned goal_space moves, so it needs a subgoal_range and relative_goals",
+            self.goal_space != "learned" or self.relative_goals,
+            "a learned goal_space moves, so it needs relative_goals",
         )
 
 

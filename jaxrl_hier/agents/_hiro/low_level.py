@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import Fraction, Horizon, NonNegative, Positive
 from jaxrl_hier.agents._hiro.level import SMALL_LEVEL, OffPolicyConfig, make_level
+from jaxrl_hier.agents._hiro.logged import LoggedSteps
 from jaxrl_hier.agents._hiro.replay import HIROReplay, HIROReplayState
 from jaxrl_hier.agents._hiro.representation import Representation, RepresentationState
 from jaxrl_hier.agents._parts.actor_critic import ActorCriticState, make_encoder
@@ -47,8 +49,10 @@ from jaxrl_hier.hierarchy import (
     swap_subgoals,
 )
 from jaxrl_hier.hierarchy._hindsight import Strategy
+from jaxrl_hier.replay import sample_mixed
 
 _LOGGED = 8  # The subgoal range is logged for this many dimensions.
+_LEARNED_RANGE = 10.0  # The loss of a learned goal space sets its scale.
 _NO_CONDITIONS = Conditions(HookConfig())
 
 
@@ -63,7 +67,8 @@ class LowLevelConfig(GoalConfig):
     period: Horizon = 10
     """A segment has this many steps, and a high level sets one subgoal for each: HIRO's c."""
     subgoal_range: Positive | tuple[Positive, ...] | None = None
-    """The box of subgoals has this half-width. None measures it during the warm-up."""
+    """The box of subgoals has this half-width. None measures it during the warm-up, or is 10 in
+    a learned goal space."""
     low_relabel: Fraction = 0.0
     """This fraction of low-level samples get a subgoal that leads to another sample's position."""
     hindsight: Fraction = 0.0
@@ -210,6 +215,8 @@ class LowLevel:
         measured = subgoal_bounds(
             state.goal_space_stats, period=self._config.period, relative=self.goals.relative
         )
+        if self.representation:
+            measured = measured._replace(half_width=jnp.full(self.goals.size, _LEARNED_RANGE))
         bounds = Bounds(
             _given_or(self._center, measured.center),
             _given_or(self._config.subgoal_range, measured.half_width),
@@ -271,24 +278,37 @@ class LowLevel:
         position, goal_space = steps.extras["position"], self.goal_space(self.policy(state, stats))
         next_position = jax.vmap(goal_space.positions)(steps.next_obs)
         is_warmup, loaded = stats.steps < self._pace.schedule.warmup_steps, set(self._spec.loaded)
-        measured = state.goal_space_stats.update(position, next_position)
+        measured = self.measure(state, stats, steps)
+        state = state._replace(ongoing_reward=measured.ongoing_reward)
         if not loaded & {"low", "high", "model"}:
-            kept = select(is_warmup, measured, state.goal_space_stats)
+            kept = select(is_warmup, measured.goal_space_stats, state.goal_space_stats)
             state = state._replace(goal_space_stats=kept)
-        if state.comovement and "replay" not in loaded:
-            before, after = map(self._preprocessor.vector, (steps.obs, steps.next_obs))
-            moved = state.comovement.update(*merge_time((after - before, next_position - position)))
-            state = state._replace(comovement=select(is_warmup, moved, state.comovement))
-        ongoing_reward = state.ongoing_reward.update(steps.reward, ~steps.terminated)
+        if not loaded & {"replay", "graph"}:
+            state = state._replace(
+                comovement=select(is_warmup, measured.comovement, state.comovement)
+            )
 
         distance = jnp.linalg.norm(steps.extras["waypoint"] - next_position, axis=-1)
         metrics = {"low/subgoal_distance": distance.mean()}
         half_widths = self.policy(state, stats).subgoal_bounds.half_width
         metrics |= {f"subgoal_range/{i}": x for i, x in enumerate(half_widths[:_LOGGED])}
         if not self.representation:
-            std = measured.position.std
+            std = measured.goal_space_stats.position.std
             metrics["goal_space/moving"] = moving_fraction(position, next_position, std)
-        return state._replace(ongoing_reward=ongoing_reward), metrics
+        return state, metrics
+
+    def measure(self, state: LowLevelState, stats: NormStats, steps: Step) -> LowLevelState:
+        """Merge any `steps [T, B]` into all the statistics."""
+        positions = jax.vmap(self.goal_space(self.policy(state, stats)).positions)
+        position, next_position = map(positions, (steps.obs, steps.next_obs))
+        if state.comovement:
+            before, after = map(self._preprocessor.vector, (steps.obs, steps.next_obs))
+            moved = state.comovement.update(*merge_time((after - before, next_position - position)))
+            state = state._replace(comovement=moved)
+        return state._replace(
+            goal_space_stats=state.goal_space_stats.update(position, next_position),
+            ongoing_reward=state.ongoing_reward.update(steps.reward, ~steps.terminated),
+        )
 
     def update(
         self,
@@ -297,6 +317,7 @@ class LowLevel:
         replay: HIROReplayState,
         key: jax.Array,
         space_key: jax.Array,
+        **sampling: PyTree,
     ) -> tuple[LowLevelState, Metrics]:
         """Train any learned goal space, and then the policy on transitions from `sample`."""
         metrics: Metrics = {}
@@ -309,7 +330,7 @@ class LowLevel:
             metrics = prefixed("representation", losses)
         actor_critic, losses = self.actor_critic.update(
             state.actor_critic,
-            functools.partial(self.sample, state, stats, replay),
+            functools.partial(self.sample, state, stats, replay, **sampling),
             self._preprocessor.bounds,
             key,
             has_data=replay.size > 0 if self._config.low.store_when else None,
@@ -323,11 +344,22 @@ class LowLevel:
         replay: HIROReplayState,
         key: jax.Array,
         count: int,
+        *,
+        data: tuple[LoggedSteps, float] | None = None,
+        longest_step: jax.Array | None = None,
     ) -> tuple[Transition, Metrics]:
-        """Draw transitions, and give each its intrinsic reward and its next subgoal."""
+        """Draw transitions, and give each its intrinsic reward and its next subgoal.
+
+        Any `data` is a log, with its fraction of the batch. A step beyond `longest_step [D]` was
+        none of the policy's doing, so it earns nothing, and leads nowhere.
+        """
         config, policy = self._config, self.policy(state, stats)
         goal_space = self.goal_space(policy)
-        transitions = self._relabelled_transitions(replay, goal_space, key, count)
+        draw = functools.partial(self._relabelled_transitions, replay, goal_space)
+        if data:
+            logged = functools.partial(self._relabelled_transitions, data[0], goal_space)
+            draw = functools.partial(sample_mixed, own=draw, data=logged, fraction=data[1])
+        transitions = draw(key, count)
         step = transitions.step
         task_reward = self._preprocessor.normalize_reward(stats, step.reward)
         batch = low_level_batch(
@@ -343,6 +375,12 @@ class LowLevel:
             discount=self._task_discount,
             period=config.period,
         )
+        if longest_step is not None:
+            start, end = map(goal_space.positions, (step.obs, transitions.end.next_obs))
+            has_walked = (jnp.abs(end - start) <= longest_step).all(-1)
+            batch = batch._replace(
+                reward=has_walked * batch.reward, continues=has_walked * batch.continues
+            )
         metrics = {"reward": batch.reward.mean()}
         batch = batch._replace(reward=batch.reward - config.failure_penalty * failed)
         return batch.map_obs(lambda obs_and_subgoal: self.inputs(policy, *obs_and_subgoal)), metrics
@@ -377,19 +415,28 @@ class LowLevel:
         }
 
     def _relabelled_transitions(
-        self, replay: HIROReplayState, goal_space: GoalSpace, key: jax.Array, count: int
+        self,
+        source: HIROReplayState | LoggedSteps,
+        goal_space: GoalSpace,
+        key: jax.Array,
+        count: int,
     ) -> SubgoalTransition:
         config = self._config
         sample_key, swap_key, swap_choice_key = jax.random.split(key, 3)
-        transitions = replay.transitions.sample(sample_key, count)
+        draw_key, choice_key = jax.random.split(key_for(key, "hindsight"))
+        segment_key, time_key = jax.random.split(draw_key)
+        if isinstance(source, LoggedSteps):
+            transitions = source.transitions(sample_key, count, config.period, goal_space)
+            segments = source.segments(segment_key, count, config.period, self.goals.size)
+            fraction: ArrayLike = config.hindsight
+        else:
+            transitions = source.transitions.sample(sample_key, count)
+            segments = source.segments.sample(segment_key, count)
+            fraction = config.hindsight * source.has_segments
         if config.hindsight:
-            draw_key, choice_key = jax.random.split(key_for(key, "hindsight"))
-            segment_key, time_key = jax.random.split(draw_key)
-            segments = replay.segments.sample(segment_key, count)
             reached = hindsight_transitions(
                 time_key, segments, goal_space, strategy=config.hindsight_goals
             )
-            fraction = config.hindsight * replay.has_segments
             transitions = relabel_fraction(choice_key, fraction, reached, transitions)
         if config.low_relabel:
             swapped = swap_subgoals(swap_key, transitions, goal_space)

@@ -6,8 +6,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from jaxrl_hier.agents._plots.predictions import as_pixels
-from jaxrl_hier.planning import CellGraph
+from jaxrl_hier.planning import CellGraph, cell_tolls
 
+_SHOWN_HAZARD = 0.001
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
@@ -61,6 +62,12 @@ def draw_graph(
     axes.add_collection(
         LineCollection(list(blocked), color="tab:red", linewidth=0.8, label="edges that fail")
     )
+    for is_marked, style, label in (
+        (graph.hazards > _SHOWN_HAZARD, "rx", "hazards"),
+        (np.asarray(cell_tolls(graph)) > 1, "m+", "tolls"),
+    ):
+        if is_marked.any():
+            axes.plot(*centres[is_marked].T, style, markersize=4, label=label)
     axes.plot(*waypoints[path[path >= 0]].T, ".-", color="tab:orange", label="the first plan")
     axes.plot(*flat(taken).T, color="tab:blue", label="the path taken")
     axes.plot(*flat(taken)[0], "ko", label="start")
@@ -68,5 +75,5 @@ def draw_graph(
     axes.spines[["top", "right"]].set_visible(False)
     bar = figure.colorbar(cells, label="steps in the cell", shrink=0.7)
     bar.ax.set_ylim(1, max(visits.max(), 10))
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize="small")
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize="small")
     return as_pixels(figure)

@@ -5,25 +5,34 @@ needs no bounds. Positions are `[..., D]`, in cells, so that a cell's centre is 
 numbers. N is the capacity, and K = 3^D - 1 the number of a cell's neighbours.
 """
 
+import functools
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree
 
 _MOST_DIMENSIONS = 3
-_WAYPOINT_MEMORY = 1000.0
+_MEMORY = 1000.0
+"""A cell's means forget what happened about this many visits ago."""
+_LONGEST_STEP = 2.0
+"""A longer step than so many cells is a jump, such as a teleport's."""
+_SMALLEST_SEARCH = 2_048
+_HASH_FACTORS = np.array([2_654_435_761, 2_246_822_519, 3_266_489_917], np.uint32)
 
 
 class CellGraph(NamedTuple):
     """The visited cells and their unvisited neighbours, in a table of fixed size.
 
-    Edge `[v, k]` leads from node `neighbours[v, k]` into node v. A missing node is -1.
+    Edge `[v, k]` leads from node `neighbours[v, k]` into node v, and says nothing of the way back.
+    A missing node is -1. Only `forget` takes longer in a larger table.
     """
 
     cells: jax.Array
@@ -40,6 +49,12 @@ class CellGraph(NamedTuple):
     """`[N, K]`: how often each edge has been crossed."""
     failures: jax.Array
     """`[N, K]`: how often it has been attempted and not crossed."""
+    hazards: jax.Array
+    """`[N]`: the chance that a step in the cell is fatal, or is a jump."""
+    goal_reward: jax.Array
+    """A step at the goal earns this much, so any other step forgoes it."""
+    slots: jax.Array
+    """This hash table, with linear probing, holds the nodes by their cells."""
 
     @classmethod
     def init(cls, dimensions: int, *, capacity: int) -> Self:
@@ -48,7 +63,7 @@ class CellGraph(NamedTuple):
             1 <= dimensions <= _MOST_DIMENSIONS,
             f"A graph of cells needs 1 to {_MOST_DIMENSIONS} dimensions, got {dimensions}.",
         )
-        edges = capacity, len(_offsets(dimensions))
+        edges = capacity, len(neighbour_offsets(dimensions))
         return cls(
             cells=jnp.zeros((capacity, dimensions), jnp.int32),
             size=jnp.zeros((), jnp.int32),
@@ -58,45 +73,56 @@ class CellGraph(NamedTuple):
             rewards=jnp.zeros(capacity),
             successes=jnp.zeros(edges),
             failures=jnp.zeros(edges),
+            hazards=jnp.zeros(capacity),
+            goal_reward=jnp.zeros(()),
+            slots=jnp.full(4 * capacity, -1, jnp.int32),
         )
 
     def find(self, positions: jax.Array) -> jax.Array:
         """Return the nodes `[...]` in whose cells some positions lie, or -1."""
-        cells, nodes = jnp.round(positions).astype(jnp.int32), jnp.arange(len(self.cells))
-        matches = nodes < self.size
-        for i in range(self.cells.shape[1]):
-            matches &= cells[..., i, None] == self.cells[:, i]
-        return jnp.where(matches, nodes, -1).max(-1)
+        return self.slots[self._slots_of(jnp.round(positions).astype(jnp.int32))]
 
-    def visit(self, start: jax.Array, end: jax.Array, reward: jax.Array) -> "CellGraph":
-        """Take in steps between two positions `[B, D]`, with their `reward [B]`.
+    def visit(
+        self,
+        start: jax.Array,
+        end: jax.Array,
+        reward: jax.Array,
+        is_fatal: ArrayLike = False,
+        *,
+        mask: ArrayLike = True,
+    ) -> "CellGraph":
+        """Take in steps between two positions `[B, D]`, where the `mask [B]` is true.
 
         Each new cell becomes a node, as do the cells beside it, until the table is full. A step
         from one cell into a neighbour is a success of that edge, whatever the agent's subgoal was.
+        A `reward [B]` that is NaN does not count. A step that `is_fatal [B]` is a hazard of the
+        cell in which it ends. So is a jump, which is no edge, but of the cell in which it starts.
         """
         chex.assert_equal_shape([start, end])
         chex.assert_shape(reward, end.shape[:1])
-        graph = self._with_cells_around(end)
-        source, target = graph.find(start), graph.find(end)
+        mask, has_jumped = jnp.broadcast_to(mask, reward.shape), is_jump(end - start)
+        end = jnp.where(has_jumped[:, None], start, end)
+        graph = self._with_cells_around(end, mask)
+        source, target = graph.find(start), jnp.where(mask, graph.find(end), -1)
         rows = jnp.where(target < 0, len(self.cells), target)
+        before, visits = graph.visits[target], graph.visits.at[rows].add(1, mode="drop")
+        weight = 1 / jnp.maximum(jnp.minimum(before, _MEMORY) + visits[target] - before, 1)
 
-        def total(values: jax.Array) -> jax.Array:
-            blank = jnp.zeros((len(self.cells), *values.shape[1:]))
-            return blank.at[rows].add(values, mode="drop")
+        def averaged(means: jax.Array, values: jax.Array) -> jax.Array:
+            changes = weight * jnp.nan_to_num(values - means[target]).T
+            return means.at[rows].add(changes.T, mode="drop")
 
-        added = total(jnp.ones_like(reward))
-        weight = 1 / jnp.maximum(jnp.minimum(graph.visits, _WAYPOINT_MEMORY) + added, 1)
-        moves = total(end - graph.waypoints[target])
         return graph._replace(
-            visits=graph.visits + added,
-            waypoints=graph.waypoints + weight[:, None] * moves,
-            rewards=graph.rewards + weight * total(reward - graph.rewards[target]),
-            successes=graph.successes + graph.edge_counts(source, target),
+            visits=visits,
+            waypoints=averaged(graph.waypoints, end),
+            rewards=averaged(graph.rewards, reward),
+            hazards=averaged(graph.hazards, jnp.float32(has_jumped | is_fatal)),
+            successes=graph._counted(graph.successes, source, target),
         )
 
     def fail(self, source: jax.Array, target: jax.Array) -> "CellGraph":
         """Count a failure for the edges between nodes `[B]`. Other pairs of nodes are ignored."""
-        return self._replace(failures=self.failures + self.edge_counts(source, target))
+        return self._replace(failures=self._counted(self.failures, source, target))
 
     def forget(self, factor: float | jax.Array) -> "CellGraph":
         """Decay the edges' counts, since an untrained low-level policy fails where no wall is."""
@@ -104,12 +130,57 @@ class CellGraph(NamedTuple):
 
     def edge_counts(self, source: jax.Array, target: jax.Array) -> jax.Array:
         """Return how often each edge `[N, K]` is among some pairs of nodes `[B]`."""
+        return self._counted(jnp.zeros_like(self.failures), source, target)
+
+    def on_used_rows(self, function: Callable[["CellGraph"], PyTree]) -> PyTree:
+        """Call a function on this graph with most of its empty rows cut off, to save their work.
+
+        What it returns must not have an axis of nodes.
+        """
+        lengths = [len(self.cells)]
+        while (shorter := _SMALLEST_SEARCH * 4 ** (len(lengths) - 1)) < len(self.cells):
+            lengths.insert(-1, shorter)
+
+        def call(length: int) -> PyTree:
+            whole = {"size": self.size, "goal_reward": self.goal_reward, "slots": self.slots}
+            cut = {name: x[:length] for name, x in self._asdict().items() if name not in whole}
+            return function(CellGraph(**cut, **whole))
+
+        branches = [functools.partial(call, length) for length in lengths]
+        return jax.lax.switch((self.size > np.array(lengths)).sum(), branches)
+
+    def indexed(self) -> "CellGraph":
+        """Return this graph with its `slots` filled anew from its `cells`."""
+
+        def add(node: jax.Array, graph: CellGraph) -> CellGraph:
+            slot = graph._slots_of(graph.cells[node])
+            return graph._replace(slots=graph.slots.at[slot].set(node))
+
+        empty = self._replace(slots=jnp.full_like(self.slots, -1))
+        return jax.lax.fori_loop(0, self.size, add, empty)
+
+    def _slots_of(self, cells: jax.Array) -> jax.Array:
+        """Return the slots `[...]` that hold some cells `[..., D]`, or the free ones that would."""
+        mixed = (cells.astype(jnp.uint32) * _HASH_FACTORS[: cells.shape[-1]]).sum(-1)
+        first = ((mixed ^ (mixed >> 15)) % len(self.slots)).astype(jnp.int32)
+
+        def holds_another(slots: jax.Array) -> jax.Array:
+            nodes = self.slots[slots]
+            return (nodes >= 0) & (self.cells[nodes] != cells).any(-1)
+
+        def probe(state: PyTree) -> PyTree:
+            slots = (state[0] + state[1]) % len(self.slots)
+            return slots, holds_another(slots)
+
+        return jax.lax.while_loop(lambda x: x[1].any(), probe, (first, holds_another(first)))[0]
+
+    def _counted(self, counts: jax.Array, source: jax.Array, target: jax.Array) -> jax.Array:
         are_nodes = (source >= 0) & (target >= 0)
         is_edge = (self.neighbours[target] == source[:, None]) & are_nodes[:, None]
-        return jnp.zeros_like(self.failures).at[target].add(is_edge)
+        return counts.at[target].add(is_edge)
 
-    def _with_cells_around(self, positions: jax.Array) -> "CellGraph":
-        offsets = _offsets(positions.shape[-1])
+    def _with_cells_around(self, positions: jax.Array, mask: jax.Array) -> "CellGraph":
+        offsets = neighbour_offsets(positions.shape[-1])
         sides = np.concatenate([0 * offsets[:1], offsets[np.abs(offsets).sum(1) == 1]])
         centres = jnp.round(positions).astype(jnp.int32)
         wanted = (centres + sides[:, None]).reshape(-1, sides.shape[1])
@@ -117,7 +188,8 @@ class CellGraph(NamedTuple):
         def add_one(state: tuple[CellGraph, jax.Array]) -> tuple[CellGraph, jax.Array]:
             graph, is_missing = state
             cell, node = wanted[is_missing.argmax()], graph.size
-            others = graph.find(cell + offsets)
+            slots = graph._slots_of(jnp.concatenate([cell[None], cell + offsets]))
+            others = graph.slots[slots[1:]]
             rows = jnp.where(others < 0, len(self.cells), others)
             opposite = np.arange(len(offsets))[::-1]
             neighbours = graph.neighbours.at[node].set(others)
@@ -126,80 +198,22 @@ class CellGraph(NamedTuple):
                 size=node + 1,
                 neighbours=neighbours.at[rows, opposite].set(node, mode="drop"),
                 waypoints=graph.waypoints.at[node].set(cell.astype(jnp.float32)),
+                slots=graph.slots.at[slots[0]].set(node),
             )
             return graph, is_missing & (wanted != cell).any(-1)
 
         return jax.lax.while_loop(
             lambda state: state[1].any() & (state[0].size < len(self.cells)),
             add_one,
-            (self, self.find(wanted) < 0),
+            (self, (self.find(wanted) < 0) & jnp.tile(mask, len(sides))),
         )[0]
 
 
-def edge_costs(graph: CellGraph, *, clearance: float = 0.0) -> jax.Array:
-    r"""Return the cost `[N, K]` of each edge, which rises as its success rate falls.
-
-    $$
-    \frac{(1 + \text{clearance} \cdot u) \, \text{length}}{p^3}, \qquad p = \frac{\text{successes} +
-    1}{\text{attempts} + 1}
-    $$
-
-    Here $u$ is the fraction of unvisited neighbours of the cell that the edge enters, so
-    `clearance` keeps paths off the walls. An edge that was never tried counts as open. No edge
-    leaves an unvisited cell, and no diagonal enters one: those cost infinity.
-    """
-    length = np.linalg.norm(_offsets(graph.cells.shape[1]), axis=1).astype(np.float32)
-    chance = (graph.successes + 1) / (graph.successes + graph.failures + 1)
-    is_visited = graph.visits > 0
-    from_visited = (graph.neighbours >= 0) & is_visited[graph.neighbours]
-    is_open = from_visited & (is_visited[:, None] | (length == 1))
-    crowding = 1 + clearance * (1 - from_visited.mean(1, keepdims=True))
-    return jnp.where(is_open, crowding * length / chance**3, jnp.inf)
+def is_jump(displacement: jax.Array) -> jax.Array:
+    """Flag the steps `[..., D]` that are longer than two cells, as no walking body's are."""
+    return (jnp.abs(displacement) > _LONGEST_STEP).any(-1)
 
 
-def shortest_paths(
-    neighbours: jax.Array, costs: jax.Array, source: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    r"""Return each node's distance `[N]` from a source, and its predecessor `[N]` on the way.
-
-    Edge $k$ into node $v$ leads from `neighbours[v, k]`, written $n_{vk}$, at the positive cost
-    $c_{vk}$. Both arrays are `[N, K]`. This iterates Bellman's equation until nothing changes:
-
-    $$D(v) = \min_k \left( D(n_{vk}) + c_{vk} \right)$$
-
-    The source, and a node that cannot be reached, have the predecessor -1.
-    """
-    chex.assert_equal_shape([neighbours, costs])
-    nodes, costs = jnp.arange(len(costs)), jnp.where(neighbours < 0, jnp.inf, costs)
-    sources, costs = jnp.maximum(neighbours, 0).T, costs.T
-
-    def relax(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        old, _ = state
-        new = jnp.minimum(old, (old[sources] + costs).min(0))
-        return new, (new < old).any()
-
-    start = jnp.where(nodes == source, 0, jnp.inf), jnp.array(True)
-    distances, _ = jax.lax.while_loop(lambda state: state[1], relax, start)
-    best = neighbours[nodes, (distances[sources] + costs).argmin(0)]
-    return distances, jnp.where(jnp.isfinite(distances) & (nodes != source), best, -1)
-
-
-def trace_path(predecessors: jax.Array, target: jax.Array, *, length: int) -> jax.Array:
-    """Return the first nodes `[length]` of the path from the source to a target, padded with -1."""
-
-    def step_back(state: PyTree) -> PyTree:
-        backward, count, node = state
-        return backward.at[count].set(node), count + 1, predecessors[node]
-
-    backward, count, _ = jax.lax.while_loop(
-        lambda state: (state[2] >= 0) & (state[1] < len(predecessors)),
-        step_back,
-        (jnp.zeros_like(predecessors), jnp.int32(0), jnp.asarray(target, predecessors.dtype)),
-    )
-    places = count - 1 - jnp.arange(length)
-    return jnp.where(places >= 0, backward[places], -1)
-
-
-def _offsets(dimensions: int) -> np.ndarray:
+def neighbour_offsets(dimensions: int) -> np.ndarray:
     """Return the steps `[K, D]` to a cell's neighbours. Reversing them negates them."""
     return np.array([x for x in itertools.product((-1, 0, 1), repeat=dimensions) if any(x)])

@@ -3,6 +3,7 @@
 Each step notes the agent's progress, chooses one `Mode`, and sets the aim that the mode calls for.
 """
 
+import dataclasses
 import enum
 
 import jax
@@ -51,9 +52,10 @@ def follow_journey(
     The `position` and the `goal` are `[D]`, in cells. The agent should then move toward
     `Journey.aim`. A plan is made at the start, after a failure and at a path's end. While
     exploring, the agent first moves on from there in a straight line. At the goal it stays, or
-    without `stays` it soon turns to exploring. Under `vmap`, only the environments that need a plan
-    run the search.
+    without `stays` it soon turns to exploring, and has no `doubt` of any edge. Under `vmap`, only
+    the environments that need a plan run the search.
     """
+    config = config if stays else dataclasses.replace(config, doubt=0.0)
     plan_key, roam_key = jax.random.split(key)
     journey = _note_progress(graph, journey, position)
     journey = _note_stop(journey, position, config)
@@ -144,9 +146,10 @@ def _plan_if(
 
     @jax.custom_batching.sequential_vmap  # A batched `cond` would search for every environment.
     def search(needed: jax.Array, graph: CellGraph, journey: Journey, *rest: PyTree) -> jax.Array:
-        return jax.lax.cond(
-            needed, lambda: plan_path(graph, journey, *rest, config=config), lambda: journey.path
-        )
+        def planned() -> jax.Array:
+            return graph.on_used_rows(lambda x: plan_path(x, journey, *rest, config=config))
+
+        return jax.lax.cond(needed, planned, lambda: journey.path)
 
     path = search(must_plan & (graph.size > 0), graph, journey, position, target, key)
     planned = journey._replace(
@@ -170,7 +173,8 @@ def _aim(
         return position + config.stride * _unit(direction)
 
     heading, turn = journey.aim - position, jax.random.normal(key, position.shape)
-    waypoint = graph.waypoints[journey.path[journey.reached + 1]]
+    ahead = jnp.minimum(journey.reached + config.lookahead, (journey.path >= 0).sum() - 1)
+    waypoint = graph.waypoints[journey.path[ahead]]
     return jnp.select(
         [mode == Mode.START_ROAMING, mode == Mode.ROAM, journey.is_at_end],
         [stride(_unit(heading) + _unit(turn)), stride(heading), target],

@@ -6,8 +6,10 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrl_hier._settings.bounds import Checked, NonNegative, Positive, Size
-from jaxrl_hier.planning._graph.cells import CellGraph, edge_costs, shortest_paths, trace_path
+from jaxrl_hier._settings.bounds import Checked, Few, NonNegative, Positive, Size
+from jaxrl_hier.planning._graph.cells import CellGraph
+from jaxrl_hier.planning._graph.costs import edge_costs
+from jaxrl_hier.planning._graph.paths import shortest_paths, trace_path
 from jaxrl_hier.planning._graph.routes import Route
 
 _LONGEST_PATH, _BARRED_EDGES = 128, 8
@@ -22,9 +24,18 @@ class JourneyConfig(Checked):
     """An edge has failed when this many steps bring the agent no nearer to its end. A route's wait
     lasts twice as long."""
     stride: Positive = 1.5
-    """On the way, the subgoal lies this many cells off, toward the next waypoint."""
+    """On the way, the subgoal lies this many cells off, toward a waypoint."""
+    lookahead: Few = 1
+    """That waypoint is this many nodes on. More smooths the path, but cuts its corners."""
     clearance: NonNegative = 2.0
     """Paths keep off the walls with this weight. With 0 they hug them."""
+    toll_weight: NonNegative = 1.0
+    """Paths weigh the reward that is lost on the way by this. With 1 they maximise the return."""
+    hazard_cost: NonNegative = 10_000.0
+    """A cell in which every step is fatal, or is a jump, is worth a detour of this many cells."""
+    doubt: NonNegative = 1_000.0
+    """A greedy episode makes a detour of this many cells to avoid an edge that was never crossed in
+    that direction. Training episodes try such edges."""
     novelty_exponent: NonNegative = 2.0
     """When exploring, a target cell is drawn with a weight of its visit count to minus this power,
     divided by its distance."""
@@ -126,7 +137,13 @@ def plan_path(
     gaps = jnp.linalg.norm(graph.waypoints - position, axis=-1)
     here, nearest = graph.find(position), jnp.where(graph.visits > 0, gaps, jnp.inf).argmin()
     source = jnp.where((here >= 0) & (graph.visits[here] > 0), here, nearest)
-    costs = edge_costs(graph, clearance=config.clearance)
+    costs = edge_costs(
+        graph,
+        clearance=config.clearance,
+        toll_weight=config.toll_weight,
+        hazard_cost=config.hazard_cost,
+        doubt=config.doubt,
+    )
     costs += _BARRED_COST * graph.edge_counts(*journey.barred.T)
     distances, predecessors = shortest_paths(graph.neighbours, costs, source)
     weights = exploration_weights(graph, distances, exponent=config.novelty_exponent)

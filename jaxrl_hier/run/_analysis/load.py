@@ -161,7 +161,7 @@ def open_run(
     """Return a run's settings, its environment's description, its agent and its policy."""
     path, config, spec, agent = _rebuild(run, trust=trust)
     require(
-        not acts or not config.fit or config.fit.has_rewards,
+        not acts or not config.fit or config.fit.has_policy,
         f"{path} was fitted to data with no rewards, so it has no policy. Use load_model.",
     )
     shapes = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.PRNGKey(0))

@@ -15,6 +15,7 @@ from jaxrl_hier._settings.bounds import (
     Bound,
     Checked,
     Count,
+    Finite,
     Horizon,
     Positive,
     Size,
@@ -196,14 +197,19 @@ class FitConfig(Checked):
     model_updates: StepsOrZero | None = None
     """The model trains first, for at most this many of the updates. A new run turns None into 40%
     of them, or all if there are no rewards."""
-    action_low: float | tuple[float, ...] | None = None
+    action_low: Finite | tuple[Finite, ...] | None = None
     """With no environment, continuous actions have these lower bounds. None takes the data's."""
-    action_high: float | tuple[float, ...] | None = None
+    action_high: Finite | tuple[Finite, ...] | None = None
     """They have these upper bounds."""
+    position: tuple[int, ...] = ()
+    """For hiro-explore, these entries of a flat observation are the position. The log then becomes
+    that of a goal task, with them as its `achieved_goal`."""
     spaces: tuple[Any, ...] = ()
     """With no environment, a new run stores here the observation and action spaces of its data."""
     has_rewards: bool | None = None
-    """A new run stores here whether its data has rewards. Without them it learns no policy."""
+    """A new run stores here whether its data has rewards."""
+    has_policy: bool | None = None
+    """It stores here whether it learns a policy, for which most agents need rewards."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -272,7 +278,7 @@ def fitting_of(settings: Settings) -> Fitting:
     require(
         hasattr(agent_class, "fitting"),
         f"{agent_class.__name__} cannot learn from data alone. Fit value-plan, planet, sac, "
-        "sac-her or td3.",
+        "sac-her, td3 or hiro-explore.",
     )
     return agent_class.fitting(config)
 

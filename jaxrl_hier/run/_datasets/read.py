@@ -82,7 +82,7 @@ def read_dataset(config: RunConfig, agent: Agent, spec: EnvSpec, log: Log | None
     require(
         hasattr(agent, "prepare_data"),
         f"{type(agent).__name__} cannot learn from a dataset. Leave out --data, or use sac, "
-        "sac-her, td3, uvf, value-plan or planet.",
+        "sac-her, td3, uvf, value-plan, planet or hiro-explore.",
     )
     if log:
         require(

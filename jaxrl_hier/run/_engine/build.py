@@ -60,7 +60,7 @@ def chosen_parts(config: RunConfig, agent_class: type) -> tuple[dict[str, Part],
     if not (settings := config.init_from):
         return {}, {}
     parts = getattr(agent_class, "parts", {"learner": Part(("",))})
-    loaded = settings.parts or [name for name in parts if name != "replay"]
+    loaded = settings.parts or [name for name in parts if name not in ("replay", "graph")]
     for name in (*loaded, *settings.freeze):
         require(
             name in parts,

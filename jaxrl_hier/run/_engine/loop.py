@@ -211,6 +211,10 @@ class Loop:
         step = jax.jit(keeping(self._frozen, lambda *x: (measure(*x), {})), donate_argnums=0)
         for start in range(0, len(self._dataset.reward), _PIECE):
             learner, _ = step(learner, index(self._dataset, slice(start, start + _PIECE)))
+        if begin := getattr(self.agent, "start_from_data", None):
+            learner, _ = jax.jit(keeping(self._frozen, lambda *x: (begin(*x), {})))(
+                learner, *self.data
+            )
         return learner
 
     def _example_steps(self, learner: PyTree, key: jax.Array) -> Step:

@@ -10,11 +10,12 @@ from jaxrl_hier.core import Agent, EnvSpec, PyTree
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._space_text import space_as_list
 from jaxrl_hier.core._spaces import leaf_spaces
-from jaxrl_hier.run._config.schema import FitConfig, RunConfig
+from jaxrl_hier.run._config.schema import FitConfig, RunConfig, fitting_of
 from jaxrl_hier.run._datasets.read import read_dataset, spaces_of_data
 from jaxrl_hier.run._engine.build import column_names, frozen_fields, make_agent, read_spec
 from jaxrl_hier.run._fitting.loop import MODEL, FitLoop
 from jaxrl_hier.run._fitting.validation import Validator, hold_out
+from jaxrl_hier.run._logs.goals import with_goals
 from jaxrl_hier.run._logs.source import read_log
 from jaxrl_hier.run._logs.spaces import with_bounds
 
@@ -47,7 +48,16 @@ def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
     """Read the data, which may be `held` in memory. Any `spec` is that of the environment."""
     assert config.fit
     log = read_log(config, held)
-    fit = dataclasses.replace(config.fit, has_rewards=not log or log.reward is not None)
+    reads_goals = fitting_of({"agent": config.agent}).reads_goals
+    require(
+        not config.fit.position or (log and not reads_goals),
+        "fit.position is for hiro-explore, on a file or on arrays. Leave it out.",
+    )
+    if log and not reads_goals:
+        log = with_goals(log, config.fit.position)
+    has_rewards = not log or log.reward is not None
+    has_policy = has_rewards or not reads_goals
+    fit = dataclasses.replace(config.fit, has_rewards=has_rewards, has_policy=has_policy)
     require(
         spec is None or fit.action_low is fit.action_high is None,
         "The environment gives the actions' bounds. Leave out fit.action_low and fit.action_high.",
@@ -59,12 +69,19 @@ def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
         spec = read_spec(dataclasses.replace(config, fit=fit))
     agent = make_agent(config, spec)
     has_model = bool(getattr(agent, "dynamics", lambda _: None)(None))
-    if getattr(agent, "relabels_rewards", False):
+    if reads_goals and getattr(agent, "relabels_rewards", False):
         require(fit.has_rewards, "Hindsight needs the data's rewards, to keep any costs in them.")
     require(
-        fit.has_rewards or has_model,
+        has_policy or has_model,
         f"The data has no rewards, so only a model can be fitted, and {type(agent).__name__} has "
         "none for these observations. Fit value-plan or planet, or give the rewards.",
+    )
+    require(
+        fit.has_rewards
+        or reads_goals
+        or "desired_goal" in getattr(spec.observation_space, "spaces", ()),
+        "With no rewards and no goals, the policy would have nowhere to go. Say with fit.position "
+        "which entries are the position, so that it can be given goals.",
     )
     config = dataclasses.replace(config, fit=_with_model_updates(fit, config.steps))
     assert config.fit and config.fit.model_updates is not None

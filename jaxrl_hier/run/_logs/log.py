@@ -52,9 +52,10 @@ def real_steps(log: Log, *, needs_outcomes: bool) -> Step:
     _require_most(log, len(rows), missing=~is_seen | (~has_acted & log.goes_on))
     terminated, lacks_outcome = (log.terminated | ends_next)[rows], lacks_outcome[rows]
     ends = terminated | ~(log.goes_on & np.roll(is_real, -1))[rows]
-    action, reward, log.action, log.reward = *_taken((log.action, reward), rows), None, None
-    last = np.flatnonzero(ends)
-    reward[last] += np.nan_to_num(later[rows[last]], posinf=0, neginf=0)
+    action, earned = _taken((log.action, reward), rows)
+    last, log.action, log.reward = np.flatnonzero(ends), None, None
+    del reward
+    earned[last] += np.nan_to_num(later[rows[last]], posinf=0, neginf=0)
 
     if log.next_obs is None:
         final = index(log.obs, rows[last] + 1 - lacks_outcome[last])
@@ -65,7 +66,7 @@ def real_steps(log: Log, *, needs_outcomes: bool) -> Step:
     next_obs = _taken(obs, np.arange(1, len(rows) + 1))
     for array, own in zip(*map(jax.tree.leaves, (next_obs, final)), strict=True):
         array[last] = own
-    return Step(obs, action, reward, next_obs, terminated, ends & ~terminated, np.roll(ends, 1), {})
+    return Step(obs, action, earned, next_obs, terminated, ends & ~terminated, np.roll(ends, 1), {})
 
 
 def _taken(arrays: PyTree, rows: np.ndarray) -> PyTree:

@@ -14,6 +14,7 @@ from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._trees import is_under, named_leaves
 from jaxrl_hier.curiosity import EllipticalBonus
 from jaxrl_hier.networks import fourier_frequencies
+from jaxrl_hier.planning import CellGraph
 from jaxrl_hier.run._config.schema import RunConfig
 
 Arrays = dict[str, np.ndarray]
@@ -93,7 +94,7 @@ def _from_format_1(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree)
 
 
 def _from_format_2(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree) -> Arrays:
-    """Give each part its own state, and add the count of cut repeats and hindsight's state."""
+    """Give each part its own state, and add what format 2 did not count."""
     renamed = {name: arrays[old] for name, old in _names(shapes, [_FORMAT_2]) if old in arrays}
     added: Arrays = {"train.cut_steps": np.zeros(2, np.int32)} if part == "state" else {}
     for name, replay in _nodes_of_kinds(shapes, "ReplayState"):
@@ -102,7 +103,27 @@ def _from_format_2(part: str, arrays: Arrays, config: RunConfig, shapes: PyTree)
             if field in ("signals.position", "signals.size"):
                 value = renamed.get(name + field.replace("signals", "episodes.episode_steps"), 0)
             added[name + field] = np.full(leaf.shape, value, leaf.dtype)
+    for name, high in _nodes_of_kinds(shapes, "MapState"):
+        added |= {name + field: x for field, x in _additions_to_map(high, name, renamed)}
     return added | renamed
+
+
+def _additions_to_map(shapes: PyTree, name: str, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
+    """Return a map's arrays as zeros, but for its hash table and its best node."""
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    old: PyTree = {
+        x: arrays.get(f"{name}graph.{x}") for x in ("cells", "size", "visits", "rewards")
+    }
+    if any(
+        np.shape(x) != getattr(blank.graph, field).shape or x is None for field, x in old.items()
+    ):
+        return []  # The checkpoint is refused for what it lacks.
+    graph = jax.jit(CellGraph.indexed)(blank.graph._replace(**old))
+    best = np.int32(np.where(graph.visits > 0, graph.rewards, -np.inf).argmax())
+    graph = {x: np.asarray(getattr(graph, x)) for x in ("hazards", "goal_reward", "slots")}
+    return named_leaves(
+        {"graph": graph, "best": best, "at_goal": blank.at_goal, "goals": blank.goals}
+    )
 
 
 def _names(node: PyTree, tables: Sequence[_Names]) -> list[tuple[str, str]]:

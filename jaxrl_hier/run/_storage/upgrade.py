@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxrl_hier import agents
+from jaxrl_hier import agents, planning
 from jaxrl_hier._settings.building import section_types
 from jaxrl_hier._settings.nested import Settings, flatten, merge
 from jaxrl_hier._settings.references import is_reference, resolve
@@ -27,6 +27,7 @@ _BEFORE: dict[type, Settings] = {
         x: {"convolutions": False}
         for x in (agents.TD3Config, agents.UVFConfig, agents.HIROConfig, agents.HIROPlanConfig)
     },
+    planning.JourneyConfig: {"toll_weight": 0.0, "hazard_cost": 0.0, "doubt": 0.0},
     agents.PlannerConfig: {"choose": "mean"},
     agents.PPOConfig: {"kl_weight": 0.0},
     agents.PriorConfig: {"reads_vector": False},

@@ -75,8 +75,9 @@ def _sizes_of_start(preset: str, explicit: Settings) -> Settings:
         stored = isinstance(start, dict) and RunFolder(str(start.get("run"))).settings()
         own = merge(preset_settings(preset))
         if stored and stored.get("fit") and stored["agent"]["id"] == own["agent"]["id"]:
-            sizes = fitting_of(own).sizes
-            return {"agent": {name: x for name, x in flatten(stored["agent"]) if name in sizes}}
+            fitting = fitting_of(own)
+            sizes = {name: x for name, x in flatten(stored["agent"]) if name in fitting.sizes}
+            return {"agent": sizes} | ({"init_from.parts": fitting.parts} if fitting.parts else {})
     return {}
 
 

@@ -155,7 +155,7 @@ def _train_all(
         agent, have_begun = loop.agent, all(folder.last_step() for folder in wanted)
         loaded, origin = Start({}, {}) if have_begun else load_start(config, agent, trust=trust)
         evaluator = None
-        if config.env.id != NO_ENV and (not config.fit or config.fit.has_rewards):
+        if config.env.id != NO_ENV and (not config.fit or config.fit.has_policy):
             evaluator = Evaluator(config, agent, max(config.eval.episodes, 1), shared)
             stack.callback(evaluator.envs.close)
         camera = stack.enter_context(make_camera(config, shared)) if config.video else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from jaxrl_hier.envs._adapters.families import atari, dm_control, minigrid
+from jaxrl_hier.envs._adapters.families import atari, dm_control, minigrid, ogbench
 from jaxrl_hier.envs._adapters.nested import has_class, visit
 
 
@@ -31,6 +31,7 @@ ADAPTERS = (
         dm_control.set_camera,
     ),
     Adapter(minigrid.has_minigrid_id, minigrid.make_minigrid),
+    Adapter(ogbench.is_ogbench_maze, ogbench.make_ogbench_maze),
 )
 
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from jaxrl_hier.core import EnvSpec, PyTree, Step, index
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values
-from jaxrl_hier.run._analysis.advice import Traits
+from jaxrl_hier.run._checks.advice import Traits
 from jaxrl_hier.run._engine.collector import simulator_steps
 
 _COUNTED_REWARDS, _MEASURED_MOVES, _GOAL_STEPS = 1_000, 10_000, 100

@@ -26,11 +26,11 @@ class Cost(NamedTuple):
 
 
 COSTS = {
-    # With an action repeat of 2, the first two reach a mean return of 500 over the eight tasks of
-    # DeepMind Control. PlaNet ends at 426. Every other row is the whole length of its runs.
+    # With an action repeat of 2, the first three reach a mean return of 500 over the eight tasks of
+    # DeepMind Control. Every other row is the whole length of its runs.
     "sac": Cost(22_000, 1.4, "sac-cheetah-run"),
-    "value-plan": Cost(12_000, 14, "value-plan-cheetah-run"),
-    "planet": Cost(50_000, 13, "planet-cartpole"),
+    "value-plan": Cost(12_000, 3.9, "value-plan-cheetah-run"),
+    "planet": Cost(20_000, 3.8, "planet-cheetah-run"),
     "sac-grid": Cost(1_000_000, 0.3, "sac-grid-breakout"),
     "value-plan-pixels": Cost(50_000, 24, "value-plan-pixels-cartpole"),
     "sac-her": Cost(30_000, 2.8, "sac-her-push"),

@@ -18,8 +18,8 @@ from jaxrl_hier.distributions import for_space
 from jaxrl_hier.envs._checks import describe_space
 from jaxrl_hier.envs._masks import SOURCE_NAMES
 from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._analysis.advice import describe_presets, suitable_presets
-from jaxrl_hier.run._analysis.tally import GoalStep, Tally
+from jaxrl_hier.run._checks.advice import describe_presets, suitable_presets
+from jaxrl_hier.run._checks.tally import GoalStep, Tally
 from jaxrl_hier.run._config.schema import MAX_EPISODES, check
 from jaxrl_hier.run._engine.build import make_vector_env, with_found_entries
 from jaxrl_hier.run._engine.collector import Collector, simulator_steps
