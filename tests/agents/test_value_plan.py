@@ -169,6 +169,7 @@ def test_the_bins_hold_a_reward_that_comes_once_in_a_million_steps():
     [
         ({"planner.elites": 500}, "elites must be"),
         ({"model.bins": 0}, "bins must be"),
+        ({"model.gated": [8], "normalize": False}, "needs normalize"),
         ({"imagined_fraction": 2}, "imagined_fraction"),
     ],
 )

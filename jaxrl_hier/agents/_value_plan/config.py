@@ -87,6 +87,7 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.planner.policy_candidates, "planner.policy_candidates must be 1 or more")
+        require(self.normalize or not self.model.gated, "model.gated needs normalize to be true")
         if self.keypoints:
             require(self.store_frames_once, "keypoints needs store_frames_once")
             for name in ("encoder", "random_shift"):

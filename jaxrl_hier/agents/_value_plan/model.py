@@ -213,11 +213,12 @@ class LatentModel:
             return step.latent, step.reward(self._config.limit), continues, error
 
         following, reward, continues, error = self._for_members(member)(params.dynamics)
+        farthest = _FARTHEST if self._config.gated else jnp.inf
         if self._config.members == 1:
-            return following, reward, continues, error
+            return following.clip(-farthest, farthest), reward, continues, error
         spread = ensemble_spread((following - features) / self._scale(params))
         mean = following.mean(0)
-        following = mean + (bias * (following - mean)).sum(0)
+        following = (mean + (bias * (following - mean)).sum(0)).clip(-farthest, farthest)
         return following, reward.mean(0), continues.mean(0), spread + error.mean(0)
 
     def update(
