@@ -113,6 +113,10 @@ class Train:
         given = _arguments(self, flags, "seed", "steps")
         given = {k: x for k, x in given.items() if k not in ("coordinator", "hosts", "host_index")}
         given["data_parallel"] |= bool(self.coordinator)
+        require(
+            not any(x.startswith("--fit.") for x in flags),
+            "The settings under fit are those of `jaxrl-hier fit`, which learns from data alone.",
+        )
         jaxrl_hier.train(**given)
 
 

@@ -184,6 +184,21 @@ def test_a_fit_joins_short_walks_and_can_be_trained_on(tmp_path):
         chex.assert_trees_all_equal(training.state.high.graph, graph)
 
 
+@pytest.mark.slow
+def test_a_log_s_cells_ignore_its_rests_and_a_full_graph_is_reported(tmp_path):
+    random = np.random.default_rng(0)
+    actions = random.choice([-1.0, 1.0], (5_000, 1)) * (random.random((5_000, 1)) < 0.04)
+    positions = 0.1 * np.cumsum(actions, 0) + random.normal(0, 0.001, (5_000, 1))
+    data = {"observations": positions, "actions": np.roll(actions, -1) * 0.9}
+    settings = {"agent": {"nodes": 2, "cell_steps": 1.0}, "fit.position": [0], "log_every": 250}
+    with pytest.warns(UserWarning, match="The graph is full"):
+        run = jaxrl_hier.fit("hiro-explore", tmp_path, data=data, updates=500, settings=settings)
+    assert jaxrl_hier.load_run(run).state.high.speed.mean[0] == pytest.approx(0.1, abs=0.003)
+    data["observations"] = 0 * positions
+    with pytest.raises(UsageError, match="never changes"):
+        jaxrl_hier.fit("hiro-explore", tmp_path / "still", data=data, settings=settings)
+
+
 @pytest.mark.parametrize(
     ("preset", "settings", "cause"),
     [

@@ -195,6 +195,19 @@ def test_the_cells_that_a_thin_wall_divides_are_found(angle):
     assert evidence[is_inner & (gaps < 0.45)].all() and not evidence[is_inner & (gaps > 0.75)].any()
 
 
+def test_short_random_walks_on_an_open_floor_feign_no_wall():
+    random = np.random.default_rng(0)
+    moves = random.normal(0, 0.15, (60, 20, 2)).repeat(5, 1)
+    positions = np.float32(random.uniform(-5, 5, (60, 1, 2)) + moves.cumsum(1)).reshape(-1, 2)
+
+    @compiled
+    def found(positions):
+        graph = CellGraph.init(2, capacity=1_000).visit(positions, positions, 0 * positions[:, 0])
+        return divided_cells(graph, positions, np.arange(6_000) % 100 == 0)
+
+    assert not found(positions).any()
+
+
 def test_shortest_paths_are_scipy_s():
     random = np.random.default_rng(0)
     neighbours = np.array([random.choice(31, 3, replace=False) - 1 for _ in range(30)], np.int32)

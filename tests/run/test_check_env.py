@@ -11,7 +11,7 @@ from probes import HostCounter, box
 
 import jaxrl_hier
 from jaxrl_hier.core import EnvSpec
-from jaxrl_hier.run._analysis import survey
+from jaxrl_hier.run._checks import survey
 from jaxrl_hier.run._checks.advice import COSTS, Traits, suitable_presets
 from jaxrl_hier.run._cli import main
 

@@ -224,7 +224,6 @@ class HIROExplore(Agent):
         return HIROState(low, high, stats, replay), metrics | {
             "graph/visited": (high.graph.visits > 0).sum(),
             "graph/best_route": high.routes.chances.max(),
-            "graph/full": high.graph.size / self.config.nodes,
             "graph/cell_size": self.cell_size(high).max(),
             "graph/failures": (flat.extras["failed_edge"][:, 0] >= 0).mean(),
         }
@@ -243,6 +242,7 @@ class HIROExplore(Agent):
                 learner.high.graph.size, 2 * self.cell_size(learner.high), jnp.inf
             ),
         )
+        metrics["graph/full"] = learner.high.graph.size / self.config.nodes
         return learner._replace(low=low), metrics
 
     def cell_size(self, high: MapState) -> jax.Array:
@@ -270,7 +270,13 @@ class HIROExplore(Agent):
             not self.low_level.representation,
             "A log's graph needs its positions, so goal_space cannot be learned. Set fit.position.",
         )
-        return LoggedSteps.of(steps)
+        log, positions = LoggedSteps.of(steps), jax.vmap(self.low_level.fixed_position)
+        require(
+            (positions(log.steps.obs) != positions(log.steps.next_obs)).any(),
+            "The position never changes in the data, so there is nothing to map. Check which "
+            "entries fit.position or agent.goal_space names.",
+        )
+        return log
 
     def measure_data(self, learner: State, steps: Step) -> State:
         """Merge a piece of a dataset into the statistics."""

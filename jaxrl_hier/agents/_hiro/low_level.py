@@ -148,8 +148,8 @@ class LowLevel:
         self._config, self._spec, self._preprocessor, self._pace = config, spec, preprocessor, pace
         require(
             preprocessor.actions.is_box,
-            f"The hierarchies need continuous actions in one finite Box, but the environment has "
-            f"{spec.action_space}. Choose another environment or preset.",
+            f"The hierarchies need continuous actions in one finite Box, but the task has "
+            f"{spec.action_space}. Choose another preset.",
         )
         self._task_discount, self._center, self._blind = task_discount, center, blind
         self.representation, action_size = representation, preprocessor.actions.size
@@ -157,7 +157,7 @@ class LowLevel:
         if representation:
             size = representation.size
         else:
-            self._fixed_position, size = fixed_position(preprocessor, config.goal_space)
+            self.fixed_position, size = fixed_position(preprocessor, config.goal_space)
         self.goals = Goals(config, size, action_size=action_size, relative=relative)
         self.goals.check_reward((jnp.zeros(size),))
         require_size("subgoal_range", config.subgoal_range, size)
@@ -388,7 +388,7 @@ class LowLevel:
     def goal_space(self, policy: LowLevelPolicy) -> GoalSpace:
         """Return the goal space as it stands, with its box of subgoals."""
         if not self.representation:
-            return self.goals.space(self._fixed_position, policy.subgoal_bounds)
+            return self.goals.space(self.fixed_position, policy.subgoal_bounds)
         position = functools.partial(self.representation.position, policy.embedding, policy.stats)
         return self.goals.space(position, policy.subgoal_bounds)
 

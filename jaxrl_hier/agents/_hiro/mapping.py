@@ -23,7 +23,7 @@ _ROUTES_LAST_LONGER, _CELLS_FROM_GOAL = 3, 3
 _STEPS_BETWEEN_DECAYS = 2_000
 _STEPS_OF_A_SURE_WALL = 500
 """A cell that so many logged steps show to be divided is avoided as a fatal one is."""
-_ROWS_AT_ONCE, _MOST_MEASURED = 1_000, 200_000
+_ROWS_AT_ONCE, _LONGEST_IN_MEDIANS = 1_000, 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -194,14 +194,13 @@ class Mapper:
         return high._replace(graph=high.graph._replace(hazards=hazards))
 
     def _measured_on_log(self, high: MapState, start: jax.Array, end: jax.Array) -> MapState:
-        """Take as the speed that of the median moving step, unless a long one would skip a cell."""
-        stride = -(-len(end) // _MOST_MEASURED)
-        moves = jnp.abs(end - start)[::stride]
+        """Take as the speed the median by distance, which neither rests nor rare jumps move."""
+        moves = jnp.abs(end - start)
         lengths = jnp.linalg.norm(moves, axis=1)
-        long = jnp.quantile(lengths, 0.95)
-        median = jnp.nanmedian(jnp.where(lengths > 0.1 * long, lengths, jnp.nan))
-        shares = jnp.quantile(moves, 0.95, axis=0)
-        speed = jnp.maximum(median, 1.5 * long / self._config.cell_steps) * shares / shares.max()
+        ordered = jnp.sort(lengths)
+        median = ordered[jnp.searchsorted(jnp.cumsum(ordered), ordered.sum() / 2)]
+        shares = moves.sum(0, where=lengths[:, None] <= _LONGEST_IN_MEDIANS * median)
+        speed = median * shares / shares.max()
         return high._replace(speed=high.speed.update(speed), spread=high.spread.update(end))
 
     def _visited(

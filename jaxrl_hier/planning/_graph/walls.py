@@ -11,7 +11,7 @@ from jaxrl_hier.planning._graph.cells import CellGraph
 
 _RADIUS, _BEYOND, _LAGS = 2.0, 1.15, 40
 """A pass stays so near a cell's centre, may get so far to one side, and has so many steps a way."""
-_OVERLAP = 0.3
+_OVERLAP, _SURE_STEPS, _FARTHEST_FROM_SURE = 0.3, 20, 2
 _ROWS_AT_ONCE = 8_192
 
 
@@ -23,9 +23,9 @@ def divided_cells(graph: CellGraph, positions: jax.Array, first: jax.Array) -> j
 
     A *pass* is a stretch of an episode within two cells of a cell's centre. Along some axis, a
     divided cell has passes that reach well to one side, and passes that reach well to the other.
-    But none reaches both, and within the cell the two kinds keep to their own sides. A neighbour
-    is divided along the same axis, which a few passes seldom feign. The count is that of the rarer
-    kind's steps in the cell. The axes lie up to 27° apart.
+    But none reaches both, and within the cell the two kinds keep to their own sides. The count is
+    that of the rarer kind's steps in the cell. A few passes can feign all this, so a count under 20
+    stands only within two cells of a larger one. The axes lie up to 27° apart.
     """
     axes, count, capacity = _axes(positions.shape[1]), len(positions), len(graph.cells)
     episodes = jnp.cumsum(first)
@@ -56,8 +56,11 @@ def divided_cells(graph: CellGraph, positions: jax.Array, first: jax.Array) -> j
     rows = jnp.arange(-(-count // at_once) * at_once).reshape(-1, at_once)
     (counts, farthest), _ = jax.lax.scan(add, (jnp.zeros(shape), jnp.full(shape, -jnp.inf)), rows)
     evidence = jnp.where(farthest.sum(0) < _OVERLAP, counts.min(0), 0)
-    goes_on = ((evidence[graph.neighbours] > 0) & (graph.neighbours >= 0)[..., None]).any(1)
-    return (evidence * goes_on).max(1)
+    is_wall = evidence >= _SURE_STEPS
+    for _ in range(_FARTHEST_FROM_SURE):
+        goes_on = (is_wall[graph.neighbours] & (graph.neighbours >= 0)[..., None]).any((1, 2))
+        is_wall |= (evidence > 0) & goes_on[:, None]
+    return (evidence * is_wall).max(1)
 
 
 def _axes(dimensions: int) -> np.ndarray:

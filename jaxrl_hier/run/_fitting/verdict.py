@@ -53,7 +53,7 @@ def _doubts(report: dict) -> list[str]:
     ):
         doubts.append(
             "On held-out steps, the model does worse than a linear one or than predicting no "
-            "change. Fit for longer, or log more steps."
+            "change. Fit anew with a larger fit.model_updates, or log more steps."
         )
     return doubts
 

@@ -56,6 +56,8 @@ def load_start(config: RunConfig, agent: Agent, *, trust: bool = False) -> Start
     arrays = {}
     for part_name, part in loaded.items():
         names = names_in(part, shapes)
+        if source.config.fit and not (settings.parts or names_in(part, stored)):
+            continue  # A fit does without some parts, such as curiosity.
         require(names or not settings.parts, f"init_from: this agent has no {part_name} to load.")
         require(
             not (settings.parts and _has_only_empty_buffers(source.state, part)),

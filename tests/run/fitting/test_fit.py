@@ -140,7 +140,9 @@ def test_a_resumed_fit_is_the_same_and_training_goes_on_from_it(tmp_path):
     chex.assert_trees_all_equal(whole, parts)
     assert "eval/return_mean" in rows_of(tmp_path / "whole")[-1] and whole.replay.size == 0
 
-    own = {"agent": {k: x for k, x in SMALL["value-plan"].items() if k != "model"}}
+    own = {
+        "agent": {k: x for k, x in SMALL["value-plan"].items() if k not in ("model", "curiosity")}
+    }
     later = jaxrl_hier.Training("value-plan", env=Ledge, init_from=tmp_path / "whole", settings=own)
     chex.assert_trees_all_equal(jax.device_get(later.state.model.params), whole.model.params)
 
@@ -153,6 +155,11 @@ def test_a_sweep_fits(tmp_path, jobs_in_this_process):
     outcome = jaxrl_hier.sweep(given, tmp_path / "sweep")
     assert [*outcome.values()] == [None, None]
     assert all((run / "validation.json").exists() for run in outcome)
+
+
+def test_train_does_not_turn_into_a_fit(tmp_path, capsys):
+    assert main(["train", "td3", "--out", str(tmp_path), "--fit.horizon", "3"]) == 2
+    assert "jaxrl-hier fit" in capsys.readouterr().err
 
 
 def test_training_takes_arrays_too():
