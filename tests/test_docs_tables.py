@@ -73,4 +73,4 @@ def test_each_row_of_the_choice_is_the_first_advice_for_some_task():
     page = (DOCS / "choosing.md").read_text("utf-8")
     rows = re.findall(r"^\|.*\| `([\w-]+)` \| `([\w-]+)` \|$", page, re.M)
     assert rows == [(first(task, 50_000), first(task, 50)) for task in tasks]
-    assert first((dense, vectors), 1_000) == "sac"
+    assert first((dense, vectors), 5_000) == "sac"

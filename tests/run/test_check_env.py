@@ -86,7 +86,7 @@ def test_a_breach_is_named(fault, cause):
     ],
 )
 def test_the_first_preset_is_the_manual_s(capsys, monkeypatch, words, preset):
-    at_speed(monkeypatch, 5_000)
+    at_speed(monkeypatch, 50_000 if preset.startswith("ppo") else 5_000)
     assert main(["check", "--json", "--episodes", "2", "--env", *words.split()]) == 0
     assert next(iter(json.loads(capsys.readouterr().out)["presets"])) == preset
 

@@ -417,7 +417,7 @@ class ValuePlan(Agent):
             observe=lambda state, action, obs: Foreseen.at(self.features(policy, obs)),
             step=step,
             predict=lambda state: self.preprocessor.restored(policy.stats, state.features),
-            disagreement=lambda state: state.disagreement,
+            disagreement=lambda state: state.disagreement + 2 * self.model.is_cut(state.features),
         )
 
     def prepare_data(self, steps: Step) -> ReplayState:

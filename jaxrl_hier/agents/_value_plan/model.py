@@ -213,16 +213,17 @@ class LatentModel:
             return step.latent, step.reward(self._config.limit), continues, error
 
         following, reward, continues, error = self._for_members(member)(params.dynamics)
-        spread = error
-        if self._config.members > 1:
-            spread = ensemble_spread((following - features) / self._scale(params)) + error.mean(0)
-            mean, reward, continues = following.mean(0), reward.mean(0), continues.mean(0)
-            following = mean + (bias * (following - mean)).sum(0)
-        if self._config.gated:  # What is cut off is an error that no member would tell of.
-            bounded = following.clip(-_FARTHEST, _FARTHEST)
-            spread += jnp.abs((following - bounded) / self._scale(params)).max(-1)
-            following = bounded
-        return following, reward, continues, spread
+        farthest = _FARTHEST if self._config.gated else jnp.inf
+        if self._config.members == 1:
+            return following.clip(-farthest, farthest), reward, continues, error
+        spread = ensemble_spread((following - features) / self._scale(params))
+        mean = following.mean(0)
+        following = (mean + (bias * (following - mean)).sum(0)).clip(-farthest, farthest)
+        return following, reward.mean(0), continues.mean(0), spread + error.mean(0)
+
+    def is_cut(self, features: jax.Array) -> jax.Array:
+        """Flag features `[...]` that lie at the bound, where no member tells of the error."""
+        return (jnp.abs(features) >= _FARTHEST).any(-1) & bool(self._config.gated)
 
     def update(
         self,

@@ -44,6 +44,8 @@ COSTS = {
 _COMPILING_SECONDS = 20
 _PPO_CONTINUOUS_FACTOR = 3
 """The runs of ppo-pendulum are this many times as long as those of ppo-cartpole."""
+_SPARSE_FACTOR = 2
+"""value-plan takes about this many times as long to get the hopper up, whose reward is sparse."""
 _FOR_GOALS = ("hiro-explore", "sac-her", "hiro")
 """These lead where they suit, since the others' costs were not measured on tasks with goals."""
 _WORTH_WORKERS = 1e-3
@@ -85,6 +87,7 @@ def suitable_presets(
         at_once = 1 if compiled else max(1, min(env.workers, env.num_envs))
         own, simulating = milliseconds / 1e3, int(env.action_repeat) / speed / at_once
         decisions *= _PPO_CONTINUOUS_FACTOR if is_ppo and has_box else 1
+        decisions *= _SPARSE_FACTOR if name == "value-plan" and traits.is_sparse else 1
         seconds = _COMPILING_SECONDS + decisions * (own + simulating)
         limits = simulating > max(own, _WORTH_WORKERS) and not compiled
         workers = env.num_envs if limits and at_once < env.num_envs else 0
