@@ -102,11 +102,11 @@ logs:
   - {<<: *log, name: fit-cartpole-random-mpc, task: "The same, without rewards", preset: "Its model, under `MPC`", measures: [success]}
   - {<<: *log, name: fit-reacher-random-value-plan, task: "Reacher easy, random: 45"}
   - {<<: *log, name: fit-linear-value-plan, task: A linear system, measures: [error]}
-  - &medium {<<: *log, name: fit-walker-medium-value-plan, task: "Walker walk, half trained: 473", steps: 100_000}
+  - &medium {<<: *log, name: fit-walker-medium-value-plan, task: "Walker walk, half trained: 595", steps: 100_000}
   - &cloned {<<: *medium, name: fit-walker-medium-td3, preset: "`td3`", measures: [return]}
   - &bc {<<: *cloned, name: d3rlpy, where: {env: dm_control/walker-walk-v0, algorithm: td3+bc}, preset: d3rlpy's TD3+BC}
   - &iql {<<: *cloned, name: d3rlpy, where: {env: dm_control/walker-walk-v0, algorithm: iql}, preset: d3rlpy's IQL}
-  - {<<: *medium, name: fit-hopper-medium-value-plan, task: &hop "Hopper-v5, half trained"}
+  - {<<: *medium, name: fit-hopper-medium-value-plan, task: &hop "Hopper-v5, half trained: 1,897"}
   - {<<: *cloned, name: fit-hopper-medium-td3, task: *hop}
   - {<<: *bc, where: {env: Hopper-v5, algorithm: td3+bc}, task: *hop}
   - {<<: *iql, where: {env: Hopper-v5, algorithm: iql}, task: *hop}
