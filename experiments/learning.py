@@ -13,6 +13,7 @@ import resource
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -68,6 +69,12 @@ def store_result(file: Path, result: dict) -> None:
     print(json.dumps(result), flush=True)
     rows = read_results(file) | {result["seed"]: result}
     file.write_text("".join(json.dumps(rows[seed]) + "\n" for seed in sorted(rows)))
+
+
+def run_new_seeds(file: Path, seeds: list[int], run: Callable[[int], dict]) -> None:
+    """Store the result of each seed that the file lacks."""
+    for seed in sorted(set(seeds) - read_results(file).keys()):
+        store_result(file, run(seed))
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from learning import HERE, read_results, store_result
+from learning import HERE, run_new_seeds
 
 import jaxrl_hier
 from jaxrl_hier.planning import MPC, Controller
@@ -160,8 +160,11 @@ def main() -> None:
     options = parser.parse_args()
     log_file(options.log, options.runs / "logs")
     file = options.results / f"fit-{options.log}-{options.preset}.jsonl"
-    for seed in set(options.seeds) - read_results(file).keys():
-        store_result(file, fit_and_score(options.log, options.preset, seed, options.runs, {}))
+    run_new_seeds(
+        file,
+        options.seeds,
+        lambda seed: fit_and_score(options.log, options.preset, seed, options.runs, {}),
+    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from learning import HERE, read_results, store_result
+from learning import HERE, run_new_seeds
 
 import jaxrl_hier
 
@@ -122,8 +122,11 @@ def main() -> None:
     options = parser.parse_args()
     log_file(options.log, options.runs / "logs")
     file = options.results / f"fit-{options.log}.jsonl"
-    for seed in set(options.seeds) - read_results(file).keys():
-        store_result(file, fit_and_score(options.log, seed, options.runs, {}, EPISODES))
+    run_new_seeds(
+        file,
+        options.seeds,
+        lambda seed: fit_and_score(options.log, seed, options.runs, {}, EPISODES),
+    )
 
 
 if __name__ == "__main__":

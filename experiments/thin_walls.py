@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from learning import HERE, read_results, store_result
+from learning import HERE, run_new_seeds
 
 import jaxrl_hier
 from jaxrl_hier.envs import JaxEnv, Outcome
@@ -91,8 +91,9 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=HERE / "results", help="for the scores")
     options = parser.parse_args()
     file = options.results / "fit-thin-walls.jsonl"
-    for seed in set(options.seeds) - read_results(file).keys():
-        store_result(file, fit_and_score(seed, options.runs / str(seed), {}))
+    run_new_seeds(
+        file, options.seeds, lambda seed: fit_and_score(seed, options.runs / str(seed), {})
+    )
 
 
 if __name__ == "__main__":
