@@ -91,7 +91,8 @@ def latent_model_loss(
     (Hansen et al. 2024, arXiv:2310.16828) without its values, and with terminations. Only
     `window.obs[0]` passes a gradient to an encoder.
 
-    With a single bin, the reward's loss is its squared error, or if `robust` its absolute one.
+    With a single bin, the reward's loss is its squared error, even if `robust`. An absolute error
+    would be least at the median, which leaves out every rare reward or cost.
     A predicted `log_error` $u$ adds $0.1 (e \exp(-u) + u)$, where $e$ is the root mean square error
     of the first step, without gradient. That is least where $\exp(u)$ is the mean of $e$.
     """
@@ -118,7 +119,7 @@ def latent_model_loss(
     if predicted.reward_logits.shape[-1] > 1:
         reward_losses = two_hot_loss(predicted.reward_logits, window.reward, limit=limit)
     else:
-        reward_losses = _root(errors**2) if robust else errors**2
+        reward_losses = errors**2
     continue_losses = optax.sigmoid_binary_cross_entropy(predicted.continue_logit, window.continues)
     reward, continues = (_decayed_mean(x, mask, decay) for x in (reward_losses, continue_losses))
     metrics = {"consistency": consistency, "reward": reward, "continues": continues}

@@ -61,7 +61,7 @@ def test_a_regressed_reward_and_an_expected_error_have_their_losses(robust):
     window = Transition(obs, ones, 3 * ones, obs + jnp.array([3, 4]), ones)
     loss, _ = compiled(latent_model_loss)(predict, window, ones > 0, limit=2, robust=robust)
     error = 12.5**0.5
-    errors = error + 2 if robust else 12.5 + 4
+    errors = (error if robust else 12.5) + 4
     assert loss == pytest.approx(errors + 0.1 * (error / 2 + np.log(2)), abs=0.003)
 
 
