@@ -1,7 +1,8 @@
 """Check jaxrl_hier on this machine's accelerator, and write one file. `make accelerator` runs this.
 
 Each agent passes `check_agent` there, and trains briefly both there and on the CPU. Those run side
-by side, as compiling takes most of their time. The benchmarks then take turns.
+by side, as compiling takes most of their time. The benchmarks then take turns. The file is written
+again after each result, and the exit status is 0 only if all were run and agree.
 """
 
 import argparse
@@ -10,7 +11,8 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -28,9 +30,20 @@ AGENTS = {
     "cem-simulator": (1, {}),
 }
 """Each preset has its steps and its settings."""
-BENCHMARKS = ("product", "td3", "ppo", "cem", "pixels")
+BENCHMARKS = {f"wide-{x}": ["wide", json.dumps({"preset": x})] for x in ("ppo", "sac")}
+BENCHMARKS |= {x: [x] for x in ("product", "td3", "ppo", "cem", "pixels")}
 REPEATABLE = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
-SECONDS_TO_CHECK, SECONDS_A_BENCHMARK = 270, 40
+AGENTS_SHARE = 0.6
+"""The agents get this share of the time, and the benchmarks all that is left."""
+SEED_GAPS, RELATIVE, ABSOLUTE = 3, 0.5, 0.05
+"""A metric may differ from the CPU's by so many gaps between two seeds, plus these margins."""
+
+
+def device(_: str) -> dict:
+    import jax
+
+    first = jax.devices()[0]
+    return {"platform": first.platform, "kind": first.device_kind, "jax": jax.__version__}
 
 
 def conformance(preset: str) -> dict:
@@ -40,23 +53,33 @@ def conformance(preset: str) -> dict:
     return {"conforms": True}
 
 
-def training(preset: str) -> dict:
-    import jax
-
+def training(preset: str, seed: int = 0) -> dict:
     import jaxrl_hier
 
     steps, settings = AGENTS[preset]
-    with jaxrl_hier.Training(preset, steps=steps, settings=settings) as run:
-        row = run.advance()
-        return {
-            "device": jax.devices()[0].device_kind,
-            "jax": jax.__version__,
-            "return_mean": run.evaluate(episodes=2)["return_mean"],
-            "metrics": row,
-        }
+    with jaxrl_hier.Training(preset, steps=steps, seed=seed, settings=settings) as run:
+        return run.advance()
 
 
-def last_answer(command: list, variables: dict[str, str], seconds: float, text: str = "") -> dict:
+def two_seeds(preset: str) -> dict:
+    return {"same": training(preset), "other": training(preset, seed=1)}
+
+
+def disagreements(own: dict, same: dict, other: dict) -> list[str]:
+    """Name the metrics that are farther from the CPU's, on the `same` seed, than chance allows."""
+
+    def agrees(name: str) -> bool:
+        if name not in own or name not in same:
+            return False
+        gap = abs(other.get(name, same[name]) - same[name])
+        return (
+            abs(own[name] - same[name]) <= SEED_GAPS * gap + RELATIVE * abs(same[name]) + ABSOLUTE
+        )
+
+    return sorted(name for name in {*own, *same} - {"seconds"} if not agrees(name))
+
+
+def last_answer(command: list, variables: dict[str, str], deadline: float, text: str = "") -> dict:
     """Return the last line of a process as JSON, or why there is none."""
     try:
         process = subprocess.run(
@@ -65,67 +88,80 @@ def last_answer(command: list, variables: dict[str, str], seconds: float, text: 
             capture_output=True,
             text=True,
             env=os.environ | variables,
-            timeout=max(seconds, 0),
+            timeout=max(deadline - time.monotonic(), 0),
         )
     except subprocess.TimeoutExpired:
-        return {"error": "It ran out of time."}
+        return {"error": "It ran out of time. Raise --seconds."}
     if process.returncode:
         return {"error": process.stderr[-1000:]}
     return json.loads(process.stdout.splitlines()[-1])
 
 
-def check_agents(presets: list[str], seconds: float, at_once: int) -> dict:
+def in_process(work: str, preset: str, variables: dict[str, str], deadline: float) -> dict:
+    return last_answer([__file__, "--work", work, "--presets", preset], variables, deadline)
+
+
+def check_agents(presets: list[str], deadline: float, at_once: int) -> Iterator[tuple[str, dict]]:
+    """Yield each result by name as it arrives, and a comparison once both of its sides have."""
     shared = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    exact = shared | {"XLA_FLAGS": f"{os.getenv('XLA_FLAGS', '')} {REPEATABLE}"}
     parts = {
-        "conformance": ("conformance", exact),
-        "accelerator": ("training", shared),
-        "cpu": ("training", {"JAX_PLATFORMS": "cpu"}),
+        "conformance": shared | {"XLA_FLAGS": f"{os.getenv('XLA_FLAGS', '')} {REPEATABLE}"},
+        "training": shared,
+        "two_seeds": {"JAX_PLATFORMS": "cpu"},
     }
-    deadline = time.monotonic() + seconds
-
-    def run(preset: str, work: str, variables: dict[str, str]) -> dict:
-        command = [__file__, "--work", work, "--presets", preset]
-        return last_answer(command, variables, deadline - time.monotonic())
-
+    sides: dict[str, dict] = {preset: {} for preset in presets}
     with ThreadPoolExecutor(at_once) as pool:
         jobs = {
-            x: {name: pool.submit(run, x, *part) for name, part in parts.items()} for x in presets
+            pool.submit(in_process, work, preset, variables, deadline): (preset, work)
+            for preset in presets
+            for work, variables in parts.items()
         }
-    return {x: {name: job.result() for name, job in own.items()} for x, own in jobs.items()}
+        for job in as_completed(jobs):
+            (preset, work), result = jobs[job], job.result()
+            yield f"{preset}/{work}", result
+            if work != "conformance" and "error" not in result:
+                sides[preset] |= {"own": result} if work == "training" else result
+                if len(sides[preset]) == 3:
+                    names = disagreements(**sides[preset])
+                    error = {"error": f"These differ from the CPU's: {', '.join(names)}."}
+                    yield f"{preset}/comparison", error if names else {"agrees": True}
+
+
+def all_results(options: argparse.Namespace) -> Iterator[tuple[str, dict]]:
+    began = time.monotonic()
+    deadline = began + options.seconds
+    found = in_process("device", "td3", {}, deadline)
+    if found.get("platform") == "cpu" and not options.cpu:
+        sys.exit("JAX finds no accelerator. Install the extra cuda or tpu.")
+    yield "device", found
+    yield from check_agents(
+        options.presets, began + AGENTS_SHARE * options.seconds, options.at_once
+    )
+    for name in options.benchmarks:
+        yield name, last_answer([HERE / "bench/ours.py", *BENCHMARKS[name]], {}, deadline, "\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--out", type=Path, default=Path("runs/accelerator.json"))
     parser.add_argument("--presets", nargs="*", choices=AGENTS, default=[*AGENTS])
-    parser.add_argument("--benchmarks", nargs="*", choices=BENCHMARKS, default=BENCHMARKS)
+    parser.add_argument("--benchmarks", nargs="*", choices=BENCHMARKS, default=[*BENCHMARKS])
     parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="a TPU needs 1")
-    parser.add_argument("--seconds", type=float, default=SECONDS_TO_CHECK, help="for the agents")
-    parser.add_argument("--work", choices=["conformance", "training"], help=argparse.SUPPRESS)
+    parser.add_argument("--seconds", type=float, default=540, help="for everything")
+    parser.add_argument("--cpu", action="store_true", help="go on without an accelerator")
+    parser.add_argument("--work", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
         print(json.dumps(globals()[options.work](*options.presets)))
         return
 
-    agents = check_agents(options.presets, options.seconds, options.at_once)
-    benchmarks = {
-        name: last_answer([HERE / "bench/ours.py", name, "{}"], {}, SECONDS_A_BENCHMARK, "\n")
-        for name in options.benchmarks
-    }
+    results = {}
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    options.out.write_text(
-        json.dumps({"agents": agents, "benchmarks": benchmarks}, indent=1) + "\n"
-    )
-
-    results = {
-        f"{x}, {name}": y for x, own in agents.items() for name, y in own.items()
-    } | benchmarks
-    for name, result in results.items():
-        shown = {key: x for key, x in result.items() if key != "metrics"}
-        print(name, json.dumps(shown))
-    if any(own["accelerator"].get("device") == "cpu" for own in agents.values()):
-        print("JAX found no accelerator, so these are all a CPU's. Install the extra cuda or tpu.")
+    for name, result in all_results(options):
+        results[name] = result
+        options.out.write_text(json.dumps(results, indent=1) + "\n")
+        is_long = name.endswith(("/training", "/two_seeds")) and "error" not in result
+        print(name, "ran" if is_long else json.dumps(result), flush=True)
     print(f"The results are in {options.out}.")
     sys.exit(any("error" in result for result in results.values()))
 

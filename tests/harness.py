@@ -27,3 +27,7 @@ def trained(preset, env, steps, settings):
     learner = collect(loop, steps // loop.cycle_steps, update=True)
     evaluator = Evaluator(config, loop.agent, 50)
     return loop.agent, learner, evaluator(loop.agent.policy(learner), jax.random.PRNGKey(1), steps)
+
+
+def state_shapes(loop):
+    return jax.eval_shape(loop.start, loop.shapes())

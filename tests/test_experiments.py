@@ -3,7 +3,10 @@
 import ast
 import importlib
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -123,3 +126,17 @@ def test_the_suite_s_mean_weighs_tasks_alike_and_waits_for_all(tables, tmp_path)
         store(file, {"return_mean": 100, "cpu_seconds": 1200})
     column = tables.suite_column({"preset": "p", "machine": "M"}, tmp_path)
     assert column[-2:] == ["200", "20 (M)"]  # (900 + 7 * 100) / 8
+
+
+def test_the_accelerator_s_metrics_are_compared_with_two_seeds_of_the_cpu(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    compare = importlib.import_module("accelerator").disagreements
+    same = {"steady": 10, "noisy": 10, "lost": 1, "broken": 1, "near": 10, "seconds": 1}
+    own = {"steady": 20, "noisy": 20, "broken": float("nan"), "near": 11, "seconds": 99}
+    assert compare(own, same, same | {"noisy": 14}) == ["broken", "lost", "steady"]
+
+
+def test_the_accelerator_s_check_fails_without_one(tmp_path):
+    command = [sys.executable, ROOT / "experiments/accelerator.py", "--out", tmp_path / "a.json"]
+    result = subprocess.run(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}, capture_output=True)
+    assert result.returncode == 1 and b"finds no accelerator" in result.stderr

@@ -9,6 +9,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from ruamel.yaml import YAML
 from timing import ANT, GYMNAX_ROLLOUTS, main, report
 
 from jaxrl_hier import Training, train
@@ -65,6 +66,13 @@ def hiro_updates() -> None:
 
 def ppo() -> None:
     time_training(warmed_up("ppo", PLAIN_PPO), 4)
+
+
+def wide(preset: str) -> None:
+    """Time the sizes that the manual gives for thousands of environments, on the point maze."""
+    page = (Path(__file__).parents[2] / "docs/accelerators.md").read_text("utf-8")
+    sizes = YAML(typ="safe").load(page.partition(f"# wide-{preset}.yaml")[2].partition("```")[0])
+    time_training(warmed_up(preset, sizes | {"env.id": "jaxrl_hier/PointMaze-v0"}), 1)
 
 
 def gymnax_ppo(seeds: int) -> None:

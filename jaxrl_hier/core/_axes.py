@@ -1,10 +1,13 @@
 """Working across the hidden axes of `vmap` and of devices."""
 
+from collections.abc import Callable
+
 import jax
 
 from jaxrl_hier.core._protocol import PyTree
 
 DATA_AXIS = "data"
+_MANY = 256
 
 
 @jax.custom_batching.custom_vmap
@@ -19,6 +22,20 @@ def any_over_batch(flag: jax.Array) -> jax.Array:
 @any_over_batch.def_vmap
 def _any_over_batch(_: int, __: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
     return any_over_batch(flags.any()), False
+
+
+def if_any(flags: jax.Array, work: Callable[[], PyTree], unchanged: PyTree) -> PyTree:
+    """Skip `work` that gives `unchanged` unless one of the `flags` is true.
+
+    An accelerator waits for the host at a branch, so there many flags always do the work.
+    """
+
+    def branched() -> PyTree:
+        return jax.lax.cond(any_over_batch(flags.any()), work, lambda: unchanged)
+
+    if flags.size < _MANY:
+        return branched()
+    return jax.lax.platform_dependent(cpu=branched, default=work)
 
 
 def shard_batch(batch: PyTree, axis: int) -> PyTree:

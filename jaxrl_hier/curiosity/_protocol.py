@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree, index, prefixed, select
+from jaxrl_hier.core._axes import if_any
 
 
 class Bonus(Protocol):
@@ -65,9 +66,7 @@ def episodic_factors(
 
     def step(memory: PyTree, inputs: PyTree) -> tuple[PyTree, jax.Array]:
         first, obs, action, next_obs = inputs
-        memory = jax.lax.cond(
-            first.any(), lambda: select(first, begin(state, obs), memory), lambda: memory
-        )
+        memory = if_any(first, lambda: select(first, begin(state, obs), memory), memory)
         memory, factor = visit(state, memory, obs, action, next_obs)
         return memory, factor.astype(jnp.float32)
 

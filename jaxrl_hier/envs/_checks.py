@@ -81,6 +81,22 @@ class Field:
             is_regular = False
         return self._converted(batch, values) if is_regular else np.array([*map(self, values)])
 
+    def rows(self, value: Any, rows: tuple[int, ...]) -> np.ndarray:
+        """Convert one value, or a batch of them if there are `rows`."""
+        if not rows:
+            return self(value)
+        array = self.as_array(value, np)
+        require(
+            array.shape[:1] == rows,
+            f"{self.name} must have the batch's {rows[0]} rows, but has the shape {array.shape}.",
+        )
+        return self.stack(array)
+
+    def batch_shape(self, value: Any) -> tuple[int, ...]:
+        """Return the leading axis of a batch of these values, or () for anything else."""
+        shape = self.as_array(value, np).shape
+        return shape[:1] if shape[1:] == self._shape else ()
+
     def traced(self, value: Any) -> tuple[jax.Array, Any]:
         """Convert under `jit`, which cannot raise for a value. Also return whether it was kept."""
         if not is_traced(value):
@@ -264,6 +280,15 @@ class ObservationReader:
         count = len(self.fields)
         batches = [field.stack(values[i::count]) for i, field in enumerate(self.fields)]
         return self._joined(iter(batches))
+
+    def rows(self, obs: PyTree, rows: tuple[int, ...]) -> PyTree:
+        """Convert one observation, or a batch of them if there are `rows`."""
+        pairs = zip(self.fields, self.split(obs, []), strict=True)
+        return self._joined(field.rows(x, rows) for field, x in pairs)
+
+    def batch_shape(self, obs: PyTree) -> tuple[int, ...]:
+        """Return the leading axis of a batch of observations, or () for a single one."""
+        return max(map(Field.batch_shape, self.fields, self.split(obs, [])))
 
     def traced(self, obs: PyTree) -> tuple[PyTree, list[Any]]:
         """Convert under `jit`. Also return, for each of the `fields`, whether it was kept."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl_hier._errors import UsageError
+from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._spaces import (
@@ -77,6 +77,14 @@ class MaskField:
         if not (is_last or np.maximum.reduceat(flags, self._starts).all()):
             self._refuse_dead_end(flags)
         return flags
+
+    def rows(self, masks: Any, rows: tuple[int, ...]) -> np.ndarray:
+        """Convert one mask, or if there are `rows`, a sequence with a mask for each."""
+        if not rows:
+            return self(masks)
+        each = list(masks) if np.iterable(masks) else []
+        require(len(each) == rows[0], f"{self.name} must have the batch's {rows[0]} rows.")
+        return np.array([*map(self, each)])
 
     def traced(self, mask: Any, is_last: Any) -> tuple[Any, Any]:
         """Convert under `jit`, which cannot raise for a value. Also return whether it was kept."""

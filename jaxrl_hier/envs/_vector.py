@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import EnvSpec, PyTree
-from jaxrl_hier.core._axes import any_over_batch
+from jaxrl_hier.core._axes import if_any
 from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import (
@@ -184,7 +184,7 @@ class JaxVectorEnv(VectorEnv):
         kept = jax.tree.map(
             lambda x, new: jnp.asarray(x, new.dtype), old, jax.eval_shape(restarted)
         )
-        env, time, obs = jax.lax.cond(any_over_batch(done.any()), restarted, lambda: kept)
+        env, time, obs = if_any(done, restarted, kept)
         return state._replace(env=env, time=time), obs
 
     def check(self, state: JaxState) -> None:

@@ -19,5 +19,5 @@ def fourier_features(x: jax.Array, frequencies: jax.Array) -> jax.Array:
     The `frequencies` $W$ are `[size, count]`. The source is Rahimi and Recht 2007.
     """
     chex.assert_shape(frequencies, (x.shape[-1], None))
-    phase = x @ frequencies
+    phase = jnp.matmul(x, frequencies, precision="highest")  # A GPU would round to 10 bits.
     return jnp.concatenate([jnp.sin(phase), jnp.cos(phase)], -1)

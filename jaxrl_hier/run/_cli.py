@@ -4,17 +4,13 @@ import collections
 import contextlib
 import dataclasses
 import gc
-import importlib.metadata
 import json
-import os
-import platform
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import platformdirs
 import tyro
 
 import jaxrl_hier
@@ -331,7 +327,6 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
     trains = args[0] in ("train", "fit", "sweep")
-    _cache_compilations()
     gc.set_threshold(50_000)  # At Python's 700, imports and tracing spend a second in collections.
     try:
         if args[0] in ("train", "fit") and {"-h", "--help"} & set(args[2:]) and args[1][:1] != "-":
@@ -362,18 +357,6 @@ def main(args: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         resumes = " The same command goes on from the last checkpoint."
         return _fail(130, "Interrupted." + trains * resumes)
-
-
-def _cache_compilations() -> None:
-    """Keep compiled programs for the next command. JAX and a sweep's workers read these later."""
-    # Hosts that share a home folder may have different processors.
-    folder = platformdirs.user_cache_path("jaxrl_hier") / platform.node()
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
-    if importlib.metadata.version("jaxlib").startswith(
-        "0.10."
-    ):  # it logs a false alarm on each load
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def _fail(status: int, message: str) -> int:

@@ -4,13 +4,16 @@ import functools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import build
+from harness import build, state_shapes
+from jax.extend.core import jaxprs_in_params
 from probes import named
+from ruamel.yaml import YAML
 
 from jaxrl_hier.core._batches import scan_prefetched
 from jaxrl_hier.networks import Head
@@ -33,7 +36,7 @@ CONVOLUTIONS = {"image_side": None, "image_hidden": None, "compute": "bfloat16"}
 @pytest.mark.thorough
 def test_training_lowers_for_accelerators_with_no_call_to_the_host(preset, env, settings):
     _, loop = build(preset, env, settings)
-    leaves, structure = jax.tree.flatten(jax.eval_shape(loop.init, KEY))
+    leaves, structure = jax.tree.flatten(state_shapes(loop))
 
     def advance(leaves):
         return jax.tree.leaves(loop.advance(jax.tree.unflatten(structure, leaves), 2, update=True))
@@ -74,13 +77,47 @@ def test_drawing_ahead_changes_no_result(ahead):
     assert got == pytest.approx(total)
 
 
-def test_the_command_keeps_compiled_programs_and_an_import_does_not(tmp_path):
-    variables = {k: x for k, x in os.environ.items() if "COMPILATION_CACHE" not in k}
+def test_training_keeps_compiled_programs_quietly_and_an_import_changes_nothing(tmp_path):
+    variables = {k: x for k, x in os.environ.items() if not k.startswith(("JAX_", "TF_"))}
     variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     program = (
-        "import os; from jaxrl_hier.run._cli import main\n"
-        "assert 'JAX_COMPILATION_CACHE_DIR' not in os.environ\n"
-        "main(['presets']); import jax; print(jax.config.jax_compilation_cache_dir)"
+        "import jax; before = dict(jax.config.values)\n"
+        "from jaxrl_hier import Training, load_policy, train\n"
+        "assert before.items() <= jax.config.values.items()\n"
+        "jax.numpy.ones(3) + 1\n"
+        "hit = lambda event, **_: event.endswith('cache_hits') and print('hit')\n"
+        "jax.monitoring.register_event_listener(hit)\n"
+        "Training('td3', settings={'agent.hidden': [4]})"
     )
-    printed = subprocess.check_output([sys.executable, "-c", program], env=variables, text=True)
-    assert printed.splitlines()[-1].startswith(str(tmp_path))
+    first, second = (
+        subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
+        for _ in range(2)
+    )
+    assert (first.stdout, first.stderr, second.stderr) == (b"", b"", b"")
+    assert b"hit" in second.stdout and any(tmp_path.rglob("jaxrl_hier/*/*"))
+
+
+def branches(jaxpr, platform):
+    """Count the conditionals that one platform runs. None is any platform that is not named."""
+    count = 0
+    for equation in jaxpr.eqns:
+        inner = list(jaxprs_in_params(equation.params))
+        if platforms := equation.params.get("branches_platforms"):
+            inner = [inner[platforms.index(platform and (platform,))]]
+        count += equation.primitive.name == "cond" and not platforms
+        count += sum(branches(x, platform) for x in inner)
+    return count
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("preset", ["ppo", "sac"])
+def test_the_manual_s_wide_sizes_train_with_no_branch_on_an_accelerator(preset):
+    page = (Path(__file__).parents[2] / "docs/accelerators.md").read_text("utf-8")
+    sizes = YAML(typ="safe").load(page.partition(f"# wide-{preset}.yaml")[2].partition("```")[0])
+    _, loop = build(preset, named("Dial"), sizes | {"agent.hidden": [8]})
+    rollout = jax.make_jaxpr(loop._collect)(*state_shapes(loop)).jaxpr
+    assert branches(rollout, "cpu") == 1 and branches(rollout, None) == 0
+    state = loop.advance(loop.init(KEY), loop.warmup_cycles, update=False)
+    metrics = jax.device_get(loop.advance(state, 1, update=True).train.metrics)
+    metrics.check()
+    assert any(name.startswith(f"{preset}/") for name in metrics.means())

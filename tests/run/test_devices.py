@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import chex
+import jax
 import pytest
 from probes import named, rows_of
 
 import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier.run._config.yaml_io import dump_settings
+from jaxrl_hier.run._engine.devices import join_hosts
 from jaxrl_hier.run._storage.logs import read_rows
 
 pytestmark = pytest.mark.usefixtures("quick_runs")
@@ -105,3 +107,17 @@ def test_four_devices_and_two_hosts_match_one_device(tmp_path):
     alone = jaxrl_hier.train("planet", tmp_path / "one", settings=PLANET)
     assert_alike(tmp_path / "devices", alone)
     assert_alike(tmp_path / "hosts", alone)
+
+
+@pytest.mark.parametrize(("tasks", "cards"), [("2", [0, 1, 2, 3]), ("8", None)])
+def test_slurm_s_only_task_on_a_host_takes_all_its_cards(monkeypatch, tasks, cards):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **x: calls.append(x))
+    for name, value in {
+        "STEP_NUM_TASKS": tasks,
+        "STEP_NUM_NODES": "2",
+        "GPUS_ON_NODE": "4",
+    }.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    join_hosts("auto", None, None)
+    assert calls == [{"local_device_ids": cards}]

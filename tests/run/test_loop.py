@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import build, collect
+from harness import build, collect, state_shapes
 from probes import Counter, Dial, HostCounter, Recorder, named
 
 from jaxrl_hier.core import Decision, Schedule
@@ -32,19 +32,19 @@ def test_every_step_is_real_and_the_two_endings_stay_apart(env, ending):
 def test_seeds_under_vmap_equal_seeds_one_by_one():
     _, loop = build(named("Climber"), Dial)
 
-    def run(key):
-        return loop.advance(loop.init(key), 6, update=True).train.learner
+    def run(state):
+        return loop.advance(state, 6, update=True).train.learner
 
     keys = jax.random.split(jax.random.PRNGKey(0), 2)
-    together = jax.jit(jax.vmap(run))(keys)
+    together = jax.jit(jax.vmap(run))(jax.tree.map(lambda *x: np.stack(x), *map(loop.init, keys)))
     for i, key in enumerate(keys):
-        chex.assert_trees_all_close(index(together, i), run(key), atol=1e-5)
+        chex.assert_trees_all_close(index(together, i), run(loop.init(key)), atol=1e-5)
     assert together.action[0] != together.action[1]
 
 
 def test_one_program_serves_the_warm_up_and_the_updates():
     _, loop = build(named("Climber"), Dial)
-    state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
+    state = state_shapes(loop)
     traces = [loop._advance_compiled.trace(state, 1, loop.data, update=x) for x in (False, True)]
     assert traces[0].jaxpr is traces[1].jaxpr
 
@@ -59,14 +59,14 @@ def with_large_buffers(preset):
 @pytest.mark.parametrize("preset", ["uvf", "hiro"])
 def test_agents_keep_their_state_s_types_under_vmap(preset):
     loop = with_large_buffers(preset)
-    state = jax.eval_shape(jax.vmap(loop.init), jax.random.split(jax.random.PRNGKey(0), 3))
+    state = jax.tree.map(lambda x: x.update(shape=(3, *x.shape)), state_shapes(loop))
     after = jax.eval_shape(jax.vmap(lambda s: loop.advance(s, 2, update=True)), state)
     chex.assert_trees_all_equal_shapes_and_dtypes(state, after)
 
 
 def test_a_cycle_of_hiro_does_not_copy_its_buffers():
     loop = with_large_buffers("hiro")
-    state = jax.eval_shape(loop.init, jax.random.PRNGKey(0))
+    state = state_shapes(loop)
     compiled = loop._advance_compiled.lower(state, 2, loop.data, update=True).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 5e6  # Each array has 10 MB or more.
 

@@ -22,6 +22,7 @@ from jaxrl_hier.envs._survey.observed import observed_space
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
 from jaxrl_hier.envs._workers import WorkerVectorEnv
 from jaxrl_hier.run._config.schema import NO_ENV, EnvConfig, RunConfig, agent_parts
+from jaxrl_hier.run._engine.compilation import prepare_compiler
 from jaxrl_hier.run._engine.make_env import make_env, open_env, time_limit
 
 SHOWN_STEPS = 10_000
@@ -34,6 +35,7 @@ _OPENS_ONCE = (
 
 def make_agent(config: RunConfig, spec: EnvSpec, *, frozen: Sequence[str] = ()) -> Agent:
     """Build a run's agent, for which these parts are `frozen` too."""
+    prepare_compiler()
     agent_class, settings = agent_parts(config.agent)
     require(
         not spec.masked or getattr(agent_class, "obeys_masks", False),

@@ -14,6 +14,7 @@ from jaxrl_hier.core._packing import host_reader, to_bytes
 from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._trees import batched_zeros, select, stack
 from jaxrl_hier.envs._vector import Options, VectorEnv
+from jaxrl_hier.run._engine.compilation import jit_unoptimised
 
 
 class CollectorState(NamedTuple):
@@ -54,12 +55,10 @@ class Collector:
     ) -> None:
         self._agent, self._envs, self._length = agent, envs, length
         self._greedy, self._scored = greedy, scored
-        self._decide = self._decide_all if envs.pure else _on_host(self._decide_all)
+        self._decide = self._decide_all if envs.pure else on_host(self._decide_all)
         self._split = self._bridge(self._rollout_keys)
         observe = getattr(agent, "observe", None)
-        self._observe = observe and (
-            jax.vmap(observe) if envs.pure else _on_host(jax.vmap(observe))
-        )
+        self._observe = observe and (jax.vmap(observe) if envs.pure else on_host(jax.vmap(observe)))
         self.start = jax.jit(self._start) if envs.pure else self._start
         """`(key, reset options) -> CollectorState`."""
         self.roll = jax.jit(self._roll) if envs.pure else self._roll
@@ -81,7 +80,7 @@ class Collector:
     def _bridge(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         if self._envs.pure:
             return function
-        compiled = jax.jit(function)
+        compiled = jit_unoptimised(function)
         return lambda *args: jax.tree.map(np.asarray, compiled(*args))
 
     def _rollout_keys(self, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -137,7 +136,7 @@ class Collector:
         return decision.memory, (decision.action, decision.extras, safe_action)
 
 
-def _on_host(
+def on_host(
     function: Callable[..., tuple[PyTree, PyTree]],
 ) -> Callable[..., tuple[PyTree, PyTree]]:
     """Compile a function whose first result stays on the device. The second comes in one piece."""

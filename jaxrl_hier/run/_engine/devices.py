@@ -4,10 +4,8 @@ In data-parallel training every device holds the whole state, and every host run
 """
 
 import contextlib
-import ctypes
-import functools
 import math
-import platform
+import os
 from pathlib import Path
 
 import jax
@@ -21,33 +19,15 @@ from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._axes import DATA_AXIS
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_COMPILED = "/jax/core/compile/backend_compile_duration"
-_LONG_COMPILE_SECONDS = 1.0
 
 
-@functools.cache
-def release_memory_after_compiling() -> None:
-    """From now on, return free memory to the system after each long compilation.
-
-    The compiler frees up to a gigabyte in small pieces, which glibc would keep for the whole run.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return
-    malloc_trim = ctypes.CDLL(None).malloc_trim
-
-    def listen(event: str, duration_secs: float, **_: str | int) -> None:
-        if event == _COMPILED and duration_secs > _LONG_COMPILE_SECONDS:
-            malloc_trim(0)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
+def bytes_of(shapes: PyTree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def require_fits(shapes: PyTree, seeds: int = 1) -> None:
     """Refuse a state that cannot fit in memory, before anything is allocated."""
-    need = seeds * sum(
-        math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)
-    )
-    have = _memory_limit()
+    need, have = seeds * bytes_of(shapes), _memory_limit()
     remedy = "Lower the buffer's capacity or the networks' sizes" + (
         ", or train fewer seeds" if seeds > 1 else ""
     )
@@ -73,7 +53,7 @@ def on_all_devices() -> contextlib.AbstractContextManager:
 def join_hosts(coordinator: str, count: int | None, index: int | None) -> None:
     """Connect to the other hosts. The coordinator "auto" lets JAX ask Slurm, MPI or the TPU."""
     if coordinator == "auto":
-        return jax.distributed.initialize()
+        return jax.distributed.initialize(local_device_ids=_cards_of_lone_task())
     require(
         count and index is not None and 0 <= index < count and ":" in coordinator,
         "Give --coordinator HOST:PORT with --hosts N and a --host-index from 0 to N - 1.",
@@ -85,6 +65,14 @@ def join_hosts(coordinator: str, count: int | None, index: int | None) -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator,
     )
+
+
+def _cards_of_lone_task() -> list[int] | None:
+    """Return all of a host's GPUs if Slurm runs one task on each. JAX would take only the first."""
+    tasks, hosts = (os.environ.get(f"SLURM_STEP_NUM_{x}") for x in ("TASKS", "NODES"))
+    if not tasks or tasks != hosts or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    return [*range(int(os.environ.get("SLURM_GPUS_ON_NODE", 0)))] or None
 
 
 def is_first_host() -> bool:

@@ -13,10 +13,13 @@ from jaxrl_hier.core import Agent, PyTree, Step, index
 from jaxrl_hier.core._trees import is_under, named_leaves, with_leaves
 from jaxrl_hier.envs._vector import VectorEnv
 from jaxrl_hier.run._engine.collector import Collector, CollectorState, for_agent, simulator_steps
-from jaxrl_hier.run._engine.devices import release_memory_after_compiling
+from jaxrl_hier.run._engine.compilation import jit_unoptimised
+from jaxrl_hier.run._engine.devices import bytes_of
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
 
 _PIECE = 1_000
+_SMALL_STATE = 5e8
+"""Unoptimised code fills this many bytes in less time than optimising it would take."""
 
 
 class TrainState(NamedTuple):
@@ -49,7 +52,7 @@ class Loop:
     """Advances training by whole cycles of one rollout each.
 
     The result does not depend on how the cycles are grouped into calls. With JAX environments
-    `init` and `advance` are pure too, so `jax.vmap` over keys trains many seeds at once.
+    `advance_pure` can be mapped over many seeds at once.
     The learner's `frozen` fields, by dotted name, never change. The agent also learns from any
     `dataset` of steps `[N, 1]`, which is an argument of the compiled code and no part of the state.
     """
@@ -57,7 +60,6 @@ class Loop:
     def __init__(
         self, agent: Agent, envs: VectorEnv, frozen: Sequence[str] = (), dataset: Step | None = None
     ) -> None:
-        release_memory_after_compiling()
         self.agent, self.spec, self.pure = agent, envs.spec, envs.pure
         decisions = agent.schedule.rollout_steps * envs.spec.num_envs
         self.cycle_steps = decisions * envs.spec.action_repeat
@@ -72,11 +74,12 @@ class Loop:
         self.record = jax.jit(keeping(frozen, agent.record), inline=True)
         self.update = jax.jit(keeping(frozen, agent.update), inline=True)
         self._init_compiled = jax.jit(self._init_train_state)
+        self._init_unoptimised = jit_unoptimised(self._init_compiled)
         self._learn_compiled = jax.jit(self._learn, static_argnames="update", donate_argnums=0)
         self._advance_compiled = jax.jit(self.advance_pure, donate_argnums=0)
         self._update_compiled = jax.jit(self._update_alone, donate_argnums=0)
         self._policy_copy = jax.jit(lambda x: jax.tree.map(jnp.copy, agent.policy(x)))
-        self._rollout_key = jax.jit(lambda key, cycle: _keys(key, cycle)[0])
+        self._keys = _keys if self.pure else _host_keys
 
     @functools.cached_property
     def _collector(self) -> Collector:
@@ -93,14 +96,15 @@ class Loop:
 
     def init(self, key: jax.Array, loaded: Mapping[str, PyTree] | None = None) -> LoopState:
         """Return a new state, whose learner has any `loaded` arrays in place of its own."""
-        train = self._init_compiled(key)
+        is_small = bytes_of(self.shapes()) < _SMALL_STATE
+        train = (self._init_unoptimised if is_small else self._init_compiled)(key)
         copies = {name: jnp.array(array) for name, array in (loaded or {}).items()}
         learner = self._measure_dataset(with_leaves(train.learner, copies))
         return self.start(train._replace(learner=learner))
 
     def start(self, train: TrainState) -> LoopState:
         """Open a new episode in every environment."""
-        return LoopState(train, self._collector.start(_keys(train.key, train.cycle)[2], {}))
+        return LoopState(train, self._collector.start(self._keys(train.key, train.cycle)[2], {}))
 
     def advance(self, state: LoopState, cycles: int, *, update: bool) -> LoopState:
         """Run some cycles. The state passed in is donated, and must not be used again."""
@@ -131,7 +135,7 @@ class Loop:
         # JAX runs one thread's calls in order, so acting would wait behind a queued update.
         with ThreadPoolExecutor(1) as thread:
             for _ in range(cycles):
-                key = self._rollout_key(train.key, train.cycle)
+                key = self._keys(train.key, train.cycle)[0]
                 policy = self._policy_copy(train.learner)
                 updated = thread.submit(self._update_compiled, train, self.data)
                 try:
@@ -166,7 +170,7 @@ class Loop:
         return jax.lax.fori_loop(0, cycles, cycle, state)
 
     def _collect(self, train: TrainState, collector: CollectorState) -> tuple[CollectorState, Step]:
-        key = self._rollout_key(train.key, train.cycle)
+        key = self._keys(train.key, train.cycle)[0]
         return self._collector.roll(self.agent.policy(train.learner), collector, key)
 
     def _learn(
@@ -238,6 +242,9 @@ def keeping(frozen: Sequence[str], method: Callable[..., PyTree]) -> Callable[..
     return call if frozen else method
 
 
-def _keys(key: jax.Array, cycle: jax.Array) -> jax.Array:
+def _keys(key: jax.Array, cycle: jax.Array) -> tuple[jax.Array, ...]:
     """Return a cycle's keys for its rollout, its update, and a start of new episodes."""
-    return jax.random.split(jax.random.fold_in(key, cycle), 3)
+    return tuple(jax.random.split(jax.random.fold_in(key, cycle), 3))
+
+
+_host_keys = jit_unoptimised(_keys)

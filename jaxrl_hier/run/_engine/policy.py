@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
@@ -15,7 +16,7 @@ from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._trees import select
 from jaxrl_hier.envs._checks import REWARD, InfoReader, ObservationReader, as_number
 from jaxrl_hier.envs._masks import MaskField, with_mask
-from jaxrl_hier.run._engine.collector import initial_memory
+from jaxrl_hier.run._engine.collector import initial_memory, on_host
 
 
 class _Carry(NamedTuple):
@@ -36,8 +37,9 @@ class Policy:
     """A trained agent for one environment: `action = policy(obs)`, with NumPy in and out.
 
     Call it at every simulator step: it holds its action for the run's `env.action_repeat`. Call
-    `reset` when an episode begins. For use under `jit` or `vmap`, the pure form is
-    `policy.agent.act(policy.params, memory, obs, key, greedy=True)`.
+    `reset` when an episode begins. Observations with one more leading axis are a batch, whose rows
+    each have their own memory, as from a vector environment. For use under `jit` or `vmap`, the
+    pure form is `policy.agent.act(policy.params, memory, obs, key, greedy=True)`.
 
     Attributes:
         agent: the agent, rebuilt from the run's settings.
@@ -53,21 +55,28 @@ class Policy:
         self._read_obs = ObservationReader(spec.observation_space)
         self._read_info = InfoReader(spec.signals)
         self._read_mask = MaskField(spec.action_space, "The action mask") if spec.masked else None
-        self._no_info: dict[str, Any] = dict.fromkeys(self._read_info.fields, jnp.float32(np.nan))
+        self._no_info: dict[str, Any] = dict.fromkeys(self._read_info.fields, np.float32(np.nan))
         self._act = jax.jit(lambda *x: Decision(*agent.act(*x, greedy=greedy)))
-        self._step_compiled, self._state = jax.jit(self._step), None
+        self._step_compiled, self._state = on_host(self._step_rows), None
         self.reset()
 
-    def reset(self) -> None:
-        """Forget the last episode. A greedy planner also starts its search's random draws again."""
-        self._is_first, self._info = True, self._no_info
-        self.extras: PyTree = ()
+    def reset(self, done: Any = None) -> None:
+        """Forget the last episode, or those of a batch's rows that the flags `done [N]` mark.
 
-    def __call__(self, obs: PyTree, reward: float = 0.0, *, action_mask: Any = None) -> PyTree:
+        A greedy planner also starts its search's random draws again.
+        """
+        if done is None:
+            self._first: Any = True
+            self._info = self._no_info
+            self.extras: PyTree = ()
+        elif self._state is not None:
+            self._first = self._first | _flags(done, self._state.shape[:-1])
+
+    def __call__(self, obs: PyTree, reward: Any = 0.0, *, action_mask: Any = None) -> PyTree:
         """Return the action. The `reward` that came with `obs` matters only to `Agent.observe`.
 
         A policy that was trained with masks needs the `action_mask`, in any form that the
-        environment may give, unless `obs` holds it.
+        environment may give, unless `obs` holds it. A batch has a reward and a mask for each row.
         """
         if self._read_mask:
             if action_mask is None and isinstance(obs, Mapping):
@@ -77,15 +86,22 @@ class Policy:
                 "This policy needs the action mask. Call policy(obs, action_mask=...), with "
                 'info["action_mask"] or env.action_masks().',
             )
-            obs = with_mask(obs, self._read_mask(action_mask))
+            obs = with_mask(obs, 0)
         else:
             require(action_mask is None, "This policy was trained without masks, and obeys none.")
-        state = self._start if self._state is None else self._state
-        inputs = self._read_obs(obs), np.float32(as_number(REWARD, reward)), self._is_first
-        *decided, self._state = self._step_compiled(self.params, state, *inputs, self._info)
-        action, self.extras = jax.tree.map(np.array, decided)
-        self._is_first, self._info = False, self._no_info
-        return jax.tree.map(lambda x: x[()], action)
+        rows = self._read_obs.batch_shape(obs)
+        if self._read_mask:
+            obs = with_mask(obs, self._read_mask.rows(action_mask, rows))
+        state, obs = self._state_of(rows), self._read_obs.rows(obs, rows)
+        # Each array that is sent costs about as much as a small network.
+        numbers = np.empty((*rows, 2 + len(self._info)), np.float32)
+        numbers[...] = 0, 0, *self._info.values()
+        numbers[..., 0] = self._first
+        is_one = not (rows and np.ndim(reward))
+        numbers[..., 1] = as_number(REWARD, reward) if is_one else REWARD.rows(reward, rows)
+        self._state, (action, self.extras) = self._step_compiled(self.params, state, obs, numbers)
+        self._first, self._info = False, self._no_info
+        return jax.tree.map(lambda x: x.copy()[()], action)
 
     def export(self, *, platforms: Sequence[str] | None = None) -> jax.export.Exported:
         """Return this policy as a function that needs only JAX, with its parameters built in.
@@ -100,7 +116,8 @@ class Policy:
         """
 
         def step(state: jax.Array, obs: PyTree, reward: jax.Array, first: jax.Array) -> PyTree:
-            action, _, state = self._step(self.params, state, obs, reward, first, self._no_info)
+            inputs = obs, reward, first, self._no_info, self._first_key
+            state, (action, _) = self._step(self.params, state, *inputs)
             return action, state
 
         exporter = jax.export.export(jax.jit(step), platforms=platforms)
@@ -128,6 +145,34 @@ class Policy:
     def _start(self) -> np.ndarray:
         return np.zeros(jax.eval_shape(to_bytes, self._shapes).shape, np.uint8)
 
+    def _state_of(self, rows: tuple[int, ...]) -> PyTree:
+        """Return the state for a batch of this shape, which is new if the last one had another."""
+        if self._state is not None and (last := self._state.shape[:-1]) == rows:
+            return self._state
+        require(all(rows), "The batch has no observations.")
+        remembers = self._spec.action_repeat > 1 or jax.tree.leaves(self._shapes.decision.memory)
+        if remembers and not np.all(self._first):
+            raise UsageError(
+                f"The last call had a batch of shape {last}, and this one has {rows}. The policy "
+                "remembers each row's episode, so call policy.reset() first."
+            )
+        self._first = True
+        return np.broadcast_to(self._start, (*rows, *self._start.shape))
+
+    def _step_rows(
+        self, params: PyTree, state: jax.Array, obs: PyTree, numbers: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
+        """Do `_step` for any batch. The `numbers` are the first flag, the reward and the info."""
+
+        def step(state: jax.Array, obs: PyTree, numbers: jax.Array, row: ArrayLike) -> PyTree:
+            first, reward, *info = numbers
+            named, key = dict(zip(self._no_info, info, strict=True)), self._first_key.at[0].add(row)
+            return self._step(params, state, obs, reward, first > 0, named, key)
+
+        if state.ndim == 1:
+            return step(state, obs, numbers, 0)
+        return jax.vmap(step)(state, obs, numbers, jnp.arange(len(state), dtype=jnp.uint32))
+
     def _step(
         self,
         params: PyTree,
@@ -136,8 +181,9 @@ class Policy:
         reward: jax.Array,
         first: jax.Array,
         info: Mapping[str, Any],
-    ) -> tuple[PyTree, PyTree, jax.Array]:
-        """Decide, or hold the last action. Return the action, its extras and the next state."""
+        first_key: jax.Array,
+    ) -> tuple[jax.Array, PyTree]:
+        """Decide, or hold the last action. Return the next state, and the action and its extras."""
         carry, repeat = from_bytes(state, self._shapes), self._spec.action_repeat
         steps, reward = jnp.where(first, 0, carry.steps), carry.reward + reward
         sums = {name: carry.info[name] + x for name, x in info.items()}
@@ -150,14 +196,24 @@ class Policy:
                 step = Step(carry.obs, action, reward, obs, no, no, steps == repeat, info, extras)
                 memory = self.agent.observe(memory, step)[0]
             memory = select(first, initial_memory(self.agent), memory)
-            key = jnp.where(self._greedy & first, 0, carry.key) ^ self._first_key
+            key = jnp.where(self._greedy & first, 0, carry.key) ^ first_key
             key, act_key = jax.random.split(key)
             no_reward, no_info = jax.tree.map(jnp.zeros_like, (reward, info))
             decision = self._act(params, memory, obs, act_key)
-            return _Carry(key ^ self._first_key, steps + 1, no_reward, no_info, obs, decision)
+            return _Carry(key ^ first_key, steps + 1, no_reward, no_info, obs, decision)
 
         def hold() -> _Carry:
             return carry._replace(steps=steps + 1, reward=reward, info=info)
 
-        carry = jax.lax.cond(steps % repeat == 0, decide, hold)
-        return carry.decision.action, carry.decision.extras, to_bytes(carry)
+        carry = jax.lax.cond(steps % repeat == 0, decide, hold) if repeat > 1 else decide()
+        return to_bytes(carry), (carry.decision.action, carry.decision.extras)
+
+
+def _flags(done: Any, rows: tuple[int, ...]) -> np.ndarray:
+    """Refuse the numbers of rows, which could be taken for flags."""
+    flags = np.asarray(done)
+    require(
+        flags.dtype == bool and flags.shape == rows,
+        f"reset takes one True or False for each row of the last batch, whose shape was {rows}.",
+    )
+    return flags

@@ -7,10 +7,10 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from jaxrl_hier.run._storage.older_runs import with_index
 
@@ -48,11 +48,13 @@ def _plain(folder: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _orbax() -> Iterator[ocp.Checkpointer]:
+def _orbax() -> Iterator[Any]:
     """Yield a checkpointer that waits for no other host, as each holds the whole state.
 
     Its threads would log pages about any error that it raises, so they are silenced.
     """
+    import orbax.checkpoint as ocp  # It takes 0.3 s, and `Training` may never need it.
+
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)

@@ -1,0 +1,71 @@
+"""What makes compiling cheaper: a cache on disk, and less effort for programs that do little."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import platform
+from collections.abc import Callable
+
+import jax
+import platformdirs
+
+from jaxrl_hier.core import PyTree
+
+_CACHE = {
+    "jax_compilation_cache_max_size": 2**30,
+    "jax_persistent_cache_min_compile_time_secs": 0.1,
+}
+_IS_JAX_0_10 = jax.__version_info__ < (0, 11)
+# The fusion emitters of JAX 0.10 ignore the level.
+_UNOPTIMISED: dict[str, int] = {"xla_backend_optimization_level": 0} | (
+    {"xla_cpu_use_fusion_emitters": False} if _IS_JAX_0_10 else {}
+)
+_COMPILED = "/jax/core/compile/backend_compile_duration"
+_LONG_COMPILE_SECONDS = 1.0
+
+
+def jit_unoptimised(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Compile four times as soon, to code five times as slow. It cannot be called under `jit`."""
+    return jax.jit(function, compiler_options=_UNOPTIMISED)
+
+
+@functools.cache
+def prepare_compiler() -> None:
+    """Do this when an agent is first built, so that an import changes none of JAX's settings."""
+    if jax.config.values["jax_enable_compilation_cache"]:
+        _cache_compilations()
+    _release_memory_after_compiling()
+
+
+def _cache_compilations() -> None:
+    """Keep compiled programs for later processes, unless the user has a cache already."""
+    # Hosts that share a home folder may have different processors.
+    folder = platformdirs.user_cache_path("jaxrl_hier") / platform.node()
+    with contextlib.suppress(OSError):  # A home folder that is read-only gets no cache.
+        if not jax.config.values["jax_compilation_cache_dir"]:
+            folder.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            for name, value in _CACHE.items():
+                if name.upper() not in os.environ:
+                    jax.config.update(name, value)
+    # JAX 0.10 logs a false alarm on each load. Its C++ keeps a level when Python's is put back.
+    if _IS_JAX_0_10 and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":
+        for level in ("CRITICAL", jax.config.values["jax_logging_level"]):
+            jax.config.update("jax_logging_level", level)
+
+
+def _release_memory_after_compiling() -> None:
+    """From now on, return free memory to the system after each long compilation.
+
+    The compiler frees up to a gigabyte in small pieces, which glibc would keep for the whole run.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    malloc_trim = ctypes.CDLL(None).malloc_trim
+
+    def listen(event: str, duration_secs: float, **_: str | int) -> None:
+        if event == _COMPILED and duration_secs > _LONG_COMPILE_SECONDS:
+            malloc_trim(0)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
