@@ -6,7 +6,7 @@ import jax
 import pytest
 from jax._src.dispatch import BACKEND_COMPILE_EVENT
 
-from jaxrl_hier.run._engine.devices import release_memory_after_compiling
+from jaxrl_hier.run._engine.compilation import prepare_compiler
 
 
 def resident_megabytes():
@@ -15,7 +15,7 @@ def resident_megabytes():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
 def test_memory_that_was_freed_in_pieces_is_returned_after_a_long_compilation():
-    release_memory_after_compiling()
+    prepare_compiler()
     pieces = [b"x" * (50_000 + i) for i in range(4_000)]
     del pieces[::2]  # That frees 104 MB, between pieces that are still in use.
     before = resident_megabytes()

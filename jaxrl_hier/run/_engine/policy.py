@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import Agent, Decision, EnvSpec, PyTree, Step, zeros
+from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.core._packing import from_bytes, to_bytes
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._trees import select
@@ -205,7 +206,11 @@ class Policy:
         def hold() -> _Carry:
             return carry._replace(steps=steps + 1, reward=reward, info=info)
 
-        carry = jax.lax.cond(steps % repeat == 0, decide, hold) if repeat > 1 else decide()
+        def either() -> _Carry:
+            return select(steps % repeat == 0, decide(), hold())
+
+        is_due = any_over_batch(steps % repeat == 0)
+        carry = jax.lax.cond(is_due, either, hold) if repeat > 1 else decide()
         return to_bytes(carry), (carry.decision.action, carry.decision.extras)
 
 
