@@ -129,7 +129,6 @@ def test_the_functions_in_the_readme():
 
 def test_the_three_ways_to_give_settings(monkeypatch):
     monkeypatch.setattr(jaxrl_hier, "train", train := mock.Mock())
-    monkeypatch.setattr(_cli, "_cache_compilations", mock.Mock())
     monkeypatch.setattr(_cli, "gc", mock.Mock())
     page = (DOCS / "training.md").read_text("utf-8")
     Path("mine.yaml").write_text(re.findall(r"```yaml\n(.*?)```", page, re.S)[0])
@@ -144,8 +143,8 @@ def test_the_three_ways_to_give_settings(monkeypatch):
 def test_the_loaded_policy(no_pictures):
     jaxrl_hier.train(Climber, "runs/a", env="Pendulum-v1", steps=40, settings={"eval.episodes": 0})
     names = {}
-    exec(example("using-runs.md", "policy.reset()"), names)
-    assert names["action"].shape == (1,)
+    exec(example("using-runs.md", "action = policy") + example("using-runs.md", "make_vec"), names)
+    assert names["action"].shape == (1,) and names["reward"].shape == (8,)
 
 
 def test_the_sweep():

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from probes import Recorder, box
 
 from jaxrl_hier import Policy, UsageError
-from jaxrl_hier.core import EnvSpec, zeros
+from jaxrl_hier.core import EnvSpec, index, zeros
 from jaxrl_hier.envs import JaxEnv, Pixels, ToGymnasium
 from jaxrl_hier.envs._adapters.wrappers import ActionRepeat, Checked
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv
@@ -149,7 +149,8 @@ def test_a_wrong_observation_is_refused(name):
 )
 def test_a_harmless_form_of_an_observation_keeps_its_values(space, obs, expected):
     results = on_host(space=space, obs=obs).obs, compiled(space=space, obs=obs).obs
-    for result in (*results, in_a_policy(space, obs)):
+    is_batch = isinstance(obs, np.ndarray) and obs.shape == (1, *space.shape)
+    for result in (*results, index(in_a_policy(space, obs), 0 if is_batch else ())):
         jax.tree.map(lambda *pair: np.testing.assert_equal(*pair, strict=True), result, expected)
 
 

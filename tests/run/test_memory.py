@@ -6,7 +6,7 @@ import jax
 import pytest
 from jax._src.dispatch import BACKEND_COMPILE_EVENT
 
-from jaxrl_hier.run._engine.compilation import prepare_compiler
+from jaxrl_hier.run._compilation import prepare_compiler
 
 
 def resident_megabytes():

@@ -34,7 +34,7 @@ def _frames(
     reward: Any = 0.0
     time, stride, done = 0, 1, False
     while not done:
-        action = policy(obs, reward)
+        action = policy(policy._read_obs(obs), reward)  # An extra axis here is no batch.
         if time % stride == 0:
             if annotate := getattr(env.unwrapped, "annotate", None):
                 annotate(policy.extras)

@@ -21,8 +21,8 @@ from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv, StandIn
 from jaxrl_hier.envs._survey.observed import observed_space
 from jaxrl_hier.envs._vector import HostVectorEnv, JaxVectorEnv, VectorEnv
 from jaxrl_hier.envs._workers import WorkerVectorEnv
+from jaxrl_hier.run._compilation import prepare_compiler
 from jaxrl_hier.run._config.schema import NO_ENV, EnvConfig, RunConfig, agent_parts
-from jaxrl_hier.run._engine.compilation import prepare_compiler
 from jaxrl_hier.run._engine.make_env import make_env, open_env, time_limit
 
 SHOWN_STEPS = 10_000

@@ -14,7 +14,7 @@ from jaxrl_hier.core._packing import host_reader, to_bytes
 from jaxrl_hier.core._protocol import HELD_STEPS
 from jaxrl_hier.core._trees import batched_zeros, select, stack
 from jaxrl_hier.envs._vector import Options, VectorEnv
-from jaxrl_hier.run._engine.compilation import jit_unoptimised
+from jaxrl_hier.run._compilation import jit_unoptimised
 
 
 class CollectorState(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl_hier.core import Agent, PyTree, Step, index
 from jaxrl_hier.core._trees import is_under, named_leaves, with_leaves
 from jaxrl_hier.envs._vector import VectorEnv
+from jaxrl_hier.run._compilation import jit_unoptimised
 from jaxrl_hier.run._engine.collector import Collector, CollectorState, for_agent, simulator_steps
-from jaxrl_hier.run._engine.compilation import jit_unoptimised
 from jaxrl_hier.run._engine.devices import bytes_of
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
 
