@@ -394,7 +394,8 @@ class ValuePlan(Agent):
         model |= {"model.bins": 1, "model.robust": True}
         own = {"model.horizon": 4, "model.decay": 0.7, "planner.support": 0.95}
         own |= {"imagined_fraction": 0.75, "imagined_depth": 200}
-        own |= {"updates_per_step": 1.0, "constraint_weight": 0.1}
+        # With a shorter horizon, a policy may run at a pace that ends in a fall.
+        own |= {"updates_per_step": 1.0, "constraint_weight": 0.1, "discount": 0.99}
         return Fitting(fitted_settings(config) | model | own, sizes=(*model,), updates=100_000)
 
     def dynamics(self, policy: ValuePlanPolicy) -> Dynamics | None:
