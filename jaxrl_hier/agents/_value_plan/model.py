@@ -107,6 +107,8 @@ class ModelParams(NamedTuple):
     """These are the moments of the features' recent changes in one step."""
     any_terminated: jax.Array
     """Some batch has held a termination."""
+    reward_loss: jax.Array | None = None
+    """If the loss is `robust` and regresses the reward, this is the recent mean of that term."""
 
 
 class ModelState(NamedTuple):
@@ -172,6 +174,8 @@ class LatentModel:
         init = self._for_members(lambda key: self._dynamics.init(key, *self._example.values()))
         dynamics = init(dynamics_key)
         params = ModelParams(encoder, dynamics, RunningStats.init((self.size,)), jnp.array(False))
+        if self._config.robust and self._config.bins == 1:
+            params = params._replace(reward_loss=jnp.ones(()))
         return ModelState(params, self._descent.optimizer.init((encoder, dynamics)))
 
     def encode(self, params: ModelParams, inputs: NetworkInputs) -> jax.Array:
@@ -250,7 +254,9 @@ class LatentModel:
                 drawn = jax.tree.map(lambda x: jnp.stack(jnp.split(x, config.members, 1)), drawn)
             each = self._for_members(lambda own, x: self.loss(params._replace(dynamics=own), *x))
             total, metrics = jax.tree.map(jnp.mean, each(params.dynamics, drawn))
-            return total, params[2:], metrics
+            if (recent := params.reward_loss) is not None:
+                recent += (metrics["reward"] - recent) / _RECENT_BATCHES
+            return total, params._replace(reward_loss=recent)[2:], metrics
 
         networks, opt_state, measured, metrics = self._descent.run(
             loss,
@@ -269,6 +275,11 @@ class LatentModel:
         """Return the `latent_model_loss` of a window `[H, B]` of the networks' inputs."""
         config, first = self._config, self.encode(params, index(window.obs, slice(1)))
         window = window._replace(obs=first, next_obs=self.encode(params, window.next_obs))
+        weight: PyTree = config.reward_weight
+        if params.reward_loss is not None:
+            # Its gradient is then that of the root of a mean over many batches. So it does not
+            # fade beside the robust term's as the error shrinks, and still seeks the mean reward.
+            weight /= 2 * jnp.sqrt(params.reward_loss) + _LEAST_CHANGE
         loss, metrics = latent_model_loss(
             functools.partial(self.predict, params),
             window,
@@ -276,7 +287,7 @@ class LatentModel:
             limit=config.limit,
             decay=config.decay,
             scale=self._scale(params),
-            reward_weight=config.reward_weight,
+            reward_weight=weight,
             continues_weight=config.continues_weight,
             robust=config.robust,
         )
