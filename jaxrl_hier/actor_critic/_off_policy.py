@@ -41,6 +41,7 @@ from jaxrl_hier.core import (
     make_optimizer,
 )
 from jaxrl_hier.core._shapes import Shapes
+from jaxrl_hier.core._tracing import scan
 
 Reduction = Literal["min", "mean", "auto"]
 Tau = Annotated[float, Bound(0, 1, above=True)]
@@ -255,7 +256,7 @@ def step_critics(
     keys = jax.random.split(key, config.critic_steps)
     # Unrolled, one step's optimiser runs beside the next one's targets, but compiling takes longer.
     is_large = sum(jnp.size(x) for x in jax.tree.leaves(state.critics)) > _LARGE_CRITICS
-    state, metrics = jax.lax.scan(step, state, (batches, keys), unroll=2 if is_large else 1)
+    state, metrics = scan(step, state, (batches, keys), unroll=2 if is_large else 1)
     return state, jax.tree.map(jnp.mean, metrics)
 
 

@@ -8,6 +8,7 @@ from jaxrl_hier.core import Transition, index
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts
 
 
+@jax.jit
 def gae(
     rewards: jax.Array,
     values: jax.Array,

@@ -8,6 +8,7 @@ import optax
 
 from jaxrl_hier.core._batches import in_pieces, row_count
 from jaxrl_hier.core._protocol import Metrics, PyTree
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.core._trees import index
 
 
@@ -60,14 +61,14 @@ def fit_epochs(
 
         gradient, parts = optax.tree.zeros_like(params), []
         for chunks in in_pieces(minibatch, chunk_size):
-            gradient, part = jax.lax.scan(add, gradient, chunks)
+            gradient, part = scan(add, gradient, chunks)
             parts.append(part)
         metrics = jax.tree.map(lambda *parts: jnp.concatenate(parts).sum(0), *parts)
         metrics |= {"gradient_norm": _norm(gradient)}
         return _apply_gradient(gradient, params, opt_state, optimizer), metrics
 
     inputs = minibatches, jax.random.split(loss_key, len(minibatches))
-    (params, opt_state), metrics = jax.lax.scan(step, (params, opt_state), inputs)
+    (params, opt_state), metrics = scan(step, (params, opt_state), inputs)
     return params, opt_state, jax.tree.map(jnp.mean, metrics)
 
 

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxrl_hier.core._tracing import scan
+
 
 class RunningStats(NamedTuple):
     """The mean and population variance of all values seen, element by element.
@@ -123,7 +125,7 @@ class ReturnScale(NamedTuple):
             return sums, sums
 
         inputs = rewards, jnp.broadcast_to(restart, rewards.shape)
-        sums, history = jax.lax.scan(step, self.sums, inputs)
+        sums, history = scan(step, self.sums, inputs)
         return ReturnScale(sums, self.stats.update(history))
 
     def normalize(self, rewards: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree, index, prefixed, select
 from jaxrl_hier.core._axes import if_any
+from jaxrl_hier.core._tracing import scan
 
 
 class Bonus(Protocol):
@@ -72,7 +73,7 @@ def episodic_factors(
 
     if memory is None:
         memory = begin(state, index(obs, 0))
-    return jax.lax.scan(step, memory, (first, obs, action, next_obs))
+    return scan(step, memory, (first, obs, action, next_obs))
 
 
 class ProductState(NamedTuple):

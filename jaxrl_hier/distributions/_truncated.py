@@ -18,6 +18,7 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core._axes import any_over_batch
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.distributions._continuous import Bounded
 
 _NEGLIGIBLE = 30.0
@@ -144,7 +145,7 @@ def _averages(slope: jax.Array, start: jax.Array, end: jax.Array) -> list[jax.Ar
         return [total + term * z**power for power, total in enumerate(sums)], None
 
     points = jnp.asarray(np.transpose(np.polynomial.legendre.leggauss(16)), slope.dtype)
-    return jax.lax.scan(add, [jnp.zeros_like(end - start)] * 3, points)[0]
+    return scan(add, [jnp.zeros_like(end - start)] * 3, points)[0]
 
 
 @jax.jit

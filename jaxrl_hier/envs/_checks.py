@@ -19,6 +19,7 @@ from jax.typing import DTypeLike
 
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import PyTree, zeros
+from jaxrl_hier.core._tracing import is_traced
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _IMMUTABLE_TYPES = (int, float, np.generic, jax.Array)
@@ -153,10 +154,6 @@ class Field:
 
     def _refuse_entry(self, array: np.ndarray, wrong: np.ndarray) -> NoReturn:
         refuse(self.name, self.expected, array[wrong][0])
-
-
-def is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 @np.errstate(over="raise", invalid="raise")

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_hier.core import Bounds, PyTree, Segment, index
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.hierarchy._goals import GoalSpace, GoalTransition, relative_transition
 
 LowActor = Callable[[PyTree, jax.Array], jax.Array]
@@ -127,7 +128,7 @@ def goal_scores(
         return carry_goals(positions[t], goals, following), jnp.where(mask[t], error, 0)
 
     obs, positions, actions, mask = jax.tree.map(jnp.asarray, (obs, positions, actions, mask))
-    return -jax.lax.scan(step, candidates, jnp.arange(len(mask)))[1].sum(0)
+    return -scan(step, candidates, jnp.arange(len(mask)))[1].sum(0)
 
 
 def off_policy_correction(candidates: jax.Array, scores: jax.Array) -> jax.Array:

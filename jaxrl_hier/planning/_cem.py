@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxrl_hier._errors import UsageError, require
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._shapes import require_broadcasts
+from jaxrl_hier.core._tracing import is_traced
 from jaxrl_hier.planning._covariance import Covariance
 from jaxrl_hier.planning._proposals import Noise
 from jaxrl_hier.planning._scoring import ScoreFn, with_traces
@@ -172,8 +173,7 @@ def as_array(x: ArrayLike) -> PyTree:
     """Convert numbers and lists with NumPy, which outside `jit` is far quicker than JAX."""
     if isinstance(x, jax.Array):
         return x
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))
-    return jnp.asarray(x) if is_traced else np.asarray(x)
+    return jnp.asarray(x) if is_traced(x) else np.asarray(x)
 
 
 def checked_domain(
@@ -199,7 +199,7 @@ def checked_domain(
             f"{name} must be [{size}], or [{horizon}, {size}] for each step, got {list(x.shape)}.",
         )
     shape = (horizon, size) if max(x.ndim for x in bounds) == 2 else (size,)
-    if any(isinstance(x, jax.core.Tracer) for x in bounds):
+    if is_traced(bounds):
         return tuple(jnp.broadcast_to(x, shape) for x in bounds), sizes
     if not np.less_equal(*bounds).all():
         raise UsageError(f"low {low} must not exceed high {high}.")

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree, index
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts, require_same_shapes, require_scalar
+from jaxrl_hier.core._tracing import scan, traced
 from jaxrl_hier.planning._ranking import constraint_violation
-from jaxrl_hier.planning._tracing import traced
 
 ScoreFn: TypeAlias = Callable[[jax.Array, jax.Array], PyTree]
 """`(key, actions [J, H, A]) -> returns [J]`, for any number of plans J. With constraints, it gives
@@ -83,7 +83,7 @@ def roll_out(
     if _widens(state, following):
         return roll_out(step_fn, _widened(state, following), actions, keys)
     start = _split(_widened(state, following))
-    results: PyTree = _joined(jax.lax.scan(step, start, (_split(actions, 1), keys))[1])
+    results: PyTree = _joined(scan(step, start, (_split(actions, 1), keys))[1])
     return results
 
 

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts
+from jaxrl_hier.core._tracing import scan
 
 Interpolation = Literal["hold", "linear", "cubic"]
 _DEGREES = {"hold": 0, "linear": 1, "cubic": 3}
@@ -63,7 +64,7 @@ def limit_rate(plan: jax.Array, last_action: ArrayLike, max_change: ArrayLike) -
     def step(last: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         return (jnp.clip(action, last - max_change, last + max_change),) * 2
 
-    return jax.lax.scan(step, jnp.asarray(last_action, plan.dtype), plan)[1]
+    return scan(step, jnp.asarray(last_action, plan.dtype), plan)[1]
 
 
 def followable_bounds(bounds: np.ndarray, max_change: np.ndarray) -> np.ndarray:

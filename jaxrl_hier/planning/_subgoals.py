@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import PyTree
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.planning._scoring import ScoreFn, model_score
 
 
@@ -67,7 +68,7 @@ def imagine_subgoals(
         next_obs = predict(obs, subgoal).next_obs
         return next_obs, (subgoal, next_obs)
 
-    return jax.lax.scan(step, start, jnp.arange(horizon))[1]
+    return scan(step, start, jnp.arange(horizon))[1]
 
 
 def is_stalled(

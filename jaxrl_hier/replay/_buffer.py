@@ -1,5 +1,6 @@
 """A first-in-first-out buffer of any PyTree."""
 
+import functools
 from typing import NamedTuple, Self
 
 import jax
@@ -50,6 +51,7 @@ class ReplayBuffer(NamedTuple):
         size, position = int(self.size), int(self.position)
         return index(jax.device_get(self.items), np.arange(position - size, position))
 
+    @functools.partial(jax.jit, static_argnames="count", inline=True)
     def sample(self, key: jax.Array, count: int) -> PyTree:
         """Draw items `[count, ...]`. An empty buffer gives zeros."""
         return self.take(self.sample_positions(key, count))

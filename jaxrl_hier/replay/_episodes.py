@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core import merge_time
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.replay._buffer import ReplayBuffer
 
 
@@ -33,7 +34,7 @@ class EpisodeIndex(NamedTuple):
         def count(step: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
             return (jnp.where(first, 0, step + 1),) * 2
 
-        latest, steps = jax.lax.scan(count, self.latest, first)
+        latest, steps = scan(count, self.latest, first)
         return EpisodeIndex(self.episode_steps.add(merge_time(steps)), latest)
 
     def later(self, positions: jax.Array, offsets: jax.Array) -> jax.Array:

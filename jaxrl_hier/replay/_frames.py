@@ -10,6 +10,7 @@ from gymnasium import Space
 from jaxrl_hier.core import PyTree, Transition, index, merge_time
 from jaxrl_hier.core._images import frames_shape, is_image
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.replay._buffer import ReplayBuffer
 
 _TRANSITIONS_PER_SPARE_FRAME = 8
@@ -55,7 +56,7 @@ class FrameBuffer(NamedTuple):
 
     def add(self, steps: Transition) -> "FrameBuffer":
         """Append transitions `[T, num_envs]`, at the positions that `EpisodeIndex` expects."""
-        return jax.lax.scan(lambda buffer, step: (buffer._add_step(step), None), self, steps)[0]
+        return scan(lambda buffer, step: (buffer._add_step(step), None), self, steps)[0]
 
     def take(self, positions: jax.Array) -> Transition:
         """Return the transitions at `positions [...]`."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier.core import PyTree, batched_zeros, index, merge_time, zero_where
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.replay._buffer import ReplayBuffer
 
 
@@ -61,7 +62,7 @@ class SequenceBuffer(NamedTuple):
         def count(step: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
             return (jnp.where(first, 0, step) + 1,) * 2
 
-        last_step, steps = jax.lax.scan(count, self.episode_step, first)
+        last_step, steps = scan(count, self.episode_step, first)
         items, keep = merge_time(
             jax.tree.map(
                 lambda opening, row: jnp.stack([opening, row], 1),

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxrl_hier.core import Metrics, Transition
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.distributions import two_hot_loss, two_hot_value
 
 _SMOOTHING = 0.001
@@ -111,7 +112,7 @@ def latent_model_loss(
         shapes.check("The predicted continue_logit", prediction.continue_logit, "B")
         return prediction.latent, prediction
 
-    _, predicted = jax.lax.scan(step, window.obs[0], window.action)
+    _, predicted = scan(step, window.obs[0], window.action)
     consistency = consistency_loss(
         predicted.latent, window.next_obs, mask, decay=decay, scale=scale, robust=robust
     )

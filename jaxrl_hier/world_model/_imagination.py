@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxrl_hier._errors import require
 from jaxrl_hier.core import PyTree, Transition, index
 from jaxrl_hier.core._shapes import Shapes, require_broadcasts, require_same_shapes
+from jaxrl_hier.core._tracing import scan
 
 
 def imagine_policy(
@@ -43,7 +44,7 @@ def imagine_policy(
         continues = jnp.broadcast_to(jnp.asarray(continues, float), reward.shape)
         return following, Transition(state, action, reward, following, continues)
 
-    return jax.lax.scan(step, start, jax.random.split(key, (horizon, 2)))[1]
+    return scan(step, start, jax.random.split(key, (horizon, 2)))[1]
 
 
 def draw_windows(

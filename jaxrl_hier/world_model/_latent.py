@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_hier.core._shapes import Shapes, require_same_shapes
+from jaxrl_hier.core._tracing import scan
 
 
 class Latent(NamedTuple):
@@ -69,7 +70,7 @@ def filter_states(
         return posterior, (prior, posterior)
 
     noise = jax.random.normal(key, (len(actions), 2, *start.sample.shape))
-    return jax.lax.scan(step, start, (actions, embeddings, noise))[1]
+    return scan(step, start, (actions, embeddings, noise))[1]
 
 
 def imagine(
@@ -89,4 +90,4 @@ def imagine(
 
     shape = (len(actions), *start.sample.shape)
     noise = jax.random.normal(key, shape) if sample else jnp.zeros(shape)
-    return jax.lax.scan(step, start, (actions, noise))[1]
+    return scan(step, start, (actions, noise))[1]

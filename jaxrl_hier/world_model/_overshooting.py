@@ -13,6 +13,7 @@ from jaxrl_hier._settings.bounds import (
 )
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes, require_same_shapes
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.core._trees import zero_where
 from jaxrl_hier.world_model._divergence import gaussian_kl, standard_where_padded
 from jaxrl_hier.world_model._latent import Latent, LatentStep, check_states
@@ -76,7 +77,7 @@ def overshooting(
         return (states, valid), (kl, valid)
 
     inputs = jnp.arange(distance), jax.random.split(key, distance)
-    _, (kl, valid) = jax.lax.scan(step, (starts, jnp.roll(mask, 1, 0).at[0].set(True)), inputs)
+    _, (kl, valid) = scan(step, (starts, jnp.roll(mask, 1, 0).at[0].set(True)), inputs)
     kl, valid = kl[1:], valid[1:]  # one step ahead is the ordinary KL term
     return masked_mean(jax.nn.relu(kl - free_nats), valid), masked_mean(kl, valid)
 

@@ -12,6 +12,7 @@ from jaxrl_hier.world_model._likelihood import Likelihood
 from jaxrl_hier.world_model._objective import Filtered, Objective
 
 
+@jax.jit
 def lambda_returns(
     rewards: jax.Array,
     continues: jax.Array,

@@ -16,9 +16,10 @@ from gymnasium import spaces
 from jaxrl_hier._errors import UsageError
 from jaxrl_hier.core import GoalFunctions, PyTree
 from jaxrl_hier.core._spaces import leaf_spaces, leaf_values, nest
+from jaxrl_hier.core._tracing import is_traced
 from jaxrl_hier.envs._adapters.to_gymnasium import ToGymnasium
 from jaxrl_hier.envs._adapters.wrappers import checked_layer, layers
-from jaxrl_hier.envs._checks import Field, as_info, is_traced
+from jaxrl_hier.envs._checks import Field, as_info
 from jaxrl_hier.envs._goal_info import restored
 
 RESULTS = {

@@ -1,5 +1,7 @@
 """The cheapest paths through any graph whose N nodes each have K edges that lead into them."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl_hier.core import PyTree
 
 
+@jax.jit
 def shortest_paths(
     neighbours: jax.Array, costs: jax.Array, source: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -34,6 +37,7 @@ def shortest_paths(
     return distances, jnp.where(jnp.isfinite(distances) & (nodes != source), best, -1)
 
 
+@functools.partial(jax.jit, static_argnames="length")
 def trace_path(predecessors: jax.Array, target: jax.Array, *, length: int) -> jax.Array:
     """Return the first nodes `[length]` of the path from the source to a target, padded with -1."""
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxrl_hier.core import PyTree
+from jaxrl_hier.core._protocol import PyTree
 
 _DERIVATIVE_RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
 """These parameters of an operation are new objects in each trace, and change no value."""
@@ -26,6 +26,28 @@ def traced(function: Callable[..., PyTree], *examples: PyTree) -> tuple[PyTree, 
     closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
     program = _Program(closed.jaxpr, jax.tree.structure(shapes))
     return jax.tree_util.Partial(program, list(closed.consts)), shapes
+
+
+def scan(step: Callable[..., PyTree], start: PyTree, inputs: PyTree, **options: Any) -> PyTree:
+    """Do as `jax.lax.scan` does, which outside `jit` would compile each fresh `step` again."""
+
+    def run(start: PyTree, inputs: PyTree) -> PyTree:
+        return jax.lax.scan(step, start, inputs, **options)
+
+    if not (is_traced((start, inputs)) or jax.config.values["jax_disable_jit"]):
+        program, _ = traced(run, start, inputs)
+        if not is_traced(program):  # Programs with equal values may differ in their derivatives.
+            return _call(program, start, inputs)
+    return run(start, inputs)
+
+
+def is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+@jax.jit
+def _call(program: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    return program(*arguments)
 
 
 class _Program:
