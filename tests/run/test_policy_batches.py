@@ -71,6 +71,14 @@ def test_a_policy_with_no_memory_takes_any_batch_next():
         assert policy(np.ones(shape)).tolist() == np.full(shape, 2).tolist()
 
 
+def test_no_draw_comes_again_when_the_batch_changes():
+    policy, drawn = adder(greedy=False), []
+    for rows in (3, 2, 3, 2):
+        policy.reset()
+        drawn += policy(np.zeros((rows, 2))).ravel().tolist()
+    assert len(set(drawn)) == 10
+
+
 def test_each_row_has_its_mask():
     class Highest:
         def act(self, policy, memory, obs, key, *, greedy):
@@ -93,6 +101,7 @@ def test_a_wrong_batch_is_refused_and_nothing_is_forgotten():
         (lambda: policy((three, two)), r"observation\[1\] must have the batch's 3 rows"),
         (lambda: policy((three, three), [1, 2]), "reward must have the batch's 3 rows"),
         (lambda: policy((three[:0], three[:0])), "no observations"),
+        (lambda: policy(np.ones(5)), "tuple of 2, .* but the policy was given"),
         (lambda: policy.reset([0, 1, 2]), "one True or False for each row"),
     ]:
         with pytest.raises(UsageError, match=message):

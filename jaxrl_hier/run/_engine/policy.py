@@ -15,7 +15,13 @@ from jaxrl_hier.core._axes import any_over_batch
 from jaxrl_hier.core._packing import from_bytes, to_bytes
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._trees import select
-from jaxrl_hier.envs._checks import REWARD, InfoReader, ObservationReader, as_number
+from jaxrl_hier.envs._checks import (
+    REWARD,
+    InfoReader,
+    ObservationReader,
+    WrongValueError,
+    as_number,
+)
 from jaxrl_hier.envs._masks import MaskField, with_mask
 from jaxrl_hier.run._engine.collector import initial_memory, on_host
 
@@ -79,28 +85,12 @@ class Policy:
         A policy that was trained with masks needs the `action_mask`, in any form that the
         environment may give, unless `obs` holds it. A batch has a reward and a mask for each row.
         """
-        if self._read_mask:
-            if action_mask is None and isinstance(obs, Mapping):
-                action_mask = obs.get(ACTION_MASK)
-            require(
-                action_mask is not None,
-                "This policy needs the action mask. Call policy(obs, action_mask=...), with "
-                'info["action_mask"] or env.action_masks().',
-            )
-            obs = with_mask(obs, 0)
-        else:
-            require(action_mask is None, "This policy was trained without masks, and obeys none.")
-        rows = self._read_obs.batch_shape(obs)
-        if self._read_mask:
-            obs = with_mask(obs, self._read_mask.rows(action_mask, rows))
-        state, obs = self._state_of(rows), self._read_obs.rows(obs, rows)
-        # Each array that is sent costs about as much as a small network.
-        numbers = np.empty((*rows, 2 + len(self._info)), np.float32)
-        numbers[...] = 0, 0, *self._info.values()
-        numbers[..., 0] = self._first
-        is_one = not (rows and np.ndim(reward))
-        numbers[..., 1] = as_number(REWARD, reward) if is_one else REWARD.rows(reward, rows)
-        self._state, (action, self.extras) = self._step_compiled(self.params, state, obs, numbers)
+        try:
+            inputs = self._inputs(obs, reward, action_mask)
+        except WrongValueError as error:
+            message = "{} must be {}, but the policy was given {}.".format(*error.args)
+            raise UsageError(message) from None
+        self._state, (action, self.extras) = self._step_compiled(self.params, *inputs)
         self._first, self._info = False, self._no_info
         return jax.tree.map(lambda x: x.copy()[()], action)
 
@@ -146,6 +136,31 @@ class Policy:
     def _start(self) -> np.ndarray:
         return np.zeros(jax.eval_shape(to_bytes, self._shapes).shape, np.uint8)
 
+    def _inputs(self, obs: PyTree, reward: Any, action_mask: Any) -> tuple[PyTree, ...]:
+        """Check a call's arguments, and return the state, observation and numbers of its step."""
+        if self._read_mask:
+            if action_mask is None and isinstance(obs, Mapping):
+                action_mask = obs.get(ACTION_MASK)
+            require(
+                action_mask is not None,
+                "This policy needs the action mask. Call policy(obs, action_mask=...), with "
+                'info["action_mask"] or env.action_masks().',
+            )
+            obs = with_mask(obs, 0)
+        else:
+            require(action_mask is None, "This policy was trained without masks, and obeys none.")
+        rows = self._read_obs.batch_shape(obs)
+        if self._read_mask:
+            obs = with_mask(obs, self._read_mask.rows(action_mask, rows))
+        state, obs = self._state_of(rows), self._read_obs.rows(obs, rows)
+        # Each array that is sent costs about as much as a small network.
+        numbers = np.empty((*rows, 2 + len(self._info)), np.float32)
+        numbers[...] = 0, 0, *self._info.values()
+        numbers[..., 0] = self._first
+        is_one = not (rows and np.ndim(reward))
+        numbers[..., 1] = as_number(REWARD, reward) if is_one else REWARD.rows(reward, rows)
+        return state, obs, numbers
+
     def _state_of(self, rows: tuple[int, ...]) -> PyTree:
         """Return the state for a batch of this shape, which is new if the last one had another."""
         if self._state is not None and (last := self._state.shape[:-1]) == rows:
@@ -157,8 +172,9 @@ class Policy:
                 f"The last call had a batch of shape {last}, and this one has {rows}. The policy "
                 "remembers each row's episode, so call policy.reset() first."
             )
-        self._first = True
-        return np.broadcast_to(self._start, (*rows, *self._start.shape))
+        # The first row's key goes on, or each new shape would draw the same numbers.
+        self._first, state = True, self._start if self._state is None else self._state
+        return np.broadcast_to(np.atleast_2d(state)[0], (*rows, *self._start.shape))
 
     def _step_rows(
         self, params: PyTree, state: jax.Array, obs: PyTree, numbers: jax.Array
