@@ -13,8 +13,8 @@ from jax.extend import core
 
 from jaxrl_hier.core._protocol import PyTree
 
-_DERIVATIVE_RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
-"""These parameters of an operation are new objects in each trace, and change no value."""
+_RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "rule")
+"""These rules for derivatives and `vmap` are new objects in each trace, and change no value."""
 
 
 def traced(function: Callable[..., PyTree], *examples: PyTree) -> tuple[PyTree, PyTree]:
@@ -90,7 +90,7 @@ def _described(x: Any) -> Hashable:
 
     parts = [named(x.constvars), named(x.invars)]
     for eqn in x.eqns:
-        params = [item for item in eqn.params.items() if item[0] not in _DERIVATIVE_RULES]
+        params = [item for item in eqn.params.items() if item[0] not in _RULES]
         parts.append((eqn.primitive, _described(params), named([*eqn.invars, *eqn.outvars])))
     return *parts, named(x.outvars)
 

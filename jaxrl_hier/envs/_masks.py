@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, Literal, NoReturn, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl_hier._errors import UsageError, require
-from jaxrl_hier.core import PyTree
+from jaxrl_hier.core import PyTree, index
 from jaxrl_hier.core._protocol import ACTION_MASK
 from jaxrl_hier.core._spaces import (
     choice_sizes,
@@ -79,10 +80,21 @@ class MaskField:
         return flags
 
     def rows(self, masks: Any, rows: tuple[int, ...]) -> np.ndarray:
-        """Convert one mask, or if there are `rows`, a sequence with a mask for each."""
+        """Convert one mask, or if there are `rows`, a sequence with a mask for each.
+
+        A tuple or dict of the parts' masks `[N, ...]` is a batch too, as Gymnasium makes them.
+        """
         if not rows:
             return self(masks)
         each = list(masks) if np.iterable(masks) else []
+        parts = jax.tree.leaves(masks) if isinstance(masks, tuple | Mapping) else ()
+        if parts and all(np.ndim(x) > 1 and len(x) == rows[0] for x in parts):
+            require(
+                isinstance(masks, Mapping) or len(masks) != rows[0] or len(masks) == 1,
+                f"{self.name} is a tuple that could hold rows or parts. Give one array of the "
+                f"shape [{rows[0]}, {self.size}].",
+            )
+            each = [index(masks, row) for row in range(rows[0])]
         require(len(each) == rows[0], f"{self.name} must have the batch's {rows[0]} rows.")
         return np.array([*map(self, each)])
 

@@ -51,11 +51,15 @@ class ReplayBuffer(NamedTuple):
         size, position = int(self.size), int(self.position)
         return index(jax.device_get(self.items), np.arange(position - size, position))
 
-    @functools.partial(jax.jit, static_argnames="count", inline=True)
     def sample(self, key: jax.Array, count: int) -> PyTree:
         """Draw items `[count, ...]`. An empty buffer gives zeros."""
-        return self.take(self.sample_positions(key, count))
+        return _sample(self, key, int(count))
 
     def sample_positions(self, key: jax.Array, count: int) -> jax.Array:
         """Draw `count` indices into `items`."""
         return jax.random.randint(key, (count,), 0, self.size)
+
+
+@functools.partial(jax.jit, static_argnames="count", inline=True)
+def _sample(buffer: ReplayBuffer, key: jax.Array, count: int) -> PyTree:
+    return buffer.take(buffer.sample_positions(key, count))

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import logging
 import os
 import platform
 from collections.abc import Callable
@@ -13,9 +14,10 @@ import platformdirs
 from jaxrl_hier.core import PyTree
 
 _CACHE = {
-    "jax_compilation_cache_max_size": 2**30,
-    "jax_persistent_cache_min_compile_time_secs": 0.1,
+    "jax_compilation_cache_max_size": (-1, 2**30),
+    "jax_persistent_cache_min_compile_time_secs": (1.0, 0.1),
 }
+"""Each of these settings has JAX's default, and the value that replaces it."""
 _IS_JAX_0_10 = jax.__version_info__ < (0, 11)
 # The fusion emitters of JAX 0.10 ignore the level.
 _UNOPTIMISED: dict[str, int] = {"xla_backend_optimization_level": 0} | (
@@ -42,17 +44,23 @@ def _cache_compilations() -> None:
     """Keep compiled programs for later processes, unless the user has a cache already."""
     # Hosts that share a home folder may have different processors.
     folder = platformdirs.user_cache_path("jaxrl_hier") / platform.node()
-    with contextlib.suppress(OSError):  # A home folder that is read-only gets no cache.
-        if not jax.config.values["jax_compilation_cache_dir"]:
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            for name, value in _CACHE.items():
-                if name.upper() not in os.environ:
-                    jax.config.update(name, value)
+        if not os.access(folder, os.W_OK):
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        for name, (default, value) in _CACHE.items():
+            if jax.config.values[name] == default and name.upper() not in os.environ:
+                jax.config.update(name, value)
     # JAX 0.10 logs a false alarm on each load. Its C++ keeps a level when Python's is put back.
-    if _IS_JAX_0_10 and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":
-        for level in ("CRITICAL", jax.config.values["jax_logging_level"]):
-            jax.config.update("jax_logging_level", level)
+    is_chosen = jax.config.values["jax_logging_level"] not in (None, "NOTSET")
+    if _IS_JAX_0_10 and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1" and not is_chosen:
+        levels = {x: x.level for x in map(logging.getLogger, ("jax", "jaxlib"))}
+        for name in ("CRITICAL", jax.config.values["jax_logging_level"]):
+            jax.config.update("jax_logging_level", name)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def _release_memory_after_compiling() -> None:

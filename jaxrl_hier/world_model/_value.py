@@ -7,12 +7,12 @@ import jax.numpy as jnp
 
 from jaxrl_hier.core import Metrics, PyTree
 from jaxrl_hier.core._shapes import Shapes, as_mask
+from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.core._trees import zero_where
 from jaxrl_hier.world_model._likelihood import Likelihood
 from jaxrl_hier.world_model._objective import Filtered, Objective
 
 
-@jax.jit
 def lambda_returns(
     rewards: jax.Array,
     continues: jax.Array,
@@ -40,7 +40,7 @@ def lambda_returns(
         return (reward + discount * continues * (value + lam * (target - value)), real), target
 
     end = jnp.zeros_like(values[0]), jnp.zeros_like(mask[0])
-    return jax.lax.scan(step, end, (rewards, continues, values, mask), reverse=True)[1]
+    return scan(step, end, (rewards, continues, values, mask), reverse=True)[1]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from jaxrl_hier.actor_critic import gae
+from jaxrl_hier.core._axes import if_any
 from jaxrl_hier.core._tracing import scan
 from jaxrl_hier.planning import limit_rate, shortest_paths
+from jaxrl_hier.replay import ReplayBuffer
 from jaxrl_hier.world_model import imagine_policy
 
 KEY, ONES = jax.random.PRNGKey(0), jnp.ones((3, 2))
@@ -38,6 +40,8 @@ def test_loops_of_equal_values_keep_their_own_derivatives():
     "call",
     [
         lambda x: gae(x, x, x, discount=0.9, lam=0.9),
+        lambda x: scan(lambda c, y: (if_any(y > 1, lambda: c + y, c), None), x[0], x),
+        lambda x: ReplayBuffer(x, 0, jnp.array(3)).sample(KEY, jnp.array(2)),
         lambda x: limit_rate(x, x[0], 0.1),
         lambda x: shortest_paths(jnp.int32(ONES), x, 0),
         lambda x: imagine_policy(KEY, lambda s, a, _: (s * x, a, 1), lambda s, _: s, x, horizon=2),

@@ -84,10 +84,11 @@ def test_training_keeps_compiled_programs_quietly_and_an_import_changes_nothing(
         "import jax; before = dict(jax.config.values)\n"
         "from jaxrl_hier import Training, load_policy, train\n"
         "assert before.items() <= jax.config.values.items()\n"
-        "jax.numpy.ones(3) + 1\n"
+        "jax.config.update('jax_compilation_cache_max_size', 10**8); jax.numpy.ones(3) + 1\n"
         "hit = lambda event, **_: event.endswith('cache_hits') and print('hit')\n"
         "jax.monitoring.register_event_listener(hit)\n"
-        "Training('td3', settings={'agent.hidden': [4]})"
+        "Training('td3', settings={'agent.hidden': [4]})\n"
+        "assert jax.config.jax_compilation_cache_max_size == 10**8"
     )
     first, second = (
         subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)

@@ -92,6 +92,21 @@ def test_each_row_has_its_mask():
             policy(np.ones((2, 1)), action_mask=mask)
 
 
+def test_masks_come_by_rows_or_by_parts_unless_that_cannot_be_told():
+    class Echo:
+        def act(self, policy, memory, obs, key, *, greedy):
+            return Decision(obs["action_mask"].reshape(2, 3).argmax(1))
+
+    space = spaces.Dict(observation=box(1), action_mask=spaces.MultiBinary(6))
+    policy = Policy(Echo(), (), EnvSpec(space, spaces.MultiDiscrete([3, 3]), masked=True))
+    legal = [[0, 1], [2, 0], [1, 1]]
+    masks = np.eye(3, dtype=np.int8)[legal]
+    for form in masks.reshape(3, 6), tuple(masks), tuple(masks.swapaxes(0, 1)):
+        assert policy(np.ones((3, 1)), action_mask=form).tolist() == legal
+    with pytest.raises(UsageError, match="rows or parts"):
+        policy(np.ones((2, 1)), action_mask=tuple(masks[:2]))
+
+
 def test_a_wrong_batch_is_refused_and_nothing_is_forgotten():
     policy = adder(spaces.Tuple([box(1), box(1)]))
     three, two = np.ones((3, 1)), np.ones((2, 1))
