@@ -58,7 +58,7 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     """An imagined transition begins up to this many of the actor's steps from a real state."""
     pessimism: NonNegative = 1.0
     """An imagined step beyond `planner.support` loses this many normalised rewards for each
-    multiple of the allowed disagreement by which it exceeds that."""
+    multiple of the allowed disagreement by which it exceeds that, up to 5."""
     keypoints: KeypointConfig | None = None
     """See each image as keypoints and their movements, in place of an encoder that the model
     trains. Giving any of its settings, such as keypoints.count, turns it on."""

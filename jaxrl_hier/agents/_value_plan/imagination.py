@@ -17,6 +17,8 @@ from jaxrl_hier.core import PyTree, Transition, key_for
 from jaxrl_hier.distributions._codes import likely_mask
 from jaxrl_hier.world_model import draw_windows, imagine_policy
 
+_MOST_EXCESS = 5.0
+"""A model that has lost its way can disagree without limit, and such a cost wrecks the critics."""
 _MOST_DRIFT = 3.0
 """A rollout is trusted until the squares of its spreads, in usual steps, add up to about this."""
 
@@ -108,7 +110,7 @@ class Imagination:
         steps = self.rollout(policy, starts, key, config.n_step + config.imagined_depth, bias)
         disagreement = steps.next_obs.disagreement
         steps = steps.map_obs(lambda state: state.features)
-        excess = jnp.maximum(disagreement - 1, 0)
+        excess = jnp.clip(disagreement - 1, 0, _MOST_EXCESS)
         steps = steps._replace(reward=steps.reward - config.pessimism * excess)
         if not config.imagined_depth:
             return steps
