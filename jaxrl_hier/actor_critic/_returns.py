@@ -79,12 +79,13 @@ def n_step_transition(window: Transition, mask: jax.Array, *, discount: float) -
     )
 
 
-def stays_near(states: jax.Array, radius: ArrayLike) -> jax.Array:
+def stays_near(states: jax.Array, radius: ArrayLike = 1.4) -> jax.Array:
     r"""Return a mask `[n, B]` for `n_step_transition`, given the windows' `states [n, B, D]`.
 
     Step $k$ counts while $\lVert s_j - s_0 \rVert$ is within the `radius` for all $j \leq k$. A
     longer return is biased by the old policy's actions. Where the state moves slowly, each of them
-    matters little, and a return of one step would be slow to learn from.
+    matters little, and a return of one step would be slow to learn from. The default is for
+    standardised states, and just below the distance between two one-hot codes.
     """
     Shapes().check("states", states, "n, B, D")
     return jnp.cumsum(jnp.linalg.norm(states - states[0], axis=-1) > radius, 0) == 0

@@ -61,8 +61,6 @@ from jaxrl_hier.core._spaces import is_continuous, leaf_spaces
 
 _AUTO: dict[str, Any] = {"n_step": 1, "updates_per_step": 1.0}
 _AUTO_DISCRETE: dict[str, Any] = {"n_step": 5, "updates_per_step": 0.5, "critic_reduction": "mean"}
-_NEAR = 1.4
-"""This is in standard deviations, and just below the distance between two one-hot codes."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -204,7 +202,7 @@ class FlatAgent(Agent):
         steps = window.steps._replace(action=action, reward=reward)
         mask = window.mask
         if self._cuts_windows:
-            mask &= stays_near(self.preprocessor.inputs(stats, steps.obs).state, _NEAR)
+            mask &= stays_near(self.preprocessor.inputs(stats, steps.obs).state)
         batch = n_step_transition(steps, mask, discount=config.discount)
         batch = batch.map_obs(functools.partial(self.preprocessor.inputs, stats))
         return shifted(batch, key, config.random_shift), {}

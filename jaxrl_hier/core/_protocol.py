@@ -95,6 +95,8 @@ class Fitting(NamedTuple):
     """A run that starts from the fit loads these parts, if they are not the usual ones."""
     reads_goals: bool = True
     """Without this, the agent sets its own goals, and the data needs no goals and no rewards."""
+    model_share: float = 0.4
+    """A model takes at most this share of the updates by default, if a policy is to follow."""
 
 
 class Dynamics(NamedTuple):

@@ -46,6 +46,7 @@ from jaxrl_hier.world_model._regularisers import (
 )
 from jaxrl_hier.world_model._rssm import RSSM
 from jaxrl_hier.world_model._transitions import chunk_transitions
+from jaxrl_hier.world_model._unit_vectors import find_unit_vectors, keep_unit_vectors
 from jaxrl_hier.world_model._value import Value, lambda_returns
 
 __all__ = [
@@ -86,11 +87,13 @@ __all__ = [
     "embedding_l2",
     "ensemble_spread",
     "filter_states",
+    "find_unit_vectors",
     "gaussian_kl",
     "global_prior",
     "imagine",
     "imagine_policy",
     "info_nce",
+    "keep_unit_vectors",
     "kl_loss",
     "lambda_returns",
     "latent_model_loss",

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier.actor_critic import n_step_transition, reduce_critics
+from jaxrl_hier.actor_critic import n_step_transition, reduce_critics, stays_near
 from jaxrl_hier.agents._parts.actor_critic import (
     ActorAndCritics,
     ActorCriticState,
@@ -57,6 +57,7 @@ from jaxrl_hier.core._batches import map_chunks
 from jaxrl_hier.planning import CEMInfo, ScoreFn, model_score
 from jaxrl_hier.replay import sample_mixed
 from jaxrl_hier.replay._mixing import Sampler
+from jaxrl_hier.world_model import find_unit_vectors
 
 _FEATURES = ("model.params.encoder", "encoder.params", "stats.state", "stats.goal")
 _INPUTS = ("state_parts", "normalize", "masked_dims")
@@ -75,6 +76,8 @@ class ValuePlanState(NamedTuple):
     bonus: BonusState | None
     most_spread: jax.Array | None = None
     """With `planner.support`, this is that quantile of the ensemble's spread on real steps."""
+    unit_vectors: jax.Array | None = None
+    """With the setting of that name, these are the groups of `find_unit_vectors`."""
 
 
 class ValuePlan(Agent):
@@ -153,7 +156,7 @@ class ValuePlan(Agent):
         )
 
     def init(self, key: jax.Array) -> ValuePlanState:
-        replay = self.replay.init()
+        replay, size = self.replay.init(), self.config.unit_vectors * self._predicted_size
         return ValuePlanState(
             actor_critic=self.actor_critic.init(key),
             model=self.model.init(key_for(key, "model")),
@@ -162,13 +165,14 @@ class ValuePlan(Agent):
             replay=replay,
             bonus=self.bonus.init(key_for(key, "curiosity")),
             most_spread=jnp.full((), jnp.inf) if self._has_support else None,
+            unit_vectors=jnp.zeros((size, size), bool) if size else None,
         )
 
     def policy(self, learner: ValuePlanState) -> ValuePlanPolicy:
         actor, critics = learner.actor_critic.actor, learner.actor_critic.critics
         encoder = self.encoder.params(learner.encoder)
-        model, most = learner.model.params, learner.most_spread
-        return ValuePlanPolicy(actor, critics, model, learner.stats, encoder, most)
+        model, measured = learner.model.params, (learner.most_spread, learner.unit_vectors)
+        return ValuePlanPolicy(actor, critics, model, learner.stats, encoder, *measured)
 
     def init_memory(self) -> PyTree:
         return self.planner.init() if self.config.planner.max_change else ()
@@ -222,14 +226,9 @@ class ValuePlan(Agent):
                 learner.model, windows, key_for(key, "model"), prefetch=prefetch
             )
             learner, metrics = learner._replace(model=model), metrics | prefixed("model", losses)
-        if self._has_support:
-            real, params = (
-                index(windows(key_for(key, "support"), 1024, 1)[0], 0),
-                learner.model.params,
-            )
-            features = self.model.encode(params, real.obs)
-            *_, spread = self.model.step_with_spread(params, features, real.action)
-            learner = learner._replace(most_spread=self.config.planner.most_spread(spread))
+        if self._has_support or learner.unit_vectors is not None:
+            real, _ = windows(key_for(key, "support"), 1024, 1)
+            learner = self._measured(learner, index(real, 0))
 
         sample = functools.partial(self.sample, learner, data=data)
         actor_critic, losses = self.actor_critic.update(
@@ -265,12 +264,14 @@ class ValuePlan(Agent):
             return batch.map_obs(functools.partial(self.model.encode, policy.model))
 
         def real(key: jax.Array, count: int) -> Transition:
-            window = self.replay.sample(learner.replay, key, count, config.n_step, data)
+            window = self.replay.sample(learner.replay, key, count, config.window_length, data)
             reward = self.preprocessor.normalize_reward(learner.stats, window.steps.reward)
             reward += self.bonus.reward(learner.bonus, window.steps, window.factors, seen)
             steps = self.encoder.look_up(learner.encoder, learner.replay, window)
-            steps = steps._replace(reward=reward)
-            batch = n_step_transition(steps, window.mask, discount=config.discount)
+            steps, mask = steps._replace(reward=reward), window.mask
+            if config.n_step == "auto":
+                mask &= stays_near(self.preprocessor.inputs(learner.stats, window.steps.obs).state)
+            batch = n_step_transition(steps, mask, discount=config.discount)
             reads_pixels = self.encoder.reads_pixels(with_data=data is not None)
             at_once = _IMAGES_AT_ONCE if reads_pixels else count
             return map_chunks(encoded, (batch, jax.random.split(key, count)), at_once)
@@ -278,11 +279,8 @@ class ValuePlan(Agent):
         def imagined(key: jax.Array, count: int) -> Transition:
             start_key, rollout_key = jax.random.split(key)
             starts = real(start_key, math.ceil(count / (config.imagined_depth + 1))).obs
-            steps = self.imagination.windows(policy, starts, rollout_key, count)
-            # The model predicts the task's reward alone.
-            steps = steps._replace(reward=steps.reward + self.bonus.mean(learner.bonus, seen))
-            mask = jnp.ones(steps.reward.shape, bool)
-            return n_step_transition(steps, mask, discount=config.discount)
+            bonus = self.bonus.mean(learner.bonus, seen)
+            return self.imagination.transitions(policy, starts, rollout_key, count, bonus)
 
         def read(draw: Sampler, key: jax.Array, count: int) -> Transition:
             flags = jnp.full(count, draw is imagined)
@@ -391,12 +389,14 @@ class ValuePlan(Agent):
         """Learn a larger ensemble, and then a policy in it, as far as its members agree."""
         require(not config.keypoints, "Keypoints cannot be fitted to data. Fit value-plan instead.")
         model = {"model.members": 3, "model.gated": (128, 128), "model.hidden": (64, 64)}
-        model |= {"model.bins": 1, "model.robust": True}
-        own = {"model.horizon": 4, "model.decay": 0.7, "planner.support": 0.95}
-        own |= {"imagined_fraction": 0.75, "imagined_depth": 200}
+        model |= {"model.bins": 1, "model.robust": True, "unit_vectors": True}
+        model_use = {"model.horizon": 4, "model.decay": 0.7, "planner.support": 0.95}
+        imagined = {"imagined_fraction": 0.75, "imagined_depth": 100, "n_step": "auto"}
         # With a shorter horizon, a policy may run at a pace that ends in a fall.
-        own |= {"updates_per_step": 1.0, "constraint_weight": 0.1, "discount": 0.99}
-        return Fitting(fitted_settings(config) | model | own, sizes=(*model,), updates=100_000)
+        losses = {"updates_per_step": 1.0, "constraint_weight": 0.1, "discount": 0.99}
+        settings = fitted_settings(config) | model | model_use | imagined | losses
+        # A policy that trains for longer finds the model's errors.
+        return Fitting(settings, sizes=(*model,), updates=60_000, model_share=2 / 3)
 
     def dynamics(self, policy: ValuePlanPolicy) -> Dynamics | None:
         """Return the model, unless it predicts an encoder's features. It has no memory."""
@@ -440,6 +440,7 @@ class ValuePlan(Agent):
             **self.planner.unused(
                 remembers=False, proposes=True, has_ensemble=self.config.model.members > 1
             ),
+            **unused("unit_vectors", unless=self._predicted_size, needs="a model of a vector"),
             **unused("pessimism", unless=self._has_support, needs="planner.support"),
             **unused(
                 "pessimism",
@@ -474,6 +475,18 @@ class ValuePlan(Agent):
     def replay_steps(self, learner: ValuePlanState) -> Step:
         """Return the stored episodes end to end, as NumPy arrays `[N, ...]`."""
         return self.replay.episodes(learner.replay)
+
+    def _measured(self, learner: ValuePlanState, real: Transition) -> ValuePlanState:
+        """Note what imagined steps must share with these `real` ones."""
+        params = learner.model.params
+        features = self.model.encode(params, real.obs)
+        if self._has_support:
+            *_, spread = self.model.step_with_spread(params, features, real.action)
+            learner = learner._replace(most_spread=self.config.planner.most_spread(spread))
+        if learner.unit_vectors is not None:
+            vectors = self.preprocessor.restored(learner.stats, features)
+            learner = learner._replace(unit_vectors=find_unit_vectors(vectors))
+        return learner
 
     def _inputs(self, policy: ValuePlanPolicy, seen: Seen) -> NetworkInputs:
         inputs = self.preprocessor.inputs(policy.stats, seen.obs)

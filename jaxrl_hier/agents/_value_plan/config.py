@@ -1,13 +1,14 @@
 """Settings of the agent of TD-MPC2's family."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Literal
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import (
     BatchSize,
     Bound,
     Depth,
+    Few,
     Fraction,
     Interval,
     NonNegative,
@@ -59,6 +60,12 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     pessimism: NonNegative = 1.0
     """An imagined step beyond `planner.support` loses this many normalised rewards for each
     multiple of the allowed disagreement by which it exceeds that, up to 5."""
+    unit_vectors: bool = False
+    """Find the entries that always make a unit vector, such as a sine and its cosine or a
+    quaternion, and keep the model's predictions of them at that length."""
+    n_step: Few | Literal["auto"] = 1  # type: ignore[assignment]
+    """A target sums this many rewards. `auto` is up to 5, while the state stays near to where it
+    began."""
     keypoints: KeypointConfig | None = None
     """See each image as keypoints and their movements, in place of an encoder that the model
     trains. Giving any of its settings, such as keypoints.count, turns it on."""
@@ -87,11 +94,17 @@ class ValuePlanConfig(FlatConfig, SACUpdateConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.planner.policy_candidates, "planner.policy_candidates must be 1 or more")
-        require(self.normalize or not self.model.gated, "model.gated needs normalize to be true")
+        for name, is_on in ("model.gated", self.model.gated), ("unit_vectors", self.unit_vectors):
+            require(self.normalize or not is_on, f"{name} needs normalize to be true")
         if self.keypoints:
             require(self.store_frames_once, "keypoints needs store_frames_once")
             for name in ("encoder", "random_shift"):
                 require(not getattr(self, name), f"{name} needs keypoints to be null")
+
+    @property
+    def window_length(self) -> int:
+        """A target sums at most this many rewards."""
+        return 5 if self.n_step == "auto" else self.n_step
 
     @property
     def encodes_grids(self) -> bool:

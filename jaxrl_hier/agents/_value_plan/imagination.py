@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxrl_hier.actor_critic import n_step_transition, stays_near
 from jaxrl_hier.agents._parts.actions import Actions
 from jaxrl_hier.agents._parts.preprocessing import NetworkInputs, NormStats
 from jaxrl_hier.agents._value_plan.config import ValuePlanConfig
 from jaxrl_hier.agents._value_plan.model import LatentModel, ModelParams
 from jaxrl_hier.core import PyTree, Transition, key_for
 from jaxrl_hier.distributions._codes import likely_mask
-from jaxrl_hier.world_model import draw_windows, imagine_policy
+from jaxrl_hier.world_model import draw_windows, imagine_policy, keep_unit_vectors
 
 _MOST_EXCESS = 5.0
 """A model that has lost its way can disagree without limit, and such a cost wrecks the critics."""
@@ -30,6 +31,7 @@ class ValuePlanPolicy(NamedTuple):
     stats: NormStats
     encoder: PyTree = None
     most_spread: jax.Array | None = None
+    unit_vectors: jax.Array | None = None
 
 
 class Foreseen(NamedTuple):
@@ -77,6 +79,11 @@ class Imagination:
         features, reward, continues, spread = self.model.step_with_spread(
             policy.model, state.features, action, bias
         )
+        if policy.unit_vectors is not None:
+            stats, size = policy.stats.state["vector"], len(policy.unit_vectors)
+            vector = stats.mean + stats.std * features[..., :size]
+            change = keep_unit_vectors(vector, policy.unit_vectors) - vector
+            features = features.at[..., :size].add(change / jnp.where(change, stats.std, 1))
         most = jnp.inf if policy.most_spread is None else policy.most_spread
         return Foreseen(features, spread / most), reward, continues
 
@@ -96,26 +103,40 @@ class Imagination:
         step = functools.partial(self.step, policy, bias=bias)
         return imagine_policy(key, step, draw, Foreseen.at(features), horizon=horizon)
 
-    def windows(
-        self, policy: ValuePlanPolicy, starts: jax.Array, key: jax.Array, count: int
+    def transitions(
+        self,
+        policy: ValuePlanPolicy,
+        starts: jax.Array,
+        key: jax.Array,
+        count: int,
+        bonus: ArrayLike,
     ) -> Transition:
-        """Return the critics' windows `[n_step, count]`, from rollouts that begin at `starts`.
+        """Return the critics' transitions `[count]`, from rollouts that begin at `starts`.
 
         Each rollout keeps to one random mixture of an ensemble's members, so the policy must work
-        in all the models that the data allows.
+        in all the models that the data allows. A return of several steps ends with the first that
+        leaves the support, since any reward may be predicted from there. The model predicts the
+        task's reward alone, so each step gets the mean `bonus`.
         """
         config = self.config
         shape = config.model.members, len(starts), 1
         bias = jax.random.normal(key_for(key, "members"), shape)
-        steps = self.rollout(policy, starts, key, config.n_step + config.imagined_depth, bias)
-        disagreement = steps.next_obs.disagreement
+        steps = self.rollout(
+            policy, starts, key, config.window_length + config.imagined_depth, bias
+        )
+        if config.imagined_depth:
+            survival = steps.continues
+            if policy.most_spread is not None:
+                spread = jnp.nan_to_num(steps.next_obs.disagreement * policy.most_spread)
+                survival *= jnp.exp(-(spread**2) / _MOST_DRIFT)
+            steps = draw_windows(
+                key_for(key, "depth"), steps, survival, count, config.window_length
+            )
+        excess = jnp.clip(steps.next_obs.disagreement - 1, 0, _MOST_EXCESS)
+        steps = steps._replace(reward=steps.reward - config.pessimism * excess + bonus)
+        has_left = excess > 0
+        mask = jnp.cumsum(has_left, 0) - has_left == 0
         steps = steps.map_obs(lambda state: state.features)
-        excess = jnp.clip(disagreement - 1, 0, _MOST_EXCESS)
-        steps = steps._replace(reward=steps.reward - config.pessimism * excess)
-        if not config.imagined_depth:
-            return steps
-        survival = steps.continues
-        if policy.most_spread is not None:
-            spread = jnp.nan_to_num(disagreement * policy.most_spread)
-            survival *= jnp.exp(-(spread**2) / _MOST_DRIFT)
-        return draw_windows(key_for(key, "depth"), steps, survival, count, config.n_step)
+        if config.n_step == "auto":
+            mask &= stays_near(steps.obs)
+        return n_step_transition(steps, mask, discount=config.discount)

@@ -195,8 +195,8 @@ class FitConfig(Checked):
     horizon: Horizon = 20
     """The model is validated on predictions of up to this many steps."""
     model_updates: StepsOrZero | None = None
-    """The model trains first, for at most this many of the updates. A new run turns None into 40%
-    of them, or all if there are no rewards."""
+    """The model trains first, for at most this many of the updates. A new run turns None into the
+    agent's share of them, or all if there are no rewards."""
     action_low: Finite | tuple[Finite, ...] | None = None
     """With no environment, continuous actions have these lower bounds. None takes the data's."""
     action_high: Finite | tuple[Finite, ...] | None = None

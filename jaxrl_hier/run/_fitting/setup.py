@@ -10,7 +10,7 @@ from jaxrl_hier.core import Agent, EnvSpec, PyTree
 from jaxrl_hier.core._images import is_image
 from jaxrl_hier.core._space_text import space_as_list
 from jaxrl_hier.core._spaces import leaf_spaces
-from jaxrl_hier.run._config.schema import FitConfig, RunConfig, fitting_of
+from jaxrl_hier.run._config.schema import RunConfig, fitting_of
 from jaxrl_hier.run._datasets.read import read_dataset, spaces_of_data
 from jaxrl_hier.run._engine.build import column_names, frozen_fields, make_agent, read_spec
 from jaxrl_hier.run._fitting.loop import MODEL, FitLoop
@@ -18,8 +18,6 @@ from jaxrl_hier.run._fitting.validation import Validator, hold_out
 from jaxrl_hier.run._logs.goals import with_goals
 from jaxrl_hier.run._logs.source import read_log
 from jaxrl_hier.run._logs.spaces import with_bounds
-
-_MODEL_SHARE = 0.4
 
 
 class Fit(NamedTuple):
@@ -48,7 +46,8 @@ def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
     """Read the data, which may be `held` in memory. Any `spec` is that of the environment."""
     assert config.fit
     log = read_log(config, held)
-    reads_goals = fitting_of({"agent": config.agent}).reads_goals
+    fitting = fitting_of({"agent": config.agent})
+    reads_goals = fitting.reads_goals
     require(
         not config.fit.position or (log and not reads_goals),
         "fit.position is for hiro-explore, on a file or on arrays. Leave it out.",
@@ -83,7 +82,10 @@ def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
         "With no rewards and no goals, the policy would have nowhere to go. Say with fit.position "
         "which entries are the position, so that it can be given goals.",
     )
-    config = dataclasses.replace(config, fit=_with_model_updates(fit, config.steps))
+    if fit.model_updates is None:
+        share = fitting.model_share if fit.has_rewards else 1
+        fit = dataclasses.replace(fit, model_updates=round(share * config.steps))
+    config = dataclasses.replace(config, fit=fit)
     assert config.fit and config.fit.model_updates is not None
 
     steps, digest = read_dataset(config, agent, spec, log)
@@ -108,11 +110,3 @@ def set_up_fit(config: RunConfig, held: Any, spec: EnvSpec | None) -> Fit:
         has_rewards=bool(fit.has_rewards),
     )
     return Fit(config, loop, validator, digest)
-
-
-def _with_model_updates(fit: FitConfig, updates: int) -> FitConfig:
-    if fit.model_updates is not None:
-        return fit
-    return dataclasses.replace(
-        fit, model_updates=round(updates * (_MODEL_SHARE if fit.has_rewards else 1))
-    )

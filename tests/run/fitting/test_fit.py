@@ -112,6 +112,22 @@ def test_the_policy_and_the_model_control_the_plant(preset, tmp_path):
 
 
 @pytest.mark.thorough
+def test_a_sine_and_its_cosine_stay_on_their_circle_far_from_the_log(tmp_path):
+    turns = np.random.default_rng(0).uniform(-0.1, 0.1, (300, 1))
+    angle = np.cumsum(turns) - turns[:, 0]
+    log = {"observations": np.column_stack([np.cos(angle), angle, np.sin(angle)]), "actions": turns}
+    settings = {"agent": SMALL["value-plan"]}
+    jaxrl_hier.fit("value-plan", tmp_path, data=log, updates=500, settings=settings)
+    model = jaxrl_hier.load_model(tmp_path)
+    state, step = model.encode([1.0, 0.0, 0.0]), jax.jit(model.step)
+    for _ in range(30):
+        state, _, _ = step(state, np.array([0.1]))
+    cos, angle, sin = model.predict(state)
+    assert np.hypot(cos, sin) == pytest.approx(1, abs=1e-4)
+    assert angle > 1.5
+
+
+@pytest.mark.thorough
 def test_with_no_rewards_the_model_of_the_lowest_held_out_error_is_kept(tmp_path):
     """The end of the log follows another law, which more training only makes worse."""
     data = tank(1_000).drop(columns="reward")
