@@ -3,7 +3,8 @@
 from jaxrl_hier.agents._hiro.agent import HIRO, HIROConfig
 from jaxrl_hier.agents._hiro.exploring_agent import HIROExplore, HIROExploreConfig, SegmentsConfig
 from jaxrl_hier.agents._hiro.level import OffPolicyConfig
-from jaxrl_hier.agents._hiro.planning_agent import HIROPlan, HIROPlanConfig
+from jaxrl_hier.agents._hiro.planning_agent import HIROPlan
+from jaxrl_hier.agents._hiro.planning_config import HIROPlanConfig
 from jaxrl_hier.agents._hiro.representation import RepresentationConfig
 from jaxrl_hier.agents._hiro.segment_model import SegmentModelConfig
 from jaxrl_hier.agents._parts.bonus import BonusConfig
