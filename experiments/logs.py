@@ -1,6 +1,6 @@
 """Make logs of tasks in simulators, fit presets to them, and score what was fitted.
 
-    python experiments/logs.py cartpole-random value-plan --seeds 95 96 97
+    python experiments/logs.py cartpole-random value-plan --seeds 98 99 100
 
 A log is made once, as an NPZ file. Each finished seed is a line of RESULTS/fit-LOG-PRESET.jsonl,
 and is not run again. The preset `mpc` fits `value-plan` to the cartpole's log without its rewards,
@@ -154,7 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("log", choices=[*LOGS, LINEAR])
     parser.add_argument("preset")
-    parser.add_argument("--seeds", type=int, nargs="*", default=[95, 96, 97])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[98, 99, 100])
     parser.add_argument("--runs", type=Path, default=Path("runs/logs"), help="for logs and runs")
     parser.add_argument("--results", type=Path, default=HERE / "results", help="for the scores")
     options = parser.parse_args()

@@ -107,7 +107,9 @@ class FitLoop(Loop):
         is_last = cycle * self.cycle_steps >= self._model_steps
         if not self.errors or (cycle % _CYCLES_BETWEEN_SCORES and not is_last):
             return train
-        errors = self.errors(self.agent.policy(with_leaves(train.learner, stopping.average)))
+        policy = self.agent.policy(with_leaves(train.learner, stopping.average))
+        # The median shows what is learned of the usual steps, where rare collisions would hide it.
+        errors = np.sqrt(self.errors(policy) * self.errors(policy, median=True))
         varying = self._spread > 0
         # In a geometric mean, no column or horizon that cannot be predicted drowns the others.
         error = jnp.float32(

@@ -80,13 +80,12 @@ class Validator:
         )
 
     def scorer(self, dynamics_of: Callable[[PyTree], Dynamics]) -> Callable[..., np.ndarray]:
-        """Return `(policy, shuffled=False) -> errors`, whose last column is the reward's."""
+        """Return `(policy, shuffled=False, median=False) -> errors`. The last is the reward's."""
         compiled = jax.jit(lambda policy, x: _model_errors(dynamics_of(policy), x))
 
-        def errors(policy: PyTree, *, shuffled: bool = False) -> np.ndarray:
-            return self._root_mean_square(
-                compiled(policy, self._shuffled() if shuffled else self._windows)
-            )
+        def errors(policy: PyTree, *, shuffled: bool = False, median: bool = False) -> np.ndarray:
+            each = compiled(policy, self._shuffled() if shuffled else self._windows)
+            return self._median(each) if median else self._root_mean_square(each)
 
         return errors
 
@@ -104,12 +103,13 @@ class Validator:
         """
         spread, tables = self.spread(space)[:-1], self._baselines(space)
         if errors:
-            tables = {"model": errors(), "model_shuffled": errors(shuffled=True)} | tables
+            own = {"model": errors(), "model_median": errors(median=True)}
+            tables = own | {"model_shuffled": errors(shuffled=True)} | tables
         varying = np.flatnonzero(spread)
         relative = {kind: x[:, varying] / spread[varying] for kind, x in tables.items()}
         judged = "model" if errors else "linear"
-        shuffled, own = (relative[x].mean(0) + 1e-6 for x in (f"{judged}_shuffled", judged))
-        cost, freedom = float(np.max(shuffled / own, initial=1)), self._action_freedom(space)
+        shuffled, usual = (relative[x].mean(0) + 1e-6 for x in (f"{judged}_shuffled", judged))
+        cost, freedom = float(np.max(shuffled / usual, initial=1)), self._action_freedom(space)
         return {
             "steps": dict(zip(("training", "held_out"), self._counts, strict=True)),
             "horizons": [*range(1, len(self._windows.reward) + 1)],
@@ -179,6 +179,10 @@ class Validator:
     def _root_mean_square(self, errors: Any) -> np.ndarray:
         is_real = self._windows.is_real[..., None]
         return np.sqrt(np.mean(np.float64(errors) ** 2, 1, where=is_real))
+
+    def _median(self, errors: Any) -> np.ndarray:
+        rows = zip(np.abs(np.float64(errors)), np.asarray(self._windows.is_real), strict=True)
+        return np.array([np.median(row[is_real], 0) for row, is_real in rows])
 
 
 def _model_errors(dynamics: Dynamics, windows: Windows) -> jax.Array:

@@ -135,7 +135,8 @@ def test_with_no_rewards_the_model_of_the_lowest_held_out_error_is_kept(tmp_path
     run = fitted("value-plan", tmp_path, data, 12_000)
     errors = [row["validation/error"] for row in rows_of(run) if "validation/error" in row]
     report = json.loads((run / "validation.json").read_text())
-    kept = np.exp(np.log(report["columns"]["level"]["model"]).mean()) / data.level[:900].std(ddof=0)
+    both = [report["columns"]["level"][kind] for kind in ("model", "model_median")]
+    kept = np.exp(np.log(both).mean()) / data.level[:900].std(ddof=0)
     assert kept == pytest.approx(min(errors), rel=1e-3) and [*report["columns"]] == ["level"]
     with pytest.raises(UsageError, match="has no policy"):
         jaxrl_hier.load_policy(run)

@@ -48,6 +48,7 @@ def test_the_errors_are_those_of_arithmetic():
     errors, powers = result["columns"]["x"], 0.9 ** np.arange(1, 6)
     growth = np.sqrt((1 - powers**2) / (1 - 0.81))
     np.testing.assert_allclose([errors["model"], errors["linear"]], [0.1 * growth] * 2, rtol=0.1)
+    np.testing.assert_allclose(errors["model_median"], 0.6745 * 0.1 * growth, rtol=0.1)
     np.testing.assert_allclose(errors["model_shuffled"], np.sqrt(2.01) * growth, rtol=0.1)
     np.testing.assert_allclose(errors["no_change"], np.sqrt(2.02 * (1 - powers) / 0.19), rtol=0.1)
     assert result["shows_actions"] and result["steps"] == {"training": 2_000, "held_out": 2_000}
