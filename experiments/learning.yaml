@@ -19,6 +19,15 @@ hiro-inverted-pendulum: {<<: *three, preset: hiro, env: InvertedPendulum-v5, ste
 hiro-repr-noisy-maze: &noisy {<<: *three, preset: hiro-repr, env: "experiments/noisy_maze.py:NoisyMaze", steps: 500_000}
 hiro-noisy-maze: {<<: *noisy, agent: {goal_space: null, subgoal_range: null}}
 hiro-ant-maze: &ant {preset: hiro-ant-maze, env.kwargs.threads: 1, seeds: [21, 22], episodes: 100}
+hiro-repr-ant: &learned {<<: *ant, preset: hiro-repr-ant, seeds: [91, 92]}
+hiro-repr-ant-images:
+  <<: *learned
+  env.kwargs.top_down_view: true
+  env.kwargs.relative_target: true
+  agent.high.masked_dims: [0, 1, -1]
+  agent.representation.masked_dims: [0, 1, -1]
+  agent.low.masked_dims: &place [0, 1, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60, 61, 62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72, 73, 74, 75, 76, 77, 78, 79, 80, 81, 82, 83, 84, 85, 86, 87, 88, 89, 90, 91, 92, 93, 94, 95, 96, 97, 98, 99, 100, 101, 102, 103, 104]
+  agent.representation.action_masked_dims: *place
 ppo-cartpole: &ppo {preset: ppo, env: CartPole-v1, steps: 100_000, seeds: [71, 72, 73, 74, 75], episodes: 100}
 ppo-pendulum: {<<: *ppo, env: Pendulum-v1, steps: 300_000}
 

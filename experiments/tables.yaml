@@ -53,6 +53,8 @@ hiro:
   - {name: hiro-umaze, task: PointMaze_UMazeDense-v3, preset: "`hiro`", measures: [success], machine: Zen 3}
   - {name: hiro-inverted-pendulum, task: InvertedPendulum-v5, preset: "`hiro`", measures: [return], machine: Zen 3}
   - {<<: *maze, name: hiro-ant-maze, task: Ant Maze, preset: "`hiro-ant-maze`", machine: Xeon 2.8}
+  - &learned {<<: *maze, name: hiro-repr-ant, task: Ant Maze, preset: "`hiro-repr-ant`", machine: Zen 5}
+  - {<<: *learned, name: hiro-repr-ant-images, task: Ant Maze with images}
 
 subgoals:
   - &dense {name: hiro-plan-dense, task: Point maze, preset: "`hiro-plan`", measures: [worst, solved], machine: Xeon 2.0}
@@ -102,11 +104,11 @@ logs:
   - {<<: *log, name: fit-cartpole-random-mpc, task: "The same, without rewards", preset: "Its model, under `MPC`", measures: [success]}
   - {<<: *log, name: fit-reacher-random-value-plan, task: "Reacher easy, random: 45"}
   - {<<: *log, name: fit-linear-value-plan, task: A linear system, measures: [error]}
-  - &medium {<<: *log, name: fit-walker-medium-value-plan, task: "Walker walk, half trained: 595", steps: 100_000}
+  - &medium {<<: *log, name: fit-walker-medium-value-plan, task: "Walker walk, half trained: 510", steps: 100_000}
   - &cloned {<<: *medium, name: fit-walker-medium-td3, preset: "`td3`", measures: [return]}
   - &bc {<<: *cloned, name: d3rlpy, where: {env: dm_control/walker-walk-v0, algorithm: td3+bc}, preset: d3rlpy's TD3+BC}
   - &iql {<<: *cloned, name: d3rlpy, where: {env: dm_control/walker-walk-v0, algorithm: iql}, preset: d3rlpy's IQL}
-  - {<<: *medium, name: fit-hopper-medium-value-plan, task: &hop "Hopper-v5, half trained: 1,897"}
+  - {<<: *medium, name: fit-hopper-medium-value-plan, task: &hop "Hopper-v5, half trained: 1,967"}
   - {<<: *cloned, name: fit-hopper-medium-td3, task: *hop}
   - {<<: *bc, where: {env: Hopper-v5, algorithm: td3+bc}, task: *hop}
   - {<<: *iql, where: {env: Hopper-v5, algorithm: iql}, task: *hop}

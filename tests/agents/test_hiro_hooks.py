@@ -106,6 +106,18 @@ def test_unclipped_noise_leaves_the_box_at_either_level():
     assert abs(replay["action"]).max() > 5 and abs(replay["segments"]["subgoal"]).max() > 45
 
 
+def test_the_embedding_of_actions_learns_nothing_of_what_is_hidden_from_it():
+    own = {"action_hidden": [8], "action_masked_dims": [-1], "batch_size": 4, "bank": 4}
+    loop = tiny("hiro", Reach, {"goal_space": "learned", "representation": own, "period": 3})
+    (learner, _), low = collected(loop, 4), loop.agent.low_level
+    before = learner.low.representation
+    after, _ = jax.jit(low.representation.update)(
+        before, learner.replay.segments, learner.stats, KEY
+    )
+    old, new = (x.params.actions["params"]["Dense_0"]["kernel"] for x in (before, after))
+    assert (old == new).all(1).tolist() == [False] * (len(old) - 1) + [True]
+
+
 def test_a_frozen_representation_takes_no_gradient_step():
     learned = {"goal_space": "learned", "subgoal_range": 1, "representation.frozen": True}
     metrics = tiny("hiro", Reach, learned).shapes().metrics.totals

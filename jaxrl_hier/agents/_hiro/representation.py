@@ -20,6 +20,7 @@ from jaxrl_hier.hierarchy import (
     draw_offsets,
     embed_segments,
     representation_loss,
+    zero_entries,
 )
 from jaxrl_hier.networks import MLP
 from jaxrl_hier.networks._mlp import Activation
@@ -56,6 +57,9 @@ class RepresentationConfig(Checked):
     """With this probability, the step to predict lies beyond any given step of a segment."""
     masked_dims: tuple[int, ...] = ()
     """Both embeddings see these entries of the state as 0, such as the time."""
+    action_masked_dims: tuple[int, ...] = ()
+    """The actions' embedding also sees these entries as 0. If they are all that tell the place, a
+    move has the same effect everywhere in the goal space, which then cannot fold over."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,8 +83,11 @@ class Representation:
     def __init__(
         self, config: RepresentationConfig, preprocessor: Preprocessor, pace: Pace, period: int
     ) -> None:
-        require_entries("representation.masked_dims", config.masked_dims, preprocessor.vector_size)
-        self._config, self._preprocessor, self._period = config, preprocessor, period
+        size, self._plan_size = preprocessor.vector_size, period * preprocessor.actions.size
+        for name in ("masked_dims", "action_masked_dims"):
+            require_entries(f"representation.{name}", getattr(config, name), size)
+        self._hidden_from_actions = [self._plan_size + i % size for i in config.action_masked_dims]
+        self._config, self._preprocessor = config, preprocessor
         self.size, options = config.size, (config.activation, config.layer_norm)
         self._state_net = MLP(self.size, config.hidden, *options)
         self._actions_net = MLP(self.size, config.action_hidden, *options)
@@ -89,10 +96,9 @@ class Representation:
     def init(self, key: jax.Array) -> RepresentationState:
         state_key, actions_key = jax.random.split(key)
         state_size = self._preprocessor.flat_size
-        plan_size = self._period * self._preprocessor.actions.size
         params = EmbeddingParams(
             self._state_net.init(state_key, jnp.zeros(state_size)),
-            self._actions_net.init(actions_key, jnp.zeros(plan_size + state_size)),
+            self._actions_net.init(actions_key, jnp.zeros(self._plan_size + state_size)),
         )
         bank = EmbeddingBank.init(self._config.bank, self._config.size)
         return RepresentationState(params, self._descent.optimizer.init(params), bank)
@@ -115,7 +121,7 @@ class Representation:
 
         def loss(params: EmbeddingParams, bank: EmbeddingBank, batch: PyTree) -> PyTree:
             f: PyTree = functools.partial(self._state_net.apply, params.state)
-            psi: PyTree = functools.partial(self._actions_net.apply, params.actions)
+            psi: PyTree = functools.partial(self._embed_actions, params.actions)
             total, (bank, metrics) = representation_loss(*embed_segments(f, psi, *batch), bank)
             return total, bank, metrics
 
@@ -125,7 +131,12 @@ class Representation:
 
     def unused(self) -> Unused:
         of_training = "lr", "optimizer", "batch_size", "updates_per_step", "discount"
+        of_training += ("action_masked_dims",)
         return unused(*of_training, unless=not self._config.frozen, needs="frozen set to false")
+
+    def _embed_actions(self, params: PyTree, plan_and_state: jax.Array) -> PyTree:
+        seen = zero_entries(plan_and_state, self._hidden_from_actions)
+        return self._actions_net.apply(params, seen)
 
     def _states_and_actions(
         self, stats: NormStats, segments: Segment

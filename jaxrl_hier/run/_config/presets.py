@@ -69,6 +69,21 @@ _ANT = {
     "eval.every": 250_000,
     "video": True,
 }
+_HIRO_ANT = _ANT | {
+    "agent.id": "jaxrl_hier.agents:HIRO",
+    "agent.subgoal_range": 10,
+    "agent.candidates": 6,
+    "agent.high": {
+        "hidden": [128, 128],
+        # The minimum of two critics undervalues rarely seen places, so the ant stops short.
+        "ddpg": True,
+        "discount": 0.98,
+        "tau": 0.01,
+        "critic_lr": 5e-4,
+        "updates_per_step": 0.03,
+        "capacity": 100_000,
+    },
+}
 _SIGNALS = ["turn", "speed", "collision", "offroad", "otherlane"]
 _PPO = {
     "agent.id": "jaxrl_hier.agents:PPO",
@@ -229,24 +244,32 @@ PRESETS = {
     ),
     "hiro-ant-maze": Preset(
         "HIRO tuned for the MuJoCo ant in its maze; ends with a video",
-        _ANT
+        _HIRO_ANT
         | {
-            "agent.id": "jaxrl_hier.agents:HIRO",
             "agent.goal_space": [0, 1],
-            "agent.subgoal_range": 10,
-            "agent.candidates": 6,
-            "agent.high": {
-                "hidden": [128, 128],
-                "masked_dims": [*range(2, 29), -1],
-                # The minimum of two critics undervalues rarely seen places, so the ant stops short.
-                "ddpg": True,
-                "discount": 0.98,
-                "tau": 0.01,
-                "critic_lr": 5e-4,
-                "updates_per_step": 0.03,
-                "capacity": 100_000,
-            },
+            "agent.high.masked_dims": [*range(2, 29), -1],
             "steps": 2_500_000,
+        },
+    ),
+    "hiro-repr-ant": Preset(
+        "HIRO tuned for the ant, with a learned goal space in place of x and y (ant maze)",
+        _HIRO_ANT
+        | {
+            "agent.goal_space": "learned",
+            "agent.representation": {
+                # At first the heading changes as slowly as the position, and takes a dimension.
+                "size": 3,
+                "hidden": [],
+                "action_hidden": [64, 64],
+                "masked_dims": [-1],
+                "lr": 1e-3,
+                "bank": 256,
+                "updates_per_step": 0.05,
+            },
+            "agent.low.masked_dims": [-1],
+            "agent.high.masked_dims": [-1],
+            "agent.high.updates_per_step": 0.05,
+            "steps": 5_000_000,
         },
     ),
     "hiro-explore-ant": Preset(
