@@ -131,8 +131,10 @@ class Representation:
 
     def unused(self) -> Unused:
         of_training = "lr", "optimizer", "batch_size", "updates_per_step", "discount"
-        of_training += ("action_masked_dims",)
-        return unused(*of_training, unless=not self._config.frozen, needs="frozen set to false")
+        needs = "frozen set to false"
+        return unused(
+            *of_training, "action_masked_dims", unless=not self._config.frozen, needs=needs
+        )
 
     def _embed_actions(self, params: PyTree, plan_and_state: jax.Array) -> PyTree:
         seen = zero_entries(plan_and_state, self._hidden_from_actions)
