@@ -257,7 +257,7 @@ PRESETS = {
         | {
             "agent.goal_space": "learned",
             "agent.representation": {
-                # At first the heading changes as slowly as the position, and takes a dimension.
+                # With two dimensions, only one direction of the position is found.
                 "size": 3,
                 "hidden": [],
                 "action_hidden": [64, 64],
