@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import platformdirs
@@ -30,6 +31,17 @@ _LONG_COMPILE_SECONDS = 1.0
 def jit_unoptimised(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Compile four times as soon, to code five times as slow. It cannot be called under `jit`."""
     return jax.jit(function, compiler_options=_UNOPTIMISED)
+
+
+def compile_in_thread(function: jax.stages.Wrapped, *shapes: PyTree) -> Callable[[], object]:
+    """Begin to compile a function for arguments of these shapes, and return what waits for that.
+
+    A later call finds the program in JAX's own cache, or else raises the compiler's error itself.
+    """
+    thread = ThreadPoolExecutor(1)
+    compiled = thread.submit(function.lower(*shapes).compile)
+    thread.shutdown(wait=False)
+    return compiled.exception
 
 
 @functools.cache

@@ -1,4 +1,5 @@
 import functools
+import threading
 
 import chex
 import jax
@@ -124,3 +125,20 @@ def test_overlap_gives_the_same_updates_and_a_policy_one_burst_older(
     np.testing.assert_allclose(10 * replay.items.action[:8, 0, 0], np.repeat(versions, 2), 1e-6)
     np.testing.assert_array_equal(seen, visible)
     np.testing.assert_array_equal(train.metrics.totals["my/loss"], [np.count_nonzero(visible)] * 2)
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_an_update_that_was_compiled_ahead_is_not_compiled_again(overlap):
+    batch = build(named("Recorder"), HostCounter, {"env.time_limit": 9})[1]._envs
+    loop, threads = Loop(Versioned(batch.spec, overlap), batch), []
+
+    def listen(event, _, fun_name="", **others):
+        if event.endswith("backend_compile_duration") and "_update" in fun_name:
+            threads.append(threading.current_thread())
+
+    state = loop.advance(loop.init(jax.random.PRNGKey(0)), 1, update=False)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    loop.compile_ahead()
+    updates = loop.advance(state, 2, update=True).train.learner[1]
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert updates == 2 and len(threads) == 1 and threads[0] is not threading.main_thread()

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl_hier.core import Agent, PyTree, Step, index
 from jaxrl_hier.core._trees import is_under, named_leaves, with_leaves
 from jaxrl_hier.envs._vector import VectorEnv
-from jaxrl_hier.run._compilation import jit_unoptimised
+from jaxrl_hier.run._compilation import compile_in_thread, jit_unoptimised
 from jaxrl_hier.run._engine.collector import Collector, CollectorState, for_agent, simulator_steps
 from jaxrl_hier.run._engine.devices import bytes_of
 from jaxrl_hier.run._engine.metrics import MetricAccumulator
@@ -75,11 +75,12 @@ class Loop:
         self.update = jax.jit(keeping(frozen, agent.update), inline=True)
         self._init_compiled = jax.jit(self._init_train_state)
         self._init_unoptimised = jit_unoptimised(self._init_compiled)
-        self._learn_compiled = jax.jit(self._learn, static_argnames="update", donate_argnums=0)
+        self._record_compiled = jax.jit(self._record, donate_argnums=0)
         self._advance_compiled = jax.jit(self.advance_pure, donate_argnums=0)
-        self._update_compiled = jax.jit(self._update_alone, donate_argnums=0)
+        self._update_compiled = jax.jit(self._update, donate_argnums=0)
         self._policy_copy = jax.jit(lambda x: jax.tree.map(jnp.copy, agent.policy(x)))
         self._keys = _keys if self.pure else _host_keys
+        self._wait_for_compiler: Callable[[], object] = lambda: None
 
     @functools.cached_property
     def _collector(self) -> Collector:
@@ -102,6 +103,15 @@ class Loop:
         learner = self._measure_dataset(with_leaves(train.learner, copies))
         return self.start(train._replace(learner=learner))
 
+    def compile_ahead(self) -> None:
+        """Have another core compile the update, while this one steps through the warm-up."""
+        if self.pure:
+            return
+        train, steps = self.shapes(), None
+        if not self._overlaps:
+            steps = jax.eval_shape(self._example_steps, train.learner, train.key)
+        self._wait_for_compiler = compile_in_thread(self._update_compiled, train, steps, self.data)
+
     def start(self, train: TrainState) -> LoopState:
         """Open a new episode in every environment."""
         return LoopState(train, self._collector.start(self._keys(train.key, train.cycle)[2], {}))
@@ -117,12 +127,16 @@ class Loop:
     def host_cycles(self, state: LoopState, cycles: int, *, update: bool) -> Iterator[LoopState]:
         """Yield the state after each cycle. The last one stays valid if an environment raises."""
         train, collector = state
+        if update:
+            self._wait_for_compiler()
         if update and self._overlaps:
             yield from self._overlapped_cycles(train, collector, cycles)
             return
         for _ in range(cycles):
             collector, steps = self._collect(train, collector)
-            train = self._learn_compiled(train, steps, self.data, update=update)
+            train = self._record_compiled(train, steps)
+            if update:
+                train = self._update_compiled(train, for_agent(steps, self.spec), self.data)
             yield LoopState(train, collector)
 
     def check(self, state: LoopState) -> None:
@@ -137,35 +151,29 @@ class Loop:
             for _ in range(cycles):
                 key = self._keys(train.key, train.cycle)[0]
                 policy = self._policy_copy(train.learner)
-                updated = thread.submit(self._update_compiled, train, self.data)
+                updated = thread.submit(self._update_compiled, train, None, self.data)
                 try:
                     collector, steps = self._collector.roll(policy, collector, key)
                 except BaseException:
                     # The state that was yielded before has been donated to the update.
                     yield LoopState(updated.result(), collector)
                     raise
-                train = self._learn_compiled(updated.result(), steps, (), update=False)
+                train = self._record_compiled(updated.result(), steps)
                 yield LoopState(train, collector)
-
-    def _update_alone(
-        self, train: TrainState, data: PyTree, update: Callable[..., PyTree] | None = None
-    ) -> TrainState:
-        key = _keys(train.key, train.cycle)[1]
-        learner, losses = (update or self.update)(train.learner, None, key, *data)
-        metrics = train.metrics.add_metrics(losses, self.steps(train)[1] + self.cycle_steps)
-        return train._replace(learner=learner, metrics=metrics)
 
     def advance_pure(
         self, state: LoopState, cycles: jax.Array, data: PyTree, *, update: bool | jax.Array
     ) -> LoopState:
         """Do as `advance` does with JAX environments, for a caller that compiles it.
 
-        If `update` is traced, one program serves the warm-up too, which saves seconds of compiling.
+        One program serves the warm-up too, which saves seconds of compiling.
         """
 
         def cycle(_: jax.Array, state: LoopState) -> LoopState:
             collector, steps = self._collect(*state)
-            return LoopState(self._learn(state.train, steps, data, update=update), collector)
+            train, steps = self._record(state.train, steps), for_agent(steps, self.spec)
+            train = jax.lax.cond(update, lambda: self._update(train, steps, data), lambda: train)
+            return LoopState(train, collector)
 
         return jax.lax.fori_loop(0, cycles, cycle, state)
 
@@ -173,28 +181,29 @@ class Loop:
         key = self._keys(train.key, train.cycle)[0]
         return self._collector.roll(self.agent.policy(train.learner), collector, key)
 
-    def _learn(
-        self, train: TrainState, steps: Step, data: PyTree, *, update: bool | jax.Array
-    ) -> TrainState:
+    def _record(self, train: TrainState, steps: Step) -> TrainState:
         learner, metrics, key, cycle, (_, cut), _ = train
         start, lengths = self.steps(train)[1], simulator_steps(steps)
         steps, taken = for_agent(steps, self.spec), lengths.sum(dtype=np.int32)
         learner, new = self.record(learner, steps)
-        metrics, end = metrics.add_steps(steps, start, lengths), start + taken
-
-        def updated() -> tuple[PyTree, MetricAccumulator]:
-            result, losses = self.update(learner, steps, _keys(key, cycle)[1], *data)
-            return result, metrics.add_metrics(new | losses, end)
-
-        def recorded() -> tuple[PyTree, MetricAccumulator]:
-            return learner, metrics.add_metrics(new, end)
-
-        if isinstance(update, bool):
-            learner, metrics = updated() if update else recorded()
-        else:
-            learner, metrics = jax.lax.cond(update, updated, recorded)
+        metrics = metrics.add_steps(steps, start, lengths).add_metrics(new, start + taken)
         cut_steps = jnp.stack([cut, cut + self.cycle_steps - taken])
         return TrainState(learner, metrics, key, cycle + 1, cut_steps)
+
+    def _update(
+        self,
+        train: TrainState,
+        steps: Step | None,
+        data: PyTree,
+        update: Callable[..., PyTree] | None = None,
+    ) -> TrainState:
+        """End the cycle whose `steps` have been recorded, or with None begin the next one."""
+        cycle, end = train.cycle - 1, self.steps(train)[1]
+        if steps is None:
+            cycle, end = train.cycle, end + self.cycle_steps
+        key = _keys(train.key, cycle)[1]
+        learner, losses = (update or self.update)(train.learner, steps, key, *data)
+        return train._replace(learner=learner, metrics=train.metrics.add_metrics(losses, end))
 
     def _init_train_state(self, key: jax.Array) -> TrainState:
         init_key, run_key = jax.random.split(key)

@@ -89,7 +89,7 @@ class FitLoop(Loop):
             yield self.start(train)
 
     def _fit(self, train: TrainState, data: PyTree, *, phase: int) -> TrainState:
-        train = self._update_alone(train, data, self._updates[phase])
+        train = self._update(train, None, data, self._updates[phase])
         if train.stopping and not phase:
             share = jnp.maximum(_AVERAGING, 3 / (train.cycle + 3))
 

@@ -40,12 +40,13 @@ class Trainer:
         self._runs = dict(enumerate(runs))
         """These runs are still training, by their places among the seeds."""
         self._last_policies: dict[Run, PyTree] = {}
+        self._warmup_steps = loop.warmup_cycles * loop.cycle_steps
         self._saved_steps = {run: run.step for run in runs}
         self._began = time.monotonic() - max(run.seconds for run in runs)
 
     def finish(self, *, progress: bool) -> list[PyTree]:
         """Return the last policies. A signal or an exception ends this after a checkpoint."""
-        warmup = self._loop.warmup_cycles * self._loop.cycle_steps
+        warmup = self._warmup_steps
         if self._all[0].step < self._config.steps <= warmup:
             warnings.warn(
                 f"The run ends within its warm-up of {warmup:,} steps, so it makes no update. "
@@ -74,6 +75,8 @@ class Trainer:
                 bar.set_description_str("compiling")
             chunk = self._advance(1 if compiling else chunk)
             if compiling:
+                if self._shown_step() < self._warmup_steps < self._config.steps:
+                    self._loop.compile_ahead()
                 bar.set_description_str("", refresh=False)
                 bar.unpause()  # keeps the wait out of the rate and the time left
             bar.update(self._shown_step() - bar.n)
