@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gymnasium
+import jax
+import jax.numpy as jnp
 import numpy as np
 from learning import HERE, run_new_seeds
 
@@ -29,6 +31,7 @@ LOGS = [
     "antmaze-giant-stitch",
 ]
 EPISODES, STITCH_MOVES, TEACHER_STEPS = 50, 4, 400_000
+TASKS, DIRECT_EPISODES = 5, 10
 SIDES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
@@ -102,6 +105,28 @@ def log_file(name: str, folder: Path) -> Path:
     return file
 
 
+def without_search(folder: Path, env_id: str) -> float:
+    """Return the success of a low level that aims straight at the goal."""
+    run, env, wins = jaxrl_hier.load_run(folder), gymnasium.make(env_id), []
+    reach = run.agent.low.subgoal_bounds(run.state).half_width.min()
+
+    @jax.jit
+    def act(obs: jax.Array, goal: jax.Array) -> jax.Array:
+        way = goal - obs[:2]
+        parts = {"observation": obs, "achieved_goal": obs[:2], "desired_goal": goal}
+        subgoal = way * jnp.minimum(1, reach / 2 / jnp.linalg.norm(way))
+        return run.agent.low.action(run.state, parts, subgoal)
+
+    np.random.seed(0)
+    for episode in range(TASKS * DIRECT_EPISODES):
+        obs, info = env.reset(seed=episode, options={"task_id": 1 + episode % TASKS})
+        goal, has_won, is_late = info["goal"][:2], False, False
+        while not (has_won or is_late):
+            obs, _, has_won, is_late, _ = env.step(np.asarray(act(obs, goal)))
+        wins.append(has_won)
+    return float(np.mean(wins))
+
+
 def fit_and_score(name: str, seed: int, runs: Path, settings: dict, episodes: int) -> dict:
     data, folder = log_file(name, runs / "logs"), runs / name / str(seed)
     preset = "hiro-explore-ant" if name.startswith("ant") else "hiro-explore"
@@ -110,6 +135,7 @@ def fit_and_score(name: str, seed: int, runs: Path, settings: dict, episodes: in
     jaxrl_hier.fit(preset, folder, data=data, env=env, seed=seed, settings=settings, progress=False)
     result = {"seed": seed, "cpu_seconds": round(time.process_time() - began)}
     result["rows"] = len(np.load(data)["timeouts"])
+    result["without_search"] = without_search(folder, env)
     return result | jaxrl_hier.evaluate(folder, episodes=episodes)
 
 

@@ -49,6 +49,7 @@ MEASURES: dict[str, tuple[str, Callable[[dict], str]]] = {
     "return": ("Return", lambda run: whole(run["return_mean"])),
     "small return": ("Return", lambda run: fraction(run["return_mean"])),
     "success": ("Success", lambda run: fraction(run["success"])),
+    "direct": ("With no search", lambda run: fraction(run["without_search"])),
     "worst": ("Worst goal", lambda run: fraction(min(run["success_by_target"].values()))),
     "solved": ("Solved from", lambda run: thousands(solved_from(run["curve"], 0.9))),
     "reached": ("Reached at", lambda run: thousands(reached_at(run["curve"], run["level"]))),

@@ -81,6 +81,19 @@ graphs:
   - {<<: *ant, name: hiro-explore-ant-push, task: Ant Push, published: "HIRO: 0.92 at 10M steps, by its best checkpoint"}
   - {<<: *ant, name: hiro-explore-ant-fall, task: Ant Fall, published: "HIRO: 0.66, likewise"}
 
+mazes:
+  - &stitch {name: fit-pointmaze-medium-navigate, task: "Point, medium, navigate", preset: "`hiro-explore`", steps: 1_000_000, measures: [success, direct], machine: Zen 5}
+  - {<<: *stitch, name: fit-pointmaze-large-navigate, task: "Point, large, navigate"}
+  - {<<: *stitch, name: fit-pointmaze-giant-navigate, task: "Point, giant, navigate"}
+  - {<<: *stitch, name: fit-pointmaze-teleport-navigate, task: "Point, teleport, navigate"}
+  - {<<: *stitch, name: fit-pointmaze-medium-stitch, task: "Point, medium, stitch"}
+  - {<<: *stitch, name: fit-pointmaze-large-stitch, task: "Point, large, stitch"}
+  - {<<: *stitch, name: fit-pointmaze-giant-stitch, task: "Point, giant, stitch"}
+  - {<<: *stitch, name: fit-pointmaze-teleport-stitch, task: "Point, teleport, stitch"}
+  - &legs {<<: *stitch, name: fit-antmaze-large-stitch, task: "Ant, large, stitch", preset: "`hiro-explore-ant`"}
+  - {<<: *legs, name: fit-antmaze-giant-stitch, task: "Ant, giant, stitch"}
+  - {<<: *stitch, name: fit-thin-walls, task: Aimless walks among thin walls, steps: 300_000, measures: [success]}
+
 ablations:
   tasks: {complex: "the Complex maze after 500,000 steps", push: "Ant Push after 1,000,000"}
   arms:

@@ -102,6 +102,30 @@ def test_a_task_that_ends_at_its_goal_counts_as_an_arrival():
     assert (routes.arrivals[0], routes.tries[0]) == (1, 2)
 
 
+@pytest.mark.slow
+def test_a_greedy_agent_adds_noise_only_while_it_is_stuck_short_of_its_goal():
+    agent = build("hiro-explore", Corner, {"agent": SMALL | {"stuck_noise": 0.5}})[1].agent
+    start, end = np.float32([[[0, 0], [0, 0]], [[0, 0], [0, 1]]])
+
+    @jax.jit
+    def spreads(learner, position):
+        graph = learner.high.graph.visit(start, end, np.zeros(2))
+        policy = agent.policy(learner._replace(high=learner.high._replace(graph=graph)))
+        obs = Corner().observe(position) | {"desired_goal": end[1]}
+
+        def step(memory, key):
+            action, memory, _ = agent.act(policy, memory, obs, key, greedy=True)
+            return memory, action
+
+        actions = jax.lax.scan(step, agent.init_memory(), jax.random.split(KEY, 300))[1]
+        return actions[:5].std(0), actions[10:].std(0)
+
+    learner = jitted(agent.init, KEY)
+    early, late = spreads(learner, np.float32([0, -3]))
+    np.testing.assert_allclose([early, late], [[0, 0], [0.48, 0.48]], atol=0.06)  # It is clipped.
+    np.testing.assert_allclose(spreads(learner, end[1]), 0, atol=1e-3)
+
+
 def test_the_ant_s_preset_sees_height_where_there_is_a_chasm():
     pytest.importorskip("mujoco")
     for task, size in (("Push", 2), ("Fall", 3)):

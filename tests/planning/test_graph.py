@@ -161,6 +161,14 @@ def test_an_edge_is_in_doubt_until_it_is_crossed_in_its_own_direction():
     assert edge(field(), costs_of(field(), doubt=50), [0, 0], [1, 1]) == pytest.approx(2**0.5)
 
 
+def test_caution_charges_for_seldom_visited_cells_up_to_a_limit():
+    graph = field()
+    graph = graph._replace(visits=np.where(graph.visits > 0, 100, 0).astype(graph.visits.dtype))
+    for visits, cost in ((400, 1.5), (100, 3), (25, 9), (1, 21)):
+        costs = costs_of(marked(graph, "visits", visits, [3, 3]), caution=2)
+        assert edge(graph, costs, [2, 3], [3, 3]) == pytest.approx(cost)
+
+
 def test_a_path_goes_round_a_hazard_and_is_the_same_in_a_larger_table():
     @compiled
     def path(graph):

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_hier._errors import require
-from jaxrl_hier._settings.bounds import Checked, Fraction, Steps, StepsOrZero
+from jaxrl_hier._settings.bounds import Checked, Fraction, NonNegative, Steps, StepsOrZero
+from jaxrl_hier.actor_critic import gaussian_noise
 from jaxrl_hier.agents._hiro.level import OffPolicyConfig
 from jaxrl_hier.agents._hiro.logged import LoggedSteps
 from jaxrl_hier.agents._hiro.low_level import LowLevel, LowLevelConfig, segment_pace
@@ -84,6 +85,9 @@ class HIROExploreConfig(MapConfig, LowLevelConfig, PreprocessingConfig, PaceConf
     explore_fraction: Fraction = 0.5
     """This fraction of the training episodes explore from the start. The others do so once they
     have reached the goal."""
+    stuck_noise: NonNegative = 0.0
+    """A greedy agent that has run out of patience adds noise of this standard deviation, in
+    half-widths of the action box, until it makes progress. A cloned gait may not start from rest."""
     low_relabel: Fraction = 0.5
     hindsight: Fraction = 0.3
 
@@ -206,6 +210,12 @@ class HIROExplore(Agent):
         )
         extras |= {"failed_edge": failed_edge, "route": carry.route, "is_trial": carry.is_trial}
         extras["has_reached_goal"] = journey.has_reached_goal
+        if greedy and config.stuck_noise:
+            is_late = (journey.waited >= config.journey.patience) | (journey.setbacks > 0)
+            is_stuck = is_late & (jnp.linalg.norm(journey.aim - position / side) > 0.5)
+            actions, std = self.preprocessor.actions, config.stuck_noise * is_stuck
+            noisy = gaussian_noise(practice_key, actions.flat(action), actions.bounds, std=std)
+            action = actions.shaped(noisy)
         if greedy:
             extras["path"] = journey.path
         return Decision(action, HIROMemory(low, carry), extras)

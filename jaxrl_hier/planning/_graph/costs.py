@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxrl_hier.planning._graph.cells import CellGraph, neighbour_offsets
 
-_LARGEST_TOLL = 1_000.0
+_LARGEST_TOLL, _RAREST = 1_000.0, 10.0
 _SHARE_OF_NEIGHBOUR, _LARGEST_MARGIN = 0.25, 2.0
 
 
@@ -35,11 +35,12 @@ def edge_costs(
     toll_weight: float = 0.0,
     hazard_cost: float = 0.0,
     doubt: float = 0.0,
+    caution: float = 0.0,
 ) -> jax.Array:
     r"""Return the cost `[N, K]` of each edge: its time, the reward lost on it, and its risk.
 
     $$
-    \ell \left( \frac{1 + \text{clearance} \cdot u}{p^3} + q \right) + m, \qquad
+    \ell \left( \frac{1 + \text{clearance} \cdot u + \text{caution} \cdot v}{p^3} + q \right) + m, \qquad
     p = \frac{\text{successes} + 1}{\text{attempts} + 1}
     $$
 
@@ -48,6 +49,9 @@ def edge_costs(
     `cell_tolls`, plus `hazard_cost` times its `hazards`. $q$ is the largest among the cell that the
     edge enters and those whose corner it cuts. The margin $m$ is a quarter of the largest penalty
     around that cell, and at most 2, so paths keep a cell away from a hazard if they can.
+
+    $v$ is the visits of the median visited cell over those of the entered one, and at most 10. So
+    `caution` keeps paths on well-trodden ground.
 
     An edge that was never crossed in its own direction costs `doubt` more. A diagonal counts as
     crossed if the ways round both its corners were. No edge leaves an unvisited cell, and no
@@ -60,6 +64,10 @@ def edge_costs(
     from_visited = (graph.neighbours >= 0) & is_visited[graph.neighbours]
     is_open = from_visited & (is_visited[:, None] | (length == 1))
     crowding = 1 + clearance * (1 - from_visited.mean(1, keepdims=True))
+    if caution:
+        usual = jnp.nanmedian(jnp.where(is_visited, graph.visits, jnp.nan))
+        rarity = jnp.where(is_visited, jnp.minimum(usual / graph.visits, _RAREST), _RAREST)
+        crowding += caution * rarity[:, None]
     costs = crowding * length / chance**3
 
     last_legs, first_legs = _legs(offsets)

@@ -52,10 +52,10 @@ def follow_journey(
     The `position` and the `goal` are `[D]`, in cells. The agent should then move toward
     `Journey.aim`. A plan is made at the start, after a failure and at a path's end. While
     exploring, the agent first moves on from there in a straight line. At the goal it stays, or
-    without `stays` it soon turns to exploring, and has no `doubt` of any edge. Under `vmap`, only
+    without `stays` it soon turns to exploring, and has no `doubt` or `caution`. Under `vmap`, only
     the environments that need a plan run the search.
     """
-    config = config if stays else dataclasses.replace(config, doubt=0.0)
+    config = config if stays else dataclasses.replace(config, doubt=0.0, caution=0.0)
     plan_key, roam_key = jax.random.split(key)
     journey = _note_progress(graph, journey, position)
     journey = _note_stop(journey, position, config)

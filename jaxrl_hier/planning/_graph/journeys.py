@@ -36,6 +36,9 @@ class JourneyConfig(Checked):
     doubt: NonNegative = 1_000.0
     """A greedy episode makes a detour of this many cells to avoid an edge that was never crossed in
     that direction. Training episodes try such edges."""
+    caution: NonNegative = 0.0
+    """A greedy episode prefers often visited cells with this weight. A body with legs needs that
+    after a fit, since its log also holds the rare stumbles along the walls."""
     novelty_exponent: NonNegative = 2.0
     """When exploring, a target cell is drawn with a weight of its visit count to minus this power,
     divided by its distance."""
@@ -143,6 +146,7 @@ def plan_path(
         toll_weight=config.toll_weight,
         hazard_cost=config.hazard_cost,
         doubt=config.doubt,
+        caution=config.caution,
     )
     costs += _BARRED_COST * graph.edge_counts(*journey.barred.T)
     distances, predecessors = shortest_paths(graph.neighbours, costs, source)

@@ -1,5 +1,7 @@
 """Presets: an agent, its settings and a default environment, under one name."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jaxrl_hier.run._config.paper_presets import CURIOSITY, PLANET, POSE_RANGE, paper_settings
@@ -8,6 +10,8 @@ from jaxrl_hier.run._config.paper_presets import CURIOSITY, PLANET, POSE_RANGE, 
 class Preset(NamedTuple):
     summary: str
     settings: dict[str, Any]
+    fitted: Mapping[str, Any] = MappingProxyType({})
+    """`fit` lays these settings over those that it changes in any preset of the agent."""
 
 
 _MAZE = "jaxrl_hier/PointMaze-v0"
@@ -283,6 +287,12 @@ PRESETS = {
             "agent.low.reward_scale": 12.0,
             "env.kwargs": {"reward_type": "sparse", "train_on": "targets", "layout": "G../##./S.."},
             "steps": 1_000_000,
+        },
+        {
+            # A gait that strays from the logged one falls over, so this is mostly cloning.
+            "agent": {"hindsight": 1.0, "low_relabel": 0.0, "subgoal_range": 4, "stuck_noise": 0.5},
+            "agent.low.cloning_weight": 5.0,
+            "agent.journey": {"stride": 3.0, "caution": 3.0},
         },
     ),
     "hiro-orig-paper": Preset(

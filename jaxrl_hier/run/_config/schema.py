@@ -305,7 +305,8 @@ def preset_under(preset: str, explicit: Settings) -> Settings:
         own = {"agent.id": explicit.get("agent", {}).get("id", base["agent"]["id"])}
         fitting, env = fitting_of(merge(base, own)), {"id": NO_ENV, "num_envs": 1}
         layer = {"env": env, "steps": fitting.updates, "log_every": 1_000, "eval.every": 0}
-        base = merge(base, layer, {"agent": fitting.settings})
+        fitted = PRESETS[preset].fitted if preset in PRESETS else {}
+        base = merge(base, layer, {"agent": fitting.settings}, fitted)
         base["env"].pop("kwargs", None)
     if (data := str(explicit.get("data"))) == IN_MEMORY or is_file_name(data):
         base = merge(base, {"env.action_repeat": 1})  # A log's row is one step, unless it is said.
