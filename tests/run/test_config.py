@@ -6,7 +6,8 @@ import jaxrl_hier
 from jaxrl_hier import UsageError
 from jaxrl_hier._settings.nested import merge
 from jaxrl_hier._settings.references import portable
-from jaxrl_hier.run._config.presets import PRESETS, Preset
+from jaxrl_hier.run._config.presets import PRESETS
+from jaxrl_hier.run._config.presets.preset import Preset
 from jaxrl_hier.run._config.schema import EnvConfig, check, preset_settings, preset_under
 from jaxrl_hier.run._config.yaml_io import read_settings
 from jaxrl_hier.run._engine.make_env import make_env

@@ -87,7 +87,7 @@ class HIROExploreConfig(MapConfig, LowLevelConfig, PreprocessingConfig, PaceConf
     have reached the goal."""
     stuck_noise: NonNegative = 0.0
     """A greedy agent that has run out of patience adds noise of this standard deviation, in
-    half-widths of the action box, until it makes progress. A cloned gait may not start from rest."""
+    half-widths of the action box, until it makes progress. A cloned gait can fail to start."""
     low_relabel: Fraction = 0.5
     hindsight: Fraction = 0.3
 

@@ -40,8 +40,8 @@ def edge_costs(
     r"""Return the cost `[N, K]` of each edge: its time, the reward lost on it, and its risk.
 
     $$
-    \ell \left( \frac{1 + \text{clearance} \cdot u + \text{caution} \cdot v}{p^3} + q \right) + m, \qquad
-    p = \frac{\text{successes} + 1}{\text{attempts} + 1}
+    \ell \left( \frac{1 + \text{clearance} \cdot u + \text{caution} \cdot v}{p^3} + q \right) + m,
+    \qquad p = \frac{\text{successes} + 1}{\text{attempts} + 1}
     $$
 
     An edge has the length $\ell$, and $u$ is the fraction of unvisited neighbours of the cell that
