@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import gc
 import json
 import sys
 import warnings
@@ -16,6 +15,7 @@ import tyro
 import jaxrl_hier
 from jaxrl_hier._errors import NonFiniteError, UsageError, WorkerError, require
 from jaxrl_hier.run._config.presets import PRESETS
+from jaxrl_hier.run._process import import_for_good
 
 _Repeats = tyro.conf.UseAppendAction
 _Trust = Annotated[bool, tyro.conf.FlagCreatePairsOff]
@@ -325,9 +325,9 @@ class Export:
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 1 for a failed run."""
+    owns_process = args is None
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
     trains = args[0] in ("train", "fit", "sweep")
-    gc.set_threshold(50_000)  # At Python's 700, imports and tracing spend a second in collections.
     try:
         if args[0] in ("train", "fit") and {"-h", "--help"} & set(args[2:]) and args[1][:1] != "-":
             from jaxrl_hier.run._config.help import describe_settings
@@ -345,6 +345,8 @@ def main(args: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
             _check_repeats(args)
+            if owns_process and not isinstance(command, Presets):
+                import_for_good()
             return command.run(flags) or 0
     except UsageError as error:
         return _fail(2, f"error: {error}")

@@ -15,6 +15,7 @@ from typing import Any
 
 import jaxrl_hier
 from jaxrl_hier._errors import NonFiniteError, UsageError, WorkerError
+from jaxrl_hier.run._process import import_for_good
 
 _LONGEST_NAME = 240
 
@@ -84,4 +85,5 @@ if __name__ == "__main__":
     if order["cores"]:
         os.sched_setaffinity(0, order["cores"])
     threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+    import_for_good()
     sys.exit(not Job(**order["job"])())

@@ -91,7 +91,8 @@ class PointMaze(Maze):
         return state, Outcome(_observe(state), reward, info={"is_success": success})
 
     def render(self, state: PointState, extras: PyTree = ()) -> np.ndarray:
-        nose = state.position + 0.9 * _direction(state.heading)
+        state = jax.device_get(state)
+        nose = state.position + 0.9 * np.array([np.cos(state.heading), np.sin(state.heading)])
         return draw_maze(
             self.layout,
             position=np.asarray(state.position),

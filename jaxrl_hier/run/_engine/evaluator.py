@@ -5,7 +5,7 @@ import dataclasses
 import math
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -18,6 +18,7 @@ from jaxrl_hier.core import Agent, PyTree, Step
 from jaxrl_hier.core._trees import index
 from jaxrl_hier.envs._ready_made import ReadyMadeVectorEnv
 from jaxrl_hier.envs._vector import Options
+from jaxrl_hier.run._compilation import compile_in_thread
 from jaxrl_hier.run._config.schema import RunConfig
 from jaxrl_hier.run._engine.build import SHOWN_STEPS, make_vector_env, making_another
 from jaxrl_hier.run._engine.collector import Collector, simulator_steps
@@ -93,6 +94,14 @@ class Evaluator:
         named = getattr(self.envs.env, "evaluation_targets", {})
         self.targets: dict[str, Options] = dict(named) or {"": {}}
         self.latest: dict[str, list[Step]] = {}
+        self._wait_for_compiler: Callable[[], object] = lambda: None
+
+    def compile_ahead(self, policy: PyTree) -> None:
+        """Have another core compile the episodes of a JAX environment, while this one trains."""
+        if self.envs.pure:
+            key, options = jax.random.PRNGKey(0), next(iter(self.targets.values()))
+            state = jax.eval_shape(self._collector.start, key, options)
+            self._wait_for_compiler = compile_in_thread(self._collector.roll, policy, state, key)  # type: ignore[arg-type]
 
     def __call__(
         self, policy: PyTree, key: jax.Array, step: int, *, has_success: bool = False
@@ -174,6 +183,7 @@ class Evaluator:
 
         An environment whose episode is cut waits for the others, and then all start again.
         """
+        self._wait_for_compiler()
         num_envs = self.envs.spec.num_envs
         limit = (
             math.inf if self.envs.time_limit else min(self._config.max_steps, max_steps or math.inf)

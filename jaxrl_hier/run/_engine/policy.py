@@ -126,8 +126,16 @@ class Policy:
         self._info = {name: np.float32(x) for name, x in self._read_info(info).items()}
 
     @functools.cached_property
-    def _shapes(self) -> _Carry:
+    def _remembers(self) -> bool:
+        """Otherwise the state is the key alone, which halves the time of a call."""
+        memory = jax.eval_shape(lambda: initial_memory(self.agent))
+        return self._spec.action_repeat > 1 or bool(jax.tree.leaves(memory))
+
+    @functools.cached_property
+    def _shapes(self) -> PyTree:
         obs, key, zero = zeros(self._spec.observation_space), self._first_key, np.float32(0)
+        if not self._remembers:
+            return jax.eval_shape(lambda: key)
         decision = jax.eval_shape(self._act, self.params, initial_memory(self.agent), obs, key)
         info = dict.fromkeys(self._no_info, zero)
         return jax.eval_shape(_Carry, key, np.int32(0), zero, info, obs, decision)
@@ -166,8 +174,7 @@ class Policy:
         if self._state is not None and (last := self._state.shape[:-1]) == rows:
             return self._state
         require(all(rows), "The batch has no observations.")
-        remembers = self._spec.action_repeat > 1 or jax.tree.leaves(self._shapes.decision.memory)
-        if remembers and not np.all(self._first):
+        if self._remembers and not np.all(self._first):
             raise UsageError(
                 f"The last call had a batch of shape {last}, and this one has {rows}. The policy "
                 "remembers each row's episode, so call policy.reset() first."
@@ -202,6 +209,14 @@ class Policy:
     ) -> tuple[jax.Array, PyTree]:
         """Decide, or hold the last action. Return the next state, and the action and its extras."""
         carry, repeat = from_bytes(state, self._shapes), self._spec.action_repeat
+
+        def act(key: jax.Array, memory: PyTree) -> tuple[jax.Array, Decision]:
+            key, act_key = jax.random.split(jnp.where(self._greedy & first, 0, key) ^ first_key)
+            return key ^ first_key, self._act(params, memory, obs, act_key)
+
+        if not self._remembers:
+            key, (action, _, extras) = act(carry, initial_memory(self.agent))
+            return to_bytes(key), (action, extras)
         steps, reward = jnp.where(first, 0, carry.steps), carry.reward + reward
         sums = {name: carry.info[name] + x for name, x in info.items()}
         info = sums | {"success": info["success"]}
@@ -212,12 +227,9 @@ class Policy:
                 no = jnp.array(False)
                 step = Step(carry.obs, action, reward, obs, no, no, steps == repeat, info, extras)
                 memory = self.agent.observe(memory, step)[0]
-            memory = select(first, initial_memory(self.agent), memory)
-            key = jnp.where(self._greedy & first, 0, carry.key) ^ first_key
-            key, act_key = jax.random.split(key)
+            key, decision = act(carry.key, select(first, initial_memory(self.agent), memory))
             no_reward, no_info = jax.tree.map(jnp.zeros_like, (reward, info))
-            decision = self._act(params, memory, obs, act_key)
-            return _Carry(key ^ first_key, steps + 1, no_reward, no_info, obs, decision)
+            return _Carry(key, steps + 1, no_reward, no_info, obs, decision)
 
         def hold() -> _Carry:
             return carry._replace(steps=steps + 1, reward=reward, info=info)

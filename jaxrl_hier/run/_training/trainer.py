@@ -73,10 +73,10 @@ class Trainer:
         while self._runs and not stopping:
             if compiling := not chunk or self._seeds.begins_updates():
                 bar.set_description_str("compiling")
-            chunk = self._advance(1 if compiling else chunk)
+            is_first, chunk = not chunk, self._advance(1 if compiling else chunk)
+            if is_first:
+                self._compile_ahead()
             if compiling:
-                if self._shown_step() < self._warmup_steps < self._config.steps:
-                    self._loop.compile_ahead()
                 bar.set_description_str("", refresh=False)
                 bar.unpause()  # keeps the wait out of the rate and the time left
             bar.update(self._shown_step() - bar.n)
@@ -89,6 +89,13 @@ class Trainer:
             self._leave_ended_runs()
         if stopping and not signals:  # it reached another host
             signals.append(stopping)
+
+    def _compile_ahead(self) -> None:
+        """Compiling takes every core, so this begins only after the first cycle's programs."""
+        if self._shown_step() < self._warmup_steps < self._config.steps:
+            self._loop.compile_ahead()
+        if self._evaluator:
+            self._evaluator.compile_ahead(next(self._seeds.policies()))
 
     def _write_what_is_missing(self, bar: tqdm) -> None:
         """Write the snapshot and the row of a resumed run's step, if it stopped before them."""
