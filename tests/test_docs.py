@@ -129,7 +129,6 @@ def test_the_functions_in_the_readme():
 
 def test_the_three_ways_to_give_settings(monkeypatch):
     monkeypatch.setattr(jaxrl_hier, "train", train := mock.Mock())
-    monkeypatch.setattr(_cli, "gc", mock.Mock())
     page = (DOCS / "training.md").read_text("utf-8")
     Path("mine.yaml").write_text(re.findall(r"```yaml\n(.*?)```", page, re.S)[0])
     exec(example("training.md", "settings="), {"jaxrl_hier": jaxrl_hier})

@@ -19,8 +19,6 @@ def film(env: gymnasium.Env, policy: Policy, path: Path, *, seed: int = 0) -> No
     targets = getattr(env.unwrapped, "evaluation_targets", None) or {"": {}}
     episodes = [_frames(env, policy, dict(options), seed) for options in targets.values()]
     first, *rest = (frame for episode in episodes for frame in episode)
-    if path.suffix.lower() == ".gif":  # Pillow's own choice of palette takes five times as long.
-        first, *rest = (x.quantize(method=Image.Quantize.FASTOCTREE) for x in (first, *rest))
     options: dict[str, Any] = {"append_images": rest, "duration": _FRAME_MILLISECONDS, "loop": 0}
     with replacing(path) as stream:
         first.save(stream, path.suffix[1:], save_all=True, **options)
