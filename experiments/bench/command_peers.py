@@ -32,6 +32,10 @@ def train(steps: int, file: str = "trained.zip") -> None:
     library.PPO("MlpPolicy", envs, **sizes).learn(steps).save(file)
 
 
+def rejax(seeds: int) -> None:
+    importlib.import_module("rejax_ppo").whole_run(seeds)
+
+
 def prepare(_: int) -> None:
     train(2_048, "peer.zip")
 

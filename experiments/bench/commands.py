@@ -53,6 +53,9 @@ TRAIN = Work(
 WORK = {
     "`train ppo`, with an empty cache": TRAIN._replace(is_cached=False),
     "`train ppo`": TRAIN,
+    "`train ppo` on gymnax, 1M steps, with an empty cache": Work(
+        "seeds", (1, 16), None, "on_gymnax('{out}', {n})", "rejax", "rejax", is_cached=False
+    ),
     "`fit td3`, 1,000 updates": Work(
         "rows of CSV",
         (10_000, 1_000_000),
@@ -121,7 +124,11 @@ UNSCORED = {'eval.every': 0, 'eval.episodes': 0}
 def time_policy(n):
     policy, obs = jaxrl_hier.load_policy('ppo'), np.zeros((n, 3) if n > 1 else 3, 'f')
     print('seconds', min(timeit.repeat(lambda: policy(obs), number=1000, repeat=3)))
-jaxrl_hier.time_policy = time_policy
+def on_gymnax(out, n):
+    seeds = {'seeds': range(n)} if n > 1 else {}
+    plain = UNSCORED | {'agent.epochs': 4, 'agent.kl_weight': 0}
+    jaxrl_hier.train('ppo', out, env='gymnax:CartPole-v1', steps=10**6, settings=plain, **seeds)
+jaxrl_hier.time_policy, jaxrl_hier.on_gymnax = time_policy, on_gymnax
 """
 
 

@@ -1,6 +1,6 @@
 """Time the command of `make run`, here and in a checkout of another commit.
 
-    git worktree add ../release ae58816
+    git worktree add ../release 70b9005
     python experiments/bench/first_run.py ../release
 
 The two take turns, with no compilation cache. It writes experiments/results/first_run.json.

@@ -1,11 +1,10 @@
 """Train a peer on a task of scores.py, and report its scores until it is stopped.
 
-    .venv/peers/bin/python experiments/bench/learning_peers.py walker "SBX's SAC" 1
+    .venv/peers/bin/python experiments/bench/learning_peers.py walker 1 "layer norm"
 
-The settings are those of RL Baselines3 Zoo for each task. It has none for Taxi, where the peer
-keeps its defaults, nor for DeepMind Control, which takes those for its MuJoCo tasks. There each
-action is held for 2 steps, as in our preset and in the published results, and that halves a peer's
-work for each step.
+SBX's SAC takes the settings of a trial. The other peers have those of RL Baselines3 Zoo for each
+task, or on Taxi their defaults. In DeepMind Control each action is held for 2 steps, as in our
+preset and in the published results, and that halves a peer's work for each step.
 """
 
 import importlib
@@ -14,7 +13,7 @@ import sys
 
 import gymnasium
 import numpy as np
-from scores import FETCH, TASKS, TAXI, Task, report
+from scores import DQN, FETCH, HER, MASKED_PPO, SAC, TASKS, TAXI, TRIALS, Task, report
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -22,22 +21,13 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 REPEAT, STEPS = 2, 1_000_000
 PEERS = {
-    "SBX's SAC": ("sbx", "SAC", {"learning_starts": 10_000}),
-    "SBX's CrossQ": (
-        "sbx",
-        "CrossQ",
-        {
-            "learning_starts": 5_000,
-            "learning_rate": 1e-3,
-            "policy_delay": 3,
-            "policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [2048, 2048]}},
-        },
-    ),
-    "Stable-Baselines3's SAC": ("stable_baselines3", "SAC", {"learning_starts": 10_000}),
-    "Stable-Baselines3's SAC with HER": (
+    SAC: ("sbx", "SAC", {}),
+    HER: (
         "stable_baselines3",
         "SAC",
         {
+            "policy": "MultiInputPolicy",
+            "normalize": True,
             "learning_starts": 1_000,
             "learning_rate": 1e-3,
             "gamma": 0.95,
@@ -45,8 +35,8 @@ PEERS = {
             "policy_kwargs": {"net_arch": [64, 64]},
         },
     ),
-    "SBX's DQN": ("sbx", "DQN", {"policy_kwargs": {"net_arch": [256, 256]}}),
-    "sb3-contrib's MaskablePPO": ("sb3_contrib", "MaskablePPO", {}),
+    DQN: ("sbx", "DQN", {"policy_kwargs": {"net_arch": [256, 256]}}),
+    MASKED_PPO: ("sb3_contrib", "MaskablePPO", {}),
 }
 # The Zoo gives the length of exploration as a fraction of its own run, which is shorter than ours.
 DQN_OF_TASK = {
@@ -103,9 +93,11 @@ def evaluate(model: object, envs: list[gymnasium.Env]) -> dict[str, float]:
     while playing:
         obs, masks = [*playing.values()], {}
         if isinstance(obs[0], dict):
-            obs = normalizer.normalize_obs({x: np.array([y[x] for y in obs]) for x in obs[0]})
+            obs = {x: np.array([y[x] for y in obs]) for x in obs[0]}
         else:
             obs = np.array(obs)
+        if normalizer:
+            obs = normalizer.normalize_obs(obs)
         if hasattr(envs[0], "action_masks"):
             masks["action_masks"] = np.array([env.action_masks() for env in playing])
         actions, _ = model.predict(obs, deterministic=True, **masks)
@@ -132,17 +124,18 @@ class Scorer(BaseCallback):
         return True
 
 
-def main(task: Task, peer: str, seed: int) -> None:
-    library, algorithm, settings = PEERS[peer]
-    envs, policy = make_vec_env(lambda: make_env(task), seed=seed), "MlpPolicy"
-    if task.measure == "success":
-        envs, policy = VecNormalize(envs), "MultiInputPolicy"
-    settings = settings | DQN_OF_TASK.get(task.env, {})
-    model = getattr(importlib.import_module(library), algorithm)(
-        policy, envs, seed=seed, **settings
-    )
+def main(task: Task, seed: int, trial: str = "") -> None:
+    library, algorithm, settings = PEERS[task.peer]
+    settings = {"policy": "MlpPolicy"} | settings | DQN_OF_TASK.get(task.env, {})
+    settings |= TRIALS[trial] if trial else {}
+    envs = make_vec_env(lambda: make_env(task), settings.pop("n_envs", 1), seed=seed)
+    if settings.pop("normalize", False):
+        envs = VecNormalize(envs)
+    if entropy := settings.pop("entropy_per_action", None):
+        settings["target_entropy"] = entropy * envs.action_space.shape[0]
+    model = getattr(importlib.import_module(library), algorithm)(env=envs, seed=seed, **settings)
     model.learn(STEPS, Scorer(task, seed))
 
 
 if __name__ == "__main__":
-    main(TASKS[sys.argv[1]], sys.argv[2], int(sys.argv[3]))
+    main(TASKS[sys.argv[1]], int(sys.argv[2]), *sys.argv[3:])

@@ -5,8 +5,8 @@ import rejax
 from timing import GYMNAX_ROLLOUTS, main, report
 
 
-def gymnax_ppo(seeds: int) -> None:
-    ppo = rejax.PPO.create(
+def make_ppo(**settings: int) -> rejax.PPO:
+    return rejax.PPO.create(
         env="CartPole-v1",
         agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
         num_envs=16,
@@ -17,7 +17,21 @@ def gymnax_ppo(seeds: int) -> None:
         max_grad_norm=0.5,
         normalize_observations=True,
         normalize_rewards=True,
+        **settings,
     )
+
+
+def whole_run(seeds: int) -> None:
+    """Train for a million steps, with no evaluation."""
+    ppo = make_ppo(total_timesteps=10**6, eval_freq=10**6, skip_initial_evaluation=True)
+    key, train = jax.random.PRNGKey(0), ppo.replace(eval_callback=lambda *_: ()).train
+    if seeds > 1:
+        key, train = jax.random.split(key, seeds), jax.vmap(train)
+    jax.block_until_ready(jax.jit(train)(key))
+
+
+def gymnax_ppo(seeds: int) -> None:
+    ppo = make_ppo()
 
     def train(state: object) -> object:
         return jax.lax.fori_loop(0, GYMNAX_ROLLOUTS, lambda _, x: ppo.train_iteration(x), state)

@@ -19,14 +19,11 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scores import PREFIX, TASKS, Task
+from scores import PREFIX, SAC, TASKS, TRIALS, Task
 
 HERE = Path(__file__).parent
 FILE = HERE.parent / "results/time-to-score.jsonl"
-SEEDS = (71, 72, 73)
-OUR_LIMIT = 1_800
-PATIENCE = 5
-"""A peer is stopped after this many times our median."""
+SEEDS, TUNING_SEED, LIMIT = (111, 112, 113, 114, 115), 1, 300
 
 
 def our_command(task: Task, seed: int, out: str) -> list:
@@ -60,58 +57,64 @@ def race(command: list, task: Task, limit: float) -> dict:
     return {"seconds": None, "limit": round(limit), "curve": curve}
 
 
-def stored(name: str, contender: str) -> list[dict]:
-    rows = map(json.loads, FILE.read_text().splitlines() if FILE.exists() else [])
-    return [row for row in rows if (row["task"], row["contender"]) == (name, contender)]
-
-
 def times(name: str, contender: str) -> dict[int, float]:
     """Return the stored seconds by seed. A miss counts as infinite."""
-    return {row["seed"]: row["seconds"] or math.inf for row in stored(name, contender)}
+    rows = map(json.loads, FILE.read_text().splitlines() if FILE.exists() else [])
+    own = [row for row in rows if (row["task"], row["contender"]) == (name, contender)]
+    return {row["seed"]: row["seconds"] or math.inf for row in own}
 
 
-def store(name: str, contender: str, seed: int, result: dict) -> None:
-    with FILE.open("a") as file:
-        print(json.dumps({"task": name, "contender": contender, "seed": seed} | result), file=file)
-    print(name, contender, seed, result["seconds"], flush=True)
+def run_once(name: str, contender: str, seed: int, command: list, limit: float) -> float:
+    """Return the seconds of a run, which is made unless it is stored."""
+    if seed not in times(name, contender):
+        result = race(command, TASKS[name], limit)
+        row = {"task": name, "contender": contender, "seed": seed} | result
+        with FILE.open("a") as file:
+            print(json.dumps(row), file=file)
+        print(name, contender, seed, result["seconds"], flush=True)
+    return times(name, contender)[seed]
 
 
-def measure(name: str, peers: str) -> None:
+def trial_times(name: str, peers: str) -> dict[str, float]:
+    """Time each of SBX's trials. One that takes twice the best time so far is stopped there."""
+    found: dict[str, float] = {}
+    for trial in TRIALS:
+        limit = min([LIMIT, *(2 * x for x in found.values())])
+        command = [peers, HERE / "learning_peers.py", name, str(TUNING_SEED), trial]
+        found[trial] = run_once(name, f"trial: {trial}", TUNING_SEED, command, limit)
+    return {trial: min(x, 2 * min(found.values()), LIMIT) for trial, x in found.items()}
+
+
+def best_trial(name: str, peers: str) -> str:
+    """Return the quickest trial on this task, or for an unseen one on the others together."""
+    tuned = [x for x, task in TASKS.items() if task.peer == SAC and not task.is_unseen]
+    tables = [trial_times(x, peers) for x in (tuned if TASKS[name].is_unseen else [name])]
+    return min(TRIALS, key=lambda trial: math.prod(table[trial] for table in tables))
+
+
+def measure(name: str, peers: str, seeds: list[int]) -> None:
     task = TASKS[name]
-    for seed in sorted({*SEEDS} - {*times(name, "ours")}):
+    trial = [best_trial(name, peers)] if task.peer == SAC else []
+    for seed in seeds:
         with TemporaryDirectory() as out:
-            store(name, "ours", seed, race(our_command(task, seed, out), task, OUR_LIMIT))
-    limit = PATIENCE * min(statistics.median(times(name, "ours").values()), OUR_LIMIT)
-    for seed in SEEDS:
-        for peer in task.peers:
-            known = times(name, peer)
-            # After two misses, the third seed cannot change the median.
-            if seed not in known and [*known.values()].count(math.inf) < 2:
-                command = [peers, HERE / "learning_peers.py", name, peer, str(seed)]
-                store(name, peer, seed, race(command, task, limit))
-
-
-def show(name: str) -> None:
-    ours = statistics.median(times(name, "ours").values())
-    for contender in ("ours", *TASKS[name].peers):
-        seconds = times(name, contender).values()
-        each = " / ".join(f"{x:.0f}" if x < math.inf else "stopped" for x in seconds)
-        ratio = statistics.median(seconds) / ours
-        shown = f"{ratio:.1f}" if ratio < math.inf else f"More than {PATIENCE}"
-        steps = " / ".join(f"{x['curve'][-1][0]:,}" for x in stored(name, contender) if x["curve"])
-        print(f"| {name} | {contender} | {each} | {steps} | {shown} |")
+            run_once(name, "ours", seed, our_command(task, seed, out), LIMIT)
+        command = [peers, HERE / "learning_peers.py", name, str(seed), *trial]
+        run_once(name, task.peer, seed, command, LIMIT)
+    if seeds:
+        seconds = [[times(name, x)[seed] for seed in seeds] for x in ("ours", task.peer)]
+        cells = [" / ".join(f"{x:.0f}" if x < math.inf else "never" for x in y) for y in seconds]
+        ratio = statistics.median(seconds[1]) / statistics.median(seconds[0])
+        print(f"| {name} | {cells[0]} | {cells[1]} | {task.peer} {trial} | {ratio:.1f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("peers", help="the Python of the peers' environment")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--seeds", type=int, nargs="*", default=SEEDS, help="none only tunes SBX")
     options = parser.parse_args()
     for name in options.tasks:
-        measure(name, options.peers)
-    print("\n| Task | Contender | Seconds by seed | Steps | Median ÷ ours |\n" + "|---" * 5 + "|")
-    for name in options.tasks:
-        show(name)
+        measure(name, options.peers, options.seeds)
 
 
 if __name__ == "__main__":

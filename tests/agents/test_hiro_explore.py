@@ -85,6 +85,20 @@ def test_it_resumes_exactly_and_draws_its_graph(tmp_path):
     assert (tmp_path / "whole/graph.png").exists()
 
 
+@pytest.mark.slow
+def test_a_learned_goal_space_stands_still_before_the_graph_begins():
+    own = {"goal_space": "learned", "representation_steps": 1_000, "practice_steps": 500}
+    obs, seen = jax.vmap(Corner().observe)(jnp.float32([[0, 0], [4, 0], [4, 8]])), []
+    with jaxrl_hier.Training("hiro-explore", env=Corner, settings={"agent": SMALL | own}) as run:
+        for steps in (1_000, 750, 2_000):
+            cells = run.advance(steps)["graph/visited"]
+            space = run.agent.low_level.goal_space(run.agent.policy(run.state).low)
+            seen.append((cells, space.positions(obs)))
+    (_, early), (no_cells, settled), (cells, late) = seen
+    assert no_cells == 0 < cells and (early != settled).all()
+    np.testing.assert_array_equal(settled, late)
+
+
 def test_a_task_that_ends_at_its_goal_counts_as_an_arrival():
     loop = tiny("hiro-explore", Corner, {"warmup_steps": 0, "practice_steps": 0})
 

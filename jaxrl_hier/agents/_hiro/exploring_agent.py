@@ -80,6 +80,9 @@ class HIROExploreConfig(MapConfig, LowLevelConfig, PreprocessingConfig, PaceConf
         hidden=(32, 32), action_hidden=(64, 64), lr=1e-3, bank=512, updates_per_step=0.1
     )
     """This goal space is learned if `goal_space` is `learned`, as in `hiro-repr`."""
+    representation_steps: StepsOrZero = 30_000
+    """A learned goal space trains for this many further steps of practice, which come first. Then
+    it stands still, with the state's statistics, or else the graph's cells would go stale."""
     data_fraction: Fraction = 0.5
     """With `--data`, this fraction of each batch comes from the dataset."""
     explore_fraction: Fraction = 0.5
@@ -145,7 +148,10 @@ class HIROExplore(Agent):
         self.mapper = Mapper(
             config, self.preprocessor, self._size, is_tasks_own=config.goal_space is None
         )
-        self._practice_ends = self.schedule.warmup_steps + config.practice_steps
+        self._trains_space = bool(learned) and not config.representation.frozen
+        self._space_ends = self.schedule.warmup_steps
+        self._space_ends += config.representation_steps * self._trains_space
+        self._practice_ends = self._space_ends + config.practice_steps
         self.replay = self.low_level.make_replay(config.high.capacity)
         observe_by(self, self._observe_conditions, self.low_level.conditions)
 
@@ -231,6 +237,9 @@ class HIROExplore(Agent):
         low, metrics = self.low_level.record(learner.low, learner.stats, steps)
         replay = self.replay.record(learner.replay, steps, learner.stats.steps)
         stats = self.preprocessor.update_stats(learner.stats, steps)
+        if self.low_level.representation:
+            state = select(self._space_may_move(learner), stats.state, learner.stats.state)
+            stats = stats._replace(state=state)
         return HIROState(low, high, stats, replay), metrics | {
             "graph/visited": (high.graph.visits > 0).sum(),
             "graph/best_route": high.routes.chances.max(),
@@ -247,6 +256,7 @@ class HIROExplore(Agent):
             learner.replay,
             key,
             key_for(key, "goal space"),
+            space_learns=self._space_may_move(learner),
             data=data and (data, self.config.data_fraction),
             longest_step=jnp.where(
                 learner.high.graph.size, 2 * self.cell_size(learner.high), jnp.inf
@@ -315,6 +325,9 @@ class HIROExplore(Agent):
             **self.low_level.unused(),
             **self.low_level.goals.unused(),
             **unused("representation", unless=learned, needs="goal_space set to learned"),
+            **unused(
+                "representation_steps", unless=self._trains_space, needs="a goal space that trains"
+            ),
             **within("representation", learned.unused() if learned else {}),
             **unused("cell_steps", unless=is_measured, needs="cell_size set to null"),
         }
@@ -353,3 +366,6 @@ class HIROExplore(Agent):
     def _practises(self, high: MapState, stats: NormStats) -> jax.Array:
         """A graph that came from a log or from another run has fixed the cells' size already."""
         return (stats.steps < self._practice_ends) & (high.graph.size == 0)
+
+    def _space_may_move(self, learner: State) -> jax.Array:
+        return (learner.stats.steps < self._space_ends) & (learner.high.graph.size == 0)

@@ -317,6 +317,8 @@ class LowLevel:
         replay: HIROReplayState,
         key: jax.Array,
         space_key: jax.Array,
+        *,
+        space_learns: ArrayLike = True,
         **sampling: PyTree,
     ) -> tuple[LowLevelState, Metrics]:
         """Train any learned goal space, and then the policy on transitions from `sample`."""
@@ -324,7 +326,7 @@ class LowLevel:
         is_frozen = {"low", "high", "goal_space"} & set(self._spec.frozen)
         if self.representation and state.representation and not is_frozen:
             representation, losses = self.representation.update(
-                state.representation, replay.segments, stats, space_key
+                state.representation, replay.segments, stats, space_key, space_learns
             )
             state = state._replace(representation=representation)
             metrics = prefixed("representation", losses)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from jaxrl_hier._errors import require
 from jaxrl_hier._settings.bounds import BatchSize, Checked, Fraction, Positive, Rate, Size, Widths
@@ -108,9 +109,14 @@ class Representation:
         return self._state_net.apply(params, self._state(stats, obs))
 
     def update(
-        self, state: RepresentationState, replay: SegmentBuffer, stats: NormStats, key: jax.Array
+        self,
+        state: RepresentationState,
+        replay: SegmentBuffer,
+        stats: NormStats,
+        key: jax.Array,
+        is_due: ArrayLike = True,
     ) -> tuple[RepresentationState, Metrics]:
-        """Take one rollout's gradient steps on `representation_loss`."""
+        """Take one rollout's gradient steps on `representation_loss`, and keep them if due."""
         if self._config.frozen:
             return state, {}
 
@@ -127,7 +133,7 @@ class Representation:
 
         params, opt_state, bank, metrics = self._descent.run(loss, *state, draw, key, num_keys=2)
         updated = RepresentationState(params, opt_state, bank)
-        return select(replay.finished.size > 0, updated, state), metrics  # It may be empty still.
+        return select((replay.finished.size > 0) & is_due, updated, state), metrics
 
     def unused(self) -> Unused:
         of_training = "lr", "optimizer", "batch_size", "updates_per_step", "discount"
