@@ -148,6 +148,7 @@ hiro-explore-noisy-maze:
   agent.goal_space: learned
   steps: 400_000
   eval.every: 50_000
+  seeds: [94, 95, 96]
 sac-her-large: {<<: *large, preset: sac-her, agent.motion_episodes: 1e30}
 hiro-plan-sac-long: {<<: *long, seeds: [61, 62, 63], eval.every: 25_000, agent.high: {algorithm: sac, temperature: 0.005, target_entropy: -2}}
 hiro-explore-ant-maze: &walker
@@ -156,11 +157,12 @@ hiro-explore-ant-complex: &complex
   <<: *walker
   steps: 3_000_000
   eval.every: 500_000
+  seeds: [61, 62, 91]
   env.time_limit: 2_000
   env.kwargs:
     layout: .#.#.../.....#./.#.#.##/.###..#/...##.#/##.#.../S..#...
     targets: [[40, 8], [16, 48], [40, 48], [16, 32]]
-hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [71, 72, 73, 74]}
+hiro-explore-ant-push: &block {<<: *walker, env: jaxrl_hier/AntPush-v0, steps: 4_000_000, eval.every: 250_000, seeds: [71, 72, 73, 74, 91]}
 hiro-explore-ant-fall: {<<: *block, env: jaxrl_hier/AntFall-v0}
 complex-whole: &whole {<<: *complex, steps: 500_000, eval.every: 0, eval.episodes: 1, video: false, seeds: [61], episodes: 20}
 complex-no-counts: {<<: *whole, agent.half_life_steps: 1}

@@ -73,7 +73,7 @@ graphs:
   - &long {name: hiro-explore-long, task: Long sparse maze, preset: "`hiro-explore`", measures: [success, solved], machine: Zen 3}
   - &large {<<: *long, name: hiro-explore-large, task: PointMaze_Large-v3, measures: [success], machine: Zen 5}
   - {<<: *large, name: sac-her-large, preset: "`sac-her`, with a boost that never fades"}
-  - &strip {<<: *large, name: hiro-explore-fatal, task: A fatal strip, measures: [success, return]}
+  - &strip {<<: *large, name: hiro-explore-fatal, task: A fatal strip, measures: [success, return], machine: Zen 3}
   - {<<: *strip, name: hiro-explore-toll, task: A strip with a toll}
   - {<<: *large, name: hiro-explore-noisy-maze, task: Sparse noisy point maze, preset: With a learned goal space}
   - &ant {<<: *large, name: hiro-explore-ant-maze, task: "Ant Maze, rewarded only at its far target", preset: "`hiro-explore-ant`", machine: Zen 3, published: "DHRL: 0.91, with random targets"}
@@ -82,7 +82,7 @@ graphs:
   - {<<: *ant, name: hiro-explore-ant-fall, task: Ant Fall, published: "HIRO: 0.66, likewise"}
 
 mazes:
-  - &stitch {name: fit-pointmaze-medium-navigate, task: "Point, medium, navigate", preset: "`hiro-explore`", steps: 1_000_000, measures: [success, direct], machine: Zen 5}
+  - &stitch {name: fit-pointmaze-medium-navigate, task: "Point, medium, navigate", preset: "`hiro-explore`", steps: 1_000_000, measures: [success, direct], machine: Zen 3}
   - {<<: *stitch, name: fit-pointmaze-large-navigate, task: "Point, large, navigate"}
   - {<<: *stitch, name: fit-pointmaze-giant-navigate, task: "Point, giant, navigate"}
   - {<<: *stitch, name: fit-pointmaze-teleport-navigate, task: "Point, teleport, navigate"}
@@ -90,7 +90,7 @@ mazes:
   - {<<: *stitch, name: fit-pointmaze-large-stitch, task: "Point, large, stitch"}
   - {<<: *stitch, name: fit-pointmaze-giant-stitch, task: "Point, giant, stitch"}
   - {<<: *stitch, name: fit-pointmaze-teleport-stitch, task: "Point, teleport, stitch"}
-  - &legs {<<: *stitch, name: fit-antmaze-large-stitch, task: "Ant, large, stitch", preset: "`hiro-explore-ant`"}
+  - &legs {<<: *stitch, name: fit-antmaze-large-stitch, task: "Ant, large, stitch", preset: "`hiro-explore-ant`", machine: Zen 5}
   - {<<: *legs, name: fit-antmaze-giant-stitch, task: "Ant, giant, stitch"}
   - {<<: *stitch, name: fit-thin-walls, task: Aimless walks among thin walls, steps: 300_000, measures: [success]}
 
