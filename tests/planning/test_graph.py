@@ -245,6 +245,19 @@ def test_an_unknown_goal_is_sought_from_the_frontier():
     assert [chosen(graph, np.float32([x])) for x in (1, 9, -9)] == [1, 3, -1]
 
 
+@pytest.mark.parametrize(("doubt", "cell"), [(0, [0, 1]), (1_000, [0, 5])])
+def test_doubt_goes_round_a_wall_to_a_goal_beside_the_visited_cells(doubt, cell):
+    out, up, back = ([x, 0] for x in range(13)), ([12, y] for y in range(6)), range(12, 0, -1)
+    graph, goal = walked([0, 0], *out, *up, *([x, 5] for x in back), capacity=128), jnp.r_[0.0, 5]
+
+    @compiled
+    def chosen(graph):
+        distances, _ = shortest_paths(graph.neighbours, edge_costs(graph), graph.find(0 * goal))
+        return graph.cells[node_toward(graph, distances, goal, doubt=doubt)]
+
+    assert chosen(graph).tolist() == cell
+
+
 def one_stop(x, *, kind):
     return Route(np.float32([[x], [0], [0]]), np.int32([kind, 0, 0]))
 

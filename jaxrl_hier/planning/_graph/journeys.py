@@ -12,7 +12,7 @@ from jaxrl_hier.planning._graph.costs import edge_costs
 from jaxrl_hier.planning._graph.paths import shortest_paths, trace_path
 from jaxrl_hier.planning._graph.routes import Route
 
-_LONGEST_PATH, _BARRED_EDGES = 128, 8
+_LONGEST_PATH, _BARRED_EDGES, _BESIDE = 128, 8, 1.5
 _BARRED_COST, _FAILURE_IN_VISITS, _UNKNOWN_GROUND_COST = 100.0, 20.0, 3.0
 
 
@@ -108,14 +108,17 @@ def exploration_weights(graph: CellGraph, distances: jax.Array, *, exponent: flo
     return (1 + tried) ** -exponent / (1 + distances)
 
 
-def node_toward(graph: CellGraph, distances: jax.Array, goal: jax.Array) -> jax.Array:
+def node_toward(
+    graph: CellGraph, distances: jax.Array, goal: jax.Array, *, doubt: float = 0.0
+) -> jax.Array:
     """Return the node to head for, given a `goal [D]` and the `distances [N]` from the agent.
 
     That is the goal's own, if it has been visited and can be reached. Otherwise it is the unvisited
-    node that minimises its distance plus three times the straight line from it to the goal.
+    node that minimises its distance plus three times the straight line from it to the goal. A node
+    that is over 1.5 cells from the goal also costs the `doubt`, as the ground between is untried.
     """
-    own = graph.find(goal)
-    onward = _UNKNOWN_GROUND_COST * jnp.linalg.norm(graph.waypoints - goal, axis=-1)
+    own, gaps = graph.find(goal), jnp.linalg.norm(graph.waypoints - goal, axis=-1)
+    onward = _UNKNOWN_GROUND_COST * gaps + doubt * (gaps > _BESIDE)
     frontier = jnp.where(graph.visits == 0, distances + onward, jnp.inf)
     nearest = jnp.where(jnp.isfinite(distances), onward, jnp.inf).argmin()
     is_known = (own >= 0) & (graph.visits[own] > 0) & jnp.isfinite(distances[own])
@@ -152,5 +155,6 @@ def plan_path(
     distances, predecessors = shortest_paths(graph.neighbours, costs, source)
     weights = exploration_weights(graph, distances, exponent=config.novelty_exponent)
     drawn = jax.random.categorical(key, jnp.log(weights))
-    target = jnp.where(journey.is_exploring, drawn, node_toward(graph, distances, goal))
+    toward = node_toward(graph, distances, goal, doubt=config.doubt)
+    target = jnp.where(journey.is_exploring, drawn, toward)
     return trace_path(predecessors, target, length=_LONGEST_PATH)
