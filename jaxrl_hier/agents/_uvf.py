@@ -14,11 +14,11 @@ from jaxrl_hier._settings.bounds import Rate
 from jaxrl_hier.actor_critic import SACUpdateConfig, TD3UpdateConfig, n_step_transition
 from jaxrl_hier.agents._parts.actor_critic import (
     ActorAndCritics,
-    ActorAndCriticsConfig,
     ActorCriticState,
     make_encoder,
     network_part,
 )
+from jaxrl_hier.agents._parts.actor_critic_config import ActorAndCriticsConfig
 from jaxrl_hier.agents._parts.checks import Unused, unused
 from jaxrl_hier.agents._parts.goals import (
     GoalConfig,

@@ -128,6 +128,8 @@ class Schedule:
     overlap: bool = False
     """With a Gymnasium environment, run `update` in a thread during the next rollout, which then
     acts with the policy from before it. `update` gets None for its steps."""
+    noise_hold: int = 1
+    """In training, `act` gets the same key for this many steps in a row, within one rollout."""
 
 
 class Decision(NamedTuple):

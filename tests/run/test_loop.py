@@ -30,6 +30,16 @@ def test_every_step_is_real_and_the_two_endings_stay_apart(env, ending):
     assert len(np.unique(steps.action)) == 45
 
 
+@pytest.mark.parametrize("env", [Counter, HostCounter])
+def test_held_noise_repeats_each_environment_s_draw_within_a_rollout(env):
+    batch = build(named("Recorder"), env, {"env.num_envs": 3, "env.time_limit": 9})[1]._envs
+    agent = Recorder(batch.spec)
+    agent.schedule = Schedule(rollout_steps=5, noise_hold=3)
+    actions = collect(Loop(agent, batch), 2).items.action[:10, :, 0]
+    np.testing.assert_array_equal(actions, actions[np.array([0, 0, 0, 3, 3, 5, 5, 5, 8, 8])])
+    assert len(np.unique(actions)) == 4 * 3
+
+
 def test_seeds_under_vmap_equal_seeds_one_by_one():
     _, loop = build(named("Climber"), Dial)
 

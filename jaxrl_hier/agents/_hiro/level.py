@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from jaxrl_hier._settings.bounds import Positive, Steps, Widths
 from jaxrl_hier.actor_critic import SACUpdateConfig, TD3UpdateConfig
-from jaxrl_hier.agents._parts.actor_critic import ActorAndCritics, ActorAndCriticsConfig
+from jaxrl_hier.agents._parts.actor_critic import ActorAndCritics
+from jaxrl_hier.agents._parts.actor_critic_config import ActorAndCriticsConfig
 from jaxrl_hier.agents._parts.encoders import Encoder
 from jaxrl_hier.agents._parts.hooks import HookConfig, Samplers
 from jaxrl_hier.agents._parts.pace import Pace

@@ -12,20 +12,7 @@ import numpy as np
 import optax
 
 from jaxrl_hier._errors import require
-from jaxrl_hier._settings.bounds import (
-    BatchSize,
-    Depth,
-    Fraction,
-    NonNegative,
-    Positive,
-    Rate,
-    Size,
-    Steps,
-    Widths,
-)
-from jaxrl_hier._settings.references import is_reference
 from jaxrl_hier.actor_critic import (
-    Algorithm,
     SACState,
     SACUpdateConfig,
     SoftmaxActor,
@@ -36,12 +23,15 @@ from jaxrl_hier.actor_critic import (
     gaussian_noise,
     mixed_policy,
     noise_decay,
-    sac,
     squashed_policy,
-    td3,
 )
 from jaxrl_hier.actor_critic._off_policy import ActorCriticConfig
 from jaxrl_hier.agents._parts.actions import uniform_action
+from jaxrl_hier.agents._parts.actor_critic_config import (
+    ActorAndCriticsConfig,
+    as_config_of,
+    make_algorithm,
+)
 from jaxrl_hier.agents._parts.checks import Unused, require_size, unused
 from jaxrl_hier.agents._parts.encoders import Encoder
 from jaxrl_hier.agents._parts.networks import (
@@ -57,90 +47,20 @@ from jaxrl_hier.core import (
     Metrics,
     Part,
     PyTree,
-    Reference,
     Transition,
     index,
     key_for,
-    resolve,
     select,
 )
 from jaxrl_hier.core._batches import for_device, scan_prefetched
 from jaxrl_hier.hierarchy import merge_context
 from jaxrl_hier.networks import MLP
-from jaxrl_hier.networks._image_layers import ImageLayers, feature_size
-from jaxrl_hier.networks._mlp import Activation
+from jaxrl_hier.networks._image_layers import feature_size
 from jaxrl_hier.networks._observations import Encoded, ImageFeatures
 
 ActorCriticState: TypeAlias = SACState | TD3State
 """A user's own `Algorithm` has a state with the same `actor` and `critics`."""
 _Config = TypeVar("_Config", bound=ActorCriticConfig)
-_ALGORITHMS: dict[Reference, Reference] = {"td3": td3, "sac": sac}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorAndCriticsConfig(ActorCriticConfig):
-    """Settings of an actor and its critics: their networks, their batches and the exploration."""
-
-    algorithm: Reference = "td3"
-    """The networks are trained by `td3`, by `sac`, or by the `Algorithm` that your function
-    returns."""
-    algorithm_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
-    """These are any settings of the algorithm's `Config` that the agent does not have itself."""
-    actor_lr: Positive = 1e-3
-    hidden: Widths = (128, 128)
-    """The hidden layers of the actor and the critics have these widths."""
-    critic_hidden: Widths | None = None
-    """The hidden layers of the critics have these widths instead. None takes `hidden`."""
-    critic_blocks: Depth = 0
-    """Each critic has this many normalised residual blocks after its hidden layers."""
-    activation: Activation = "relu"
-    """The hidden layers of the actor and the critics have this activation."""
-    layer_norm: bool = False
-    """Normalise each hidden layer of the actor and the critics."""
-    embedding: Size = 50
-    """Each network embeds the images, and each grid, in this many features."""
-    width: Positive = 0.5
-    """The channels of every convolution are multiplied by this factor."""
-    image_layers: ImageLayers = "standard"
-    """Images pass DQN's `standard` convolutions, cheaper ones that start with `patches`, or the
-    cheapest, which find `points`."""
-    actor: Reference | None = None
-    """This Flax module `x -> [..., outputs]` replaces the actor. A tanh follows it. For SAC its
-    outputs are the means, and then as many numbers that set the standard deviations."""
-    critic: Reference | None = None
-    """This Flax module `(x, action) -> [..., outputs]` replaces each critic."""
-    encoder: Reference | None = None
-    """This Flax module maps the dict of the state's parts to features, for each network."""
-    masked_dims: tuple[int, ...] = ()
-    """The networks see these entries of the state as 0, such as the position."""
-    batch_size: BatchSize = 100
-    """Each gradient step takes this many transitions."""
-    updates_per_step: Rate = 1.0
-    """The critics take this many gradient steps for each decision. A rollout's are rounded
-    to a multiple of `delay`."""
-    reward_scale: Positive = 1.0
-    """The critics' rewards are multiplied by this factor."""
-    noise: NonNegative | tuple[NonNegative, ...] = 0.1
-    """The exploration noise has this standard deviation, in half-widths of the action box. SAC
-    adds it to the action that its policy draws."""
-    noise_decay: Fraction = 1.0
-    """The exploration noise shrinks by this factor every `noise_decay_steps`."""
-    noise_decay_steps: Steps = 1_000_000
-    """The exploration noise shrinks by `noise_decay` in this many steps."""
-    noise_floor: Fraction = 0.5
-    """The exploration noise never decays below this fraction of its first size."""
-    clip_noisy_actions: bool = True
-    """Clip exploring actions to their box. Otherwise they are used and stored as they are."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        algorithm = self.algorithm
-        require(
-            algorithm in _ALGORITHMS or callable(algorithm) or is_reference(algorithm),
-            f"algorithm must be td3, sac or file.py:name, got {algorithm!r}",
-        )
-        require(self.hidden, "hidden needs at least one width")
-        require(self.critic_hidden is None or self.critic_hidden, "critic_hidden needs a width")
 
 
 class ActorAndCritics:
@@ -173,7 +93,7 @@ class ActorAndCritics:
         self._critic_hook, self._normalize = critic_hook, normalize
         self._loaded, self._is_frozen = loaded, {"actor", "critic"} <= set(frozen)
         self.clips = config.clip_noisy_actions or not np.any(config.noise)
-        self.algorithm = _make_algorithm(config.algorithm)
+        self.algorithm = make_algorithm(config.algorithm)
         self._choices, self._continuous = tuple(choices), action_size - sum(choices)
         require(
             not choices or issubclass(self.algorithm.Config, SACUpdateConfig),
@@ -186,7 +106,7 @@ class ActorAndCritics:
             has_actor or (len(choices) == 1 and not self._continuous),
             "softmax_policy needs a single Discrete action. Set it to false.",
         )
-        losses = _as_config_of(self.algorithm, config)
+        losses = as_config_of(self.algorithm, config)
         self._num_updates = pace.count(config.updates_per_step / losses.critic_steps)
         self._losses = with_paced_optimizers(losses, pace, self._num_updates, frozen)
         for name in ("noise", "target_noise", "target_noise_clip"):
@@ -459,27 +379,3 @@ def network_part(field: str, names: Collection[str], prefix: str = "") -> Part:
     fields += [f"{field}.log_temperature"] * ("actor" in names)
     settings = ("state_parts", "normalize", f"{prefix}masked_dims", f"{prefix}activation")
     return Part((*fields, "stats.state"), settings)
-
-
-def _make_algorithm(reference: Reference) -> Algorithm:
-    made = resolve(_ALGORITHMS.get(reference, reference))
-    made = made() if callable(made) else made
-    require(
-        isinstance(made, Algorithm),
-        f"algorithm must give an actor_critic.Algorithm, but {reference} gives a "
-        f"{type(made).__name__}.",
-    )
-    return made
-
-
-def _as_config_of(algorithm: Algorithm, config: ActorAndCriticsConfig) -> ActorCriticConfig:
-    """Return settings that the algorithm can read: the agent's, and any `algorithm_kwargs`."""
-    names, kwargs = {x.name for x in dataclasses.fields(algorithm.Config)}, config.algorithm_kwargs
-    shared = {name: x for name, x in vars(config).items() if name in names}
-    for name in kwargs:
-        require(name in names, f"The algorithm {algorithm.name} has no setting {name}.")
-        require(name not in shared, f"Set {name} itself, and not in algorithm_kwargs.")
-    if isinstance(config, algorithm.Config):
-        return config
-    shared |= {"num_critics": config.critics, "delay": config.critic_steps}
-    return algorithm.Config(**shared | kwargs)

@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from jaxrl_hier._settings.bounds import Count, Fraction, Positive, Steps
-from jaxrl_hier.agents._parts.actor_critic import ActorAndCriticsConfig
+from jaxrl_hier.agents._parts.actor_critic_config import ActorAndCriticsConfig
 from jaxrl_hier.agents._parts.bonus import BonusConfig, IntrinsicReward
 from jaxrl_hier.agents._parts.checks import Unused, unused
 from jaxrl_hier.agents._parts.hindsight import Hindsight

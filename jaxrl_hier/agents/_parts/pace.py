@@ -24,6 +24,9 @@ class PaceConfig(Checked):
     """Warm up with uniform actions, or with the untrained policy and its noise."""
     update_every: Interval = 100
     """A rollout has this many decisions over all environments, and then the updates follow."""
+    noise_hold: Interval = 1
+    """Each environment explores with the same random numbers for this many decisions in a row, or
+    until the rollout ends. A body with inertia then goes further than fresh noise would take it."""
     overlap: bool = False
     """Learn while a Gymnasium environment steps. That is faster with a slow simulator and a core to
     spare, but the policy that acts is one rollout older. JAX environments ignore it."""
@@ -43,6 +46,7 @@ class Pace:
             rollout_steps=math.ceil(config.update_every / spec.num_envs),
             warmup_steps=max(config.warmup_steps, min_warmup),
             overlap=config.overlap,
+            noise_hold=config.noise_hold,
         )
         return cls(schedule, spec, uniform_warmup=config.warmup_actions == "uniform")
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxrl_hier._errors import require
 from jaxrl_hier.actor_critic import SACState, SACUpdateConfig, n_step_transition, reduce_critics
 from jaxrl_hier.agents._parts.actions import Actions
-from jaxrl_hier.agents._parts.actor_critic import ActorAndCritics, ActorAndCriticsConfig
+from jaxrl_hier.agents._parts.actor_critic import ActorAndCritics
+from jaxrl_hier.agents._parts.actor_critic_config import ActorAndCriticsConfig
 from jaxrl_hier.agents._parts.checks import Unused, unused
 from jaxrl_hier.agents._parts.encoders import Encoder
 from jaxrl_hier.agents._parts.pace import Pace

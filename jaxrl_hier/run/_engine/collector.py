@@ -47,14 +47,22 @@ class Collector:
     """Collects rollouts. JAX environments run in one compiled scan, and others on the host.
 
     On the host path a step makes one transfer from the device. The memories stay there.
-    An agent may end its episodes early in training, but not if they are `scored`.
+    An agent may end its episodes early in training, but not if they are `scored`. It gets the same
+    key for `hold` steps in a row.
     """
 
     def __init__(
-        self, agent: Agent, envs: VectorEnv, length: int, *, greedy: bool, scored: bool = False
+        self,
+        agent: Agent,
+        envs: VectorEnv,
+        length: int,
+        *,
+        greedy: bool,
+        scored: bool = False,
+        hold: int = 1,
     ) -> None:
         self._agent, self._envs, self._length = agent, envs, length
-        self._greedy, self._scored = greedy, scored
+        self._greedy, self._scored, self._hold = greedy, scored, hold
         self._decide = self._decide_all if envs.pure else on_host(self._decide_all)
         self._split = self._bridge(self._rollout_keys)
         observe = getattr(agent, "observe", None)
@@ -86,6 +94,7 @@ class Collector:
     def _rollout_keys(self, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return each step's keys: one for each action, one to step, and one to restart."""
         acting, stepping, restarting = jax.random.split(key, (self._length, 3)).swapaxes(0, 1)
+        acting = acting[np.arange(self._length) // self._hold * self._hold]
         acting = jax.vmap(lambda key: jax.random.split(key, self._envs.spec.num_envs))(acting)
         return acting, stepping, restarting
 

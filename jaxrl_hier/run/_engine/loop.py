@@ -84,7 +84,8 @@ class Loop:
 
     @functools.cached_property
     def _collector(self) -> Collector:
-        return Collector(self.agent, self._envs, self.agent.schedule.rollout_steps, greedy=False)
+        length, hold = self.agent.schedule.rollout_steps, self.agent.schedule.noise_hold
+        return Collector(self.agent, self._envs, length, greedy=False, hold=hold)
 
     def shapes(self) -> TrainState:
         """Return the shapes and dtypes of the state, without allocating it."""
