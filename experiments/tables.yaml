@@ -84,7 +84,7 @@ graphs:
 mazes:
   - &stitch {name: fit-pointmaze-medium-navigate, task: "Point, medium, navigate", preset: "`hiro-explore`", steps: 1_000_000, measures: [success, direct], machine: Zen 3}
   - {<<: *stitch, name: fit-pointmaze-large-navigate, task: "Point, large, navigate"}
-  - {<<: *stitch, name: fit-pointmaze-giant-navigate, task: "Point, giant, navigate"}
+  - {<<: *stitch, name: fit-pointmaze-giant-navigate, task: "Point, giant, navigate", machine: Zen 5}
   - {<<: *stitch, name: fit-pointmaze-teleport-navigate, task: "Point, teleport, navigate"}
   - {<<: *stitch, name: fit-pointmaze-medium-stitch, task: "Point, medium, stitch"}
   - {<<: *stitch, name: fit-pointmaze-large-stitch, task: "Point, large, stitch"}

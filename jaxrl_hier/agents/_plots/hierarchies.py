@@ -75,5 +75,5 @@ def draw_graph(
     axes.spines[["top", "right"]].set_visible(False)
     bar = figure.colorbar(cells, label="steps in the cell", shrink=0.7)
     bar.ax.set_ylim(1, max(visits.max(), 10))
-    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize="small")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize="small")
     return as_pixels(figure)
